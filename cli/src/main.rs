@@ -1,0 +1,3 @@
+//! The `fanfold` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Read once, write to many places, commit once.

@@ -1,0 +1,1 @@
+//! JavaScript and external command transforms for fanfold.

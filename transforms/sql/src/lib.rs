@@ -1,0 +1,1 @@
+//! SQL transforms for fanfold, on DataFusion.
