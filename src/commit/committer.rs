@@ -1,0 +1,336 @@
+//! The delegating committer: one call, fanned out to every output with that output's own context.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use futures::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::catch_panic;
+use crate::host::Host;
+use crate::output::{
+    GroupMember, JobContext, MultipleOutputs, OutputCommitter, OutputFormat, OutputTarget, Plan, Receipt, RunContext,
+};
+use crate::testing::fail_point;
+use crate::{Error, ErrorKind, Output, Place, Result};
+
+/// What a writer may buffer when the committer is driven by hand.
+const WRITER_MEMORY: usize = 64 << 20;
+
+/// Takes all of a run's outputs through the commit together.
+///
+/// A [`Job`](crate::Job) drives one, and records the plans in its journal between `prepare_job` and `commit_job`.
+/// That record is what makes a commit atomic, so drive one by hand only to test a sink.
+pub struct MultipleOutputsCommitter {
+    /// Each group's members, and the groups that hold locks last, in the order that they take them.
+    groups: Vec<Vec<Delegate>>,
+    host: Host,
+}
+
+struct Delegate {
+    context: JobContext,
+    /// An error where the job no longer has an output that can serve the recorded one.
+    sink: Result<(Arc<dyn OutputFormat>, Box<dyn OutputCommitter>)>,
+}
+
+/// The calls that reach every member of a group.
+#[derive(Clone, Copy)]
+enum Call {
+    Setup,
+    Abort,
+    Cleanup,
+    Sweep,
+}
+
+/// Asks each output where its rows would go, and reports every refusal.
+pub(crate) async fn find_destinations(job: &str, outputs: &[(Output, SchemaRef)]) -> Result<Vec<GroupMember>> {
+    let mut members = Vec::new();
+    let mut refusals = Vec::new();
+    for (number, (output, schema)) in outputs.iter().enumerate() {
+        let (sink, mode) = (output.format.sink(), output.format.mode());
+        match catch_panic(output.format.destination(job, schema)).await {
+            Ok(destination) => members.push(GroupMember { name: output.name.clone(), sink, mode, destination, number }),
+            Err(refusal) => refusals.push(refusal.at(output.place())),
+        }
+    }
+    Error::all(refusals).map(|()| members)
+}
+
+impl MultipleOutputsCommitter {
+    /// Checks each output against its schema and finds its destination.
+    pub async fn new(run: RunContext, outputs: &[(Output, SchemaRef)]) -> Result<Self> {
+        for (output, schema) in outputs {
+            output.format.check_settings(schema).map_err(|error| error.at(output.place()))?;
+        }
+        let members = find_destinations(run.job(), outputs).await?;
+        Ok(Self::for_new_run(&run, &members, outputs, Host::default()))
+    }
+
+    /// The committer that a fresh process would make to recover this run: it shares no memory with this one, and
+    /// knows no schemas.
+    #[must_use]
+    pub fn restarted(&self) -> Self {
+        let restart = |old: &Delegate| {
+            let JobContext { run, member, group, .. } = &old.context;
+            Delegate::new(JobContext::new(run, member, group, None), old.format())
+        };
+        Self {
+            groups: self.groups.iter().map(|group| group.iter().map(restart).collect()).collect(),
+            host: self.host.clone(),
+        }
+    }
+
+    pub(crate) fn for_new_run(
+        run: &RunContext,
+        members: &[GroupMember],
+        outputs: &[(Output, SchemaRef)],
+        host: Host,
+    ) -> Self {
+        let delegate = |(member, (output, schema)): (_, &(Output, SchemaRef))| {
+            Delegate::new(JobContext::new(run, member, members, Some(schema.clone())), Ok(output.format.clone()))
+        };
+        Self::grouping(members.iter().zip(outputs).map(delegate), host)
+    }
+
+    /// The recorded destinations, reached with the credentials of the job's present outputs.
+    pub(crate) fn for_recorded_run(run: &RunContext, members: &[GroupMember], outputs: &[Output], host: Host) -> Self {
+        let delegate = |member| Delegate::new(JobContext::new(run, member, members, None), format_for(member, outputs));
+        Self::grouping(members.iter().map(delegate), host)
+    }
+
+    fn grouping(delegates: impl Iterator<Item = Delegate>, host: Host) -> Self {
+        let mut groups: Vec<Vec<Delegate>> = Vec::new();
+        for delegate in delegates {
+            match groups.iter_mut().find(|group| group[0].context.member.shares_group_with(&delegate.context.member)) {
+                Some(group) => group.push(delegate),
+                None => groups.push(vec![delegate]),
+            }
+        }
+        groups.sort_by_cached_key(|group| {
+            let GroupMember { sink, destination, .. } = &group[0].context.member;
+            holds_locks(group)
+                .then(|| (sink.name().to_owned(), destination.group().unwrap_or(destination.identity()).to_owned()))
+        });
+        Self { groups, host }
+    }
+
+    /// Sets up every output.
+    pub async fn setup_job(&mut self) -> Result<()> {
+        self.call_all(Call::Setup, |_| true).await
+    }
+
+    /// Starts an attempt at a task. The attempt's id must be new, and of letters and digits.
+    pub fn setup_task(&self, task: &str, attempt_id: &str) -> MultipleOutputs {
+        MultipleOutputs::new(&self.targets(), task, attempt_id, WRITER_MEMORY)
+    }
+
+    /// Closes the attempt's writers, and gives a receipt from each that needs a task commit. If any fails, the
+    /// attempt is aborted for all.
+    pub async fn commit_task(&self, attempt: &MultipleOutputs) -> Result<Vec<Receipt>> {
+        attempt.commit().await
+    }
+
+    /// Removes what the attempt staged.
+    pub async fn abort_task(&self, attempt: &MultipleOutputs) {
+        attempt.abort().await;
+    }
+
+    /// Prepares every group, and gives one plan for each. The receipts must come from one attempt per task.
+    pub async fn prepare_job(&mut self, receipts: &[Receipt]) -> Result<Vec<Plan>> {
+        self.prepare_unless_stopped(receipts, &CancellationToken::new()).await
+    }
+
+    pub(crate) async fn prepare_unless_stopped(
+        &mut self,
+        receipts: &[Receipt],
+        stop: &CancellationToken,
+    ) -> Result<Vec<Plan>> {
+        check_one_attempt_per_task(receipts)?;
+        let lock_free = self.groups.partition_point(|group| !holds_locks(group));
+        let (lock_free, locking) = self.groups.split_at_mut(lock_free);
+        let mut plans =
+            all_or_errors(join_all(lock_free.iter_mut().map(|group| group[0].prepare(receipts, &self.host))).await)?;
+        for group in locking {
+            let plan = stop.run_until_cancelled(group[0].prepare(receipts, &self.host)).await;
+            plans.push(plan.unwrap_or_else(|| Err(Error::stopped()))?);
+        }
+        Ok(plans)
+    }
+
+    /// Publishes each plan, with retries. A group that fails does not stop the others; the error lists them all.
+    pub async fn commit_job(&mut self, plans: &[Plan]) -> Result<()> {
+        Error::all(self.publish(plans).await.into_iter().map(|(_, error)| error))
+    }
+
+    /// Gives the first member and the error of each group that could not publish.
+    pub(crate) async fn publish(&mut self, plans: &[Plan]) -> Vec<(String, Error)> {
+        let host = &self.host;
+        let publishing = self.groups.iter_mut().filter_map(|group| {
+            let plan = plans.iter().find(|plan| plan.output == group[0].context.output())?;
+            Some(async move { group[0].publish(plan, host).await.err().map(|error| (plan.output.clone(), error)) })
+        });
+        join_all(publishing).await.into_iter().flatten().collect()
+    }
+
+    /// Undoes every output, whatever becomes of the others.
+    pub async fn abort_job(&mut self) -> Result<()> {
+        self.call_all(Call::Abort, |_| true).await
+    }
+
+    /// Removes every output's staged data, once all are published.
+    pub async fn cleanup_job(&mut self) -> Result<()> {
+        self.call_all(Call::Cleanup, |_| true).await
+    }
+
+    /// Removes what late attempts of this run and of earlier ones left.
+    pub async fn sweep(&mut self) -> Result<()> {
+        self.call_all(Call::Sweep, |_| true).await
+    }
+
+    /// Aborts the chosen outputs alone.
+    pub(crate) async fn abort_where(&mut self, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
+        self.call_all(Call::Abort, chosen).await
+    }
+
+    /// Cleans up after the chosen outputs alone.
+    pub(crate) async fn cleanup_where(&mut self, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
+        self.call_all(Call::Cleanup, chosen).await
+    }
+
+    /// Sweeps the chosen outputs alone. One that the job no longer has was cleaned up when its run ended.
+    pub(crate) async fn sweep_where(&mut self, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
+        self.groups.iter_mut().for_each(|group| group.retain(|delegate| delegate.sink.is_ok()));
+        self.call_all(Call::Sweep, chosen).await
+    }
+
+    pub(crate) fn targets(&self) -> Vec<OutputTarget> {
+        let target = |delegate: &Delegate| {
+            Some(OutputTarget { format: delegate.format().ok()?, context: delegate.context.clone() })
+        };
+        self.groups.iter().flatten().filter_map(target).collect()
+    }
+
+    async fn call_all(&mut self, call: Call, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
+        let mut calls = Vec::new();
+        for group in &mut self.groups {
+            let members: Vec<_> = group.iter_mut().filter(|delegate| chosen(&delegate.context.member)).collect();
+            calls.push(call_each(members, call, &self.host));
+        }
+        Error::all(join_all(calls).await.into_iter().flatten())
+    }
+}
+
+async fn call_each(members: Vec<&mut Delegate>, call: Call, host: &Host) -> Vec<Error> {
+    let mut errors = Vec::new();
+    for delegate in members {
+        errors.extend(delegate.call(call, host).await.err());
+    }
+    errors
+}
+
+impl Delegate {
+    fn new(context: JobContext, format: Result<Arc<dyn OutputFormat>>) -> Self {
+        Self { context, sink: format.map(|format| (format.clone(), format.committer())) }
+    }
+
+    fn format(&self) -> Result<Arc<dyn OutputFormat>> {
+        self.sink.as_ref().map(|(format, _)| format.clone()).map_err(Error::clone)
+    }
+
+    fn parts(&mut self) -> Result<(&mut dyn OutputCommitter, &JobContext, Place)> {
+        let place = Place::Output(self.context.output().to_owned());
+        match &mut self.sink {
+            Ok((_, committer)) => Ok((committer.as_mut(), &self.context, place)),
+            Err(missing) => Err(missing.clone().at(place)),
+        }
+    }
+
+    async fn call(&mut self, call: Call, host: &Host) -> Result<()> {
+        let (committer, job, place) = self.parts()?;
+        // Removing is tried again by every later run, so it is not worth a long wait now.
+        let mut backoff = if matches!(call, Call::Setup) { host.backoff() } else { host.brief_backoff() };
+        loop {
+            let (step, result) = match call {
+                Call::Setup => ("output.set_up", catch_panic(committer.setup_job(job)).await),
+                Call::Abort => ("output.aborted", catch_panic(committer.abort_job(job)).await),
+                Call::Cleanup => ("output.cleaned", catch_panic(committer.cleanup_job(job)).await),
+                Call::Sweep => ("output.swept", catch_panic(committer.sweep(job)).await),
+            };
+            fail_point(step);
+            if !backoff.wait_to_retry(&result).await {
+                return result.map_err(|error| error.at(place));
+            }
+        }
+    }
+
+    async fn prepare(&mut self, receipts: &[Receipt], host: &Host) -> Result<Plan> {
+        let (committer, job, place) = self.parts()?;
+        let in_group = |receipt: &&Receipt| job.group().iter().any(|member| member.name == receipt.output);
+        let receipts: Vec<_> = receipts.iter().filter(in_group).cloned().collect();
+        let mut backoff = host.backoff();
+        let mut plan = loop {
+            let result = catch_panic(committer.prepare_job(job, &receipts)).await;
+            if !backoff.wait_to_retry(&result).await {
+                break result.map_err(|error| error.at(place))?;
+            }
+        };
+        (plan.sink, plan.output) = (job.member.sink.clone(), job.output().to_owned());
+        fail_point("output.prepared");
+        Ok(plan)
+    }
+
+    async fn publish(&mut self, plan: &Plan, host: &Host) -> Result<()> {
+        let (committer, job, place) = self.parts()?;
+        let mut backoff = host.backoff();
+        loop {
+            let result = catch_panic(committer.commit_job(job, plan)).await;
+            fail_point("output.published");
+            if !backoff.wait_to_retry(&result).await {
+                return result.map_err(|error| error.at(place));
+            }
+        }
+    }
+}
+
+fn holds_locks(group: &[Delegate]) -> bool {
+    group.iter().any(|delegate| delegate.context.destination().holds_locks())
+}
+
+fn all_or_errors<T>(results: Vec<Result<T>>) -> Result<Vec<T>> {
+    Error::all(results.iter().filter_map(|result| result.as_ref().err().cloned()))?;
+    results.into_iter().collect()
+}
+
+fn check_one_attempt_per_task(receipts: &[Receipt]) -> Result<()> {
+    let mut attempts = BTreeMap::new();
+    let mut seen = BTreeMap::new();
+    for receipt in receipts {
+        let accepted = attempts.entry(&receipt.task).or_insert(&receipt.attempt);
+        if *accepted != &receipt.attempt || seen.insert((&receipt.task, &receipt.output), ()).is_some() {
+            return Err(Error::refused(format!(
+                "task {} has more than one receipt, which would double its rows",
+                receipt.task
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The output of the same name, or else another of the same sink: a committer acts on the recorded destination.
+fn format_for(member: &GroupMember, outputs: &[Output]) -> Result<Arc<dyn OutputFormat>> {
+    let sink = member.sink.name();
+    let same_sink = outputs.iter().filter(|output| output.format.sink().name() == sink);
+    let Some(output) = same_sink.min_by_key(|output| output.name != member.name) else {
+        return Err(Error::refused(format!(
+            "the job no longer has a `{sink}` output to reach {}",
+            member.destination.location()
+        ))
+        .with_help("put the output back in the job"));
+    };
+    if output.format.sink().version() < member.sink.version() {
+        let message = format!("the run was written by a newer version of the `{sink}` sink");
+        return Err(Error::new(ErrorKind::Damaged, message).with_help("recover it with that version or a later one"));
+    }
+    Ok(output.format.clone())
+}

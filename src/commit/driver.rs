@@ -1,0 +1,195 @@
+//! A new run, from its begin record to its outcome.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use tokio_util::sync::CancellationToken;
+
+use super::MultipleOutputsCommitter;
+use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunRecords, Verdict};
+use crate::dag::Dag;
+use crate::output::{GroupMember, RunContext};
+use crate::runtime::{Schedule, run_tasks};
+use crate::state::Ledger;
+use crate::store::Store;
+use crate::{Error, ErrorKind, Event, Job, Outcome, Output, Phase, Report, Result, RunOptions};
+
+/// The process that holds a job's lock.
+pub(crate) struct Driver<'a> {
+    pub(super) job: &'a Job,
+    pub(crate) journal: Journal,
+    pub(crate) history: History,
+    /// Cancelled on request, or when the lease is lost.
+    stop: CancellationToken,
+    lock: JobLock,
+}
+
+/// A checked job with its destinations.
+pub(crate) struct ReadyRun {
+    pub(crate) dag: Arc<Dag>,
+    pub(crate) outputs: Vec<(Output, SchemaRef)>,
+    pub(crate) members: Vec<GroupMember>,
+}
+
+/// A run that is being taken to its end, by its own driver or by a recovery.
+pub(super) struct OpenRun {
+    pub(super) records: RunRecords,
+    pub(super) context: RunContext,
+    pub(super) committer: MultipleOutputsCommitter,
+}
+
+impl<'a> Driver<'a> {
+    /// Takes the job's lock and reads its journal.
+    pub(crate) async fn take_over(job: &'a Job, store: &Store) -> Result<Self> {
+        let stop = job.stop.child_token();
+        let lock = JobLock::take(store, &job.host, job.lease, &stop).await?;
+        let read = async {
+            let journal = Journal::open_or_create(store, &job.host).await?;
+            journal.sync().await?;
+            Ok((journal.history().await?, journal))
+        };
+        match read.await {
+            Ok((history, journal)) => Ok(Self { job, journal, history, stop, lock }),
+            Err(error) => {
+                lock.release().await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) async fn release(self) {
+        self.lock.release().await;
+    }
+
+    /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
+    pub(crate) async fn run(
+        &mut self,
+        id: &str,
+        ready: ReadyRun,
+        ledger: Ledger,
+        options: &RunOptions,
+    ) -> Result<Report> {
+        let schedule = Schedule::new(ready.dag.clone(), self.job.limits.parallelism).await?;
+        let mut run = self.begin(id, &ready, options).await?;
+        let report = match self.stage_and_prepare(&mut run, schedule, ledger).await {
+            Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
+            Ok(commit) => self.commit(&mut run, commit).await,
+            Err(cause) => self.abort(&mut run, Some(cause)).await,
+        };
+        self.history.runs.insert(run.records.sequence, run.records);
+        self.prune().await;
+        Ok(report)
+    }
+
+    async fn begin(&self, id: &str, ready: &ReadyRun, options: &RunOptions) -> Result<OpenRun> {
+        self.check_stopped()?;
+        let begin = Begin {
+            run: id.to_owned(),
+            time: self.job.host.now().into(),
+            key: options.key.clone(),
+            dry_run: options.dry_run,
+            outputs: ready.members.clone(),
+        };
+        let records = RunRecords::begun(self.history.next_sequence(), begin);
+        self.journal.begin(records.sequence, &records.begin).await?;
+        let context = self.context_of(&records);
+        let committer =
+            MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
+        Ok(OpenRun { records, context, committer })
+    }
+
+    async fn stage_and_prepare(&self, run: &mut OpenRun, schedule: Schedule, mut ledger: Ledger) -> Result<Commit> {
+        let Job { host, observer, limits, .. } = self.job;
+        let (dag, (tasks, size)) = (schedule.dag.clone(), schedule.totals());
+        observer.notify(&Event::Planned { tasks, size });
+        observer.notify(&Event::Phase(Phase::Running));
+        run.committer.setup_job().await?;
+        let done =
+            run_tasks(schedule, &run.context, run.committer.targets(), *limits, (host, observer, &self.stop)).await?;
+
+        observer.notify(&Event::Phase(Phase::Preparing));
+        ledger.record(&run.records, &dag, &done.fingerprints).await?;
+        let state = ledger.store(&self.journal, &run.records).await?;
+        let plans = run.committer.prepare_unless_stopped(&done.receipts, &self.stop).await?;
+        self.check_stopped()?;
+
+        let mut rows = BTreeMap::new();
+        for receipt in &done.receipts {
+            *rows.entry(receipt.output().to_owned()).or_default() += receipt.rows();
+        }
+        Ok(Commit { plans, state, rows, counters: done.counters })
+    }
+
+    async fn commit(&self, run: &mut OpenRun, commit: Commit) -> Report {
+        let sequence = run.records.sequence;
+        let (decision, cause) = match self.journal.decide(sequence, Verdict::Commit(commit)).await {
+            Ok(decision) => (Ok(decision), taken_over()),
+            // The commit may yet land. Only an abort that wins the same key rules that out.
+            Err(cause) => (self.journal.decide(sequence, abort_for(Some(&cause))).await, cause),
+        };
+        match decision {
+            Ok(Decision::Stands(verdict)) => {
+                run.records.outcome = Some(verdict);
+                self.finish(run, &[]).await.or_failed_by(cause)
+            }
+            Ok(Decision::Forgotten) => {
+                self.undo_unrecorded(run).await;
+                let cause = "this process was paused for so long that the journal has forgotten its run";
+                self.unknown(
+                    run,
+                    Error::refused(cause),
+                    "another process has finished or undone it; look at the outputs",
+                )
+            }
+            Err(_) => self.unknown(run, cause, "nothing was undone; recover the job when the journal can be reached"),
+        }
+    }
+
+    /// Only a run's own driver proposes to commit it, so one that never did knows the outcome without the journal.
+    async fn abort(&self, run: &mut OpenRun, cause: Option<Error>) -> Report {
+        let lost_lease = self.stop.is_cancelled() && !self.job.stop.is_cancelled();
+        let cause = if lost_lease { Some(taken_over()) } else { cause };
+        let proposal = abort_for(cause.as_ref());
+        let recorded =
+            matches!(self.journal.decide(run.records.sequence, proposal.clone()).await, Ok(Decision::Stands(_)));
+        let mut report = if recorded {
+            run.records.outcome = Some(proposal);
+            self.finish(run, &[]).await
+        } else {
+            self.undo_unrecorded(run).await;
+            Report::of(&self.job.name, &RunRecords { outcome: Some(proposal), ..run.records.clone() })
+        };
+        report.error = cause;
+        report
+    }
+
+    fn unknown(&self, run: &OpenRun, cause: Error, help: &str) -> Report {
+        let error = cause.prefixed("the run's outcome is unknown").with_kind(ErrorKind::Unfinished).with_help(help);
+        Report {
+            outcome: Outcome::Unfinished,
+            error: Some(error),
+            note: None,
+            ..Report::of(&self.job.name, &run.records)
+        }
+    }
+
+    pub(super) fn context_of(&self, run: &RunRecords) -> RunContext {
+        let store = self.journal.store().clone();
+        let context = RunContext::new(&self.job.name, self.journal.id(), run.sequence, &run.begin.run, store);
+        RunContext { lease: self.job.lease, ..context }
+    }
+
+    fn check_stopped(&self) -> Result<()> {
+        if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
+    }
+}
+
+fn abort_for(cause: Option<&Error>) -> Verdict {
+    Verdict::Abort { reason: cause.map(Error::headline) }
+}
+
+fn taken_over() -> Error {
+    Error::refused("another process took this one for dead, and aborted its run")
+        .with_help("if this process was only slow or paused, give the job a longer `lease`")
+}

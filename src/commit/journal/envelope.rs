@@ -1,0 +1,70 @@
+//! The versioned, checksummed wrapping of every record and state file.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use twox_hash::XxHash3_128;
+
+use crate::{Error, ErrorKind, Place, Result};
+
+const VERSION: u64 = 1;
+
+/// The checksum also covers the journal's id and the file's name, so a record that was copied or renamed fails it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Envelope<'a> {
+    version: u64,
+    checksum: String,
+    #[serde(borrow)]
+    record: &'a RawValue,
+}
+
+/// All that a later format is bound to keep.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+pub(super) fn seal(journal_id: &str, name: &str, record: &impl Serialize) -> Result<Vec<u8>> {
+    let failed = |cause| Error::invalid(format!("cannot serialize {name}")).because(cause);
+    let record = serde_json::value::to_raw_value(record).map_err(failed)?;
+    let envelope = Envelope { version: VERSION, checksum: checksum(journal_id, name, &record), record: &record };
+    let mut bytes = serde_json::to_vec(&envelope).map_err(failed)?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+/// `location` is for the error.
+pub(super) fn unseal<T: DeserializeOwned>(journal_id: &str, name: &str, bytes: &[u8], location: &str) -> Result<T> {
+    let damaged = |how: &str| damaged(format!("{location} {how}"));
+    let unreadable =
+        |cause: serde_json::Error| damaged(if cause.is_eof() { "is cut short" } else { "has been altered" });
+    let Versioned { version } = serde_json::from_slice(bytes).map_err(unreadable)?;
+    if version > VERSION {
+        return Err(too_new(format!(
+            "{location} has format version {version}, and this fanfold reads up to {VERSION}"
+        )));
+    }
+    let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
+    if version != VERSION || envelope.checksum != checksum(journal_id, name, envelope.record) {
+        return Err(damaged("has been altered: its checksum does not match"));
+    }
+    serde_json::from_str(envelope.record.get())
+        .map_err(|cause| too_new(format!("{location} cannot be read")).because(cause))
+}
+
+fn checksum(journal_id: &str, name: &str, record: &RawValue) -> String {
+    format!("{:032x}", XxHash3_128::oneshot(format!("{journal_id}\n{name}\n{}", record.get()).as_bytes()))
+}
+
+pub(crate) fn damaged(message: String) -> Error {
+    Error::new(ErrorKind::Damaged, format!("damaged: {message}"))
+        .with_help("no data was touched; restore the journal from a backup")
+        .at(Place::Journal)
+}
+
+pub(super) fn too_new(message: String) -> Error {
+    Error::new(ErrorKind::Damaged, format!("written by a newer version of fanfold: {message}"))
+        .with_help("no data was touched; upgrade fanfold")
+        .at(Place::Journal)
+}

@@ -1,0 +1,130 @@
+//! A checked DAG, and its division into stages.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use super::{Edge, Port, Processor, RejectLimit};
+use crate::Place;
+use crate::source::{Discovery, Source};
+
+pub(crate) struct Dag {
+    /// Each after those that it reads.
+    pub(crate) nodes: Vec<Node>,
+    /// In the order of the job's outputs.
+    pub(crate) feeds: Vec<Feed>,
+    /// The vertices and outputs that an offline check could not reach. Empty for a DAG that can run.
+    pub(crate) unchecked: Vec<Place>,
+}
+
+pub(crate) struct Node {
+    /// A combiner has the name of the vertex that it serves.
+    pub(crate) name: String,
+    pub(crate) work: Work,
+    pub(crate) is_combiner: bool,
+    pub(crate) ports: Vec<Port>,
+    pub(crate) inputs: Vec<Link>,
+    /// The number of tasks that was asked for, here or by the vertex that this one is fused to.
+    pub(crate) parallelism: Option<usize>,
+    /// Whether it runs in the tasks of its only input.
+    pub(crate) is_fused: bool,
+    pub(crate) max_rejected: Option<RejectLimit>,
+    pub(crate) holds_rows: bool,
+    /// The size of the files upstream, if all its sources list theirs.
+    pub(crate) source_bytes: Option<u64>,
+}
+
+pub(crate) enum Work {
+    Read { source: Arc<dyn Source>, discovery: Discovery, lookup: bool },
+    Process(Arc<dyn Processor>),
+}
+
+/// One port of one node, by their places in `Dag::nodes` and `Node::ports`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct PortId {
+    pub(crate) node: usize,
+    pub(crate) port: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Link {
+    /// The input's name.
+    pub(crate) name: String,
+    pub(crate) from: PortId,
+    pub(crate) edge: Edge,
+}
+
+/// The rows of one output.
+pub(crate) struct Feed {
+    pub(crate) output: String,
+    pub(crate) schema: SchemaRef,
+    pub(crate) from: Vec<PortId>,
+}
+
+/// A tree of fused nodes, its root first. Only the root reads exchanges.
+pub(crate) struct Stage {
+    pub(crate) nodes: Vec<usize>,
+}
+
+impl Node {
+    pub(crate) fn place(&self) -> Place {
+        match self.work {
+            Work::Read { .. } => Place::Source(self.name.clone()),
+            Work::Process(_) => Place::Transform(self.name.clone()),
+        }
+    }
+}
+
+impl Stage {
+    pub(crate) fn root(&self) -> usize {
+        self.nodes[0]
+    }
+}
+
+impl Dag {
+    pub(crate) fn port(&self, id: PortId) -> &Port {
+        &self.nodes[id.node].ports[id.port]
+    }
+
+    /// The stages, each after those that it reads.
+    pub(crate) fn stages(&self) -> Vec<Stage> {
+        let mut stages: Vec<Stage> = Vec::new();
+        let mut stage_of = Vec::new();
+        for (index, node) in self.nodes.iter().enumerate() {
+            let stage = if node.is_fused { stage_of[node.inputs[0].from.node] } else { stages.len() };
+            if stage == stages.len() {
+                stages.push(Stage { nodes: Vec::new() });
+            }
+            stages[stage].nodes.push(index);
+            stage_of.push(stage);
+        }
+        stages
+    }
+
+    /// The node and input index of every link from a port.
+    pub(crate) fn readers(&self, port: PortId) -> impl Iterator<Item = (usize, usize)> {
+        self.nodes.iter().enumerate().flat_map(move |(index, node)| {
+            let reading = node.inputs.iter().enumerate().filter(move |(_, link)| link.from == port);
+            reading.map(move |(input, _)| (index, input))
+        })
+    }
+
+    /// Whether anything takes a port's rows.
+    pub(crate) fn is_read(&self, port: PortId) -> bool {
+        self.readers(port).next().is_some() || self.feeds.iter().any(|feed| feed.from.contains(&port))
+    }
+
+    /// For each node, whether its rows can reach this output.
+    pub(crate) fn upstream_of(&self, feed: &Feed) -> Vec<bool> {
+        let mut reaches = vec![false; self.nodes.len()];
+        for port in &feed.from {
+            reaches[port.node] = true;
+        }
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            for link in &node.inputs {
+                reaches[link.from.node] |= reaches[index];
+            }
+        }
+        reaches
+    }
+}

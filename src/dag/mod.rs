@@ -1,0 +1,23 @@
+//! Vertices, edges and outputs: a job's shape, and the checks on it.
+
+mod columns;
+mod edge;
+mod graph;
+mod resolve;
+mod transform;
+mod vertex;
+mod wiring;
+
+pub(crate) use columns::{align_columns, union_schema};
+pub use edge::Edge;
+pub(crate) use edge::{Partitioning, Routing};
+pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
+pub(crate) use resolve::{Reach, resolve};
+pub use transform::{Blueprint, InputSchemas, Processor, Transform};
+pub(crate) use transform::{Port, PortKind, unknown_input};
+pub use vertex::{Output, RejectLimit, Vertex};
+
+/// The name of the port that an input reads when it names a vertex alone.
+pub(crate) const MAIN_PORT: &str = "";
+/// The name of the port for bad rows.
+pub(crate) const REJECTED_PORT: &str = "rejected";

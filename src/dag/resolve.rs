@@ -1,0 +1,231 @@
+//! Turns a job's vertices and outputs into a checked DAG, finding every mistake that it can in one pass.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::columns::{check_distinct, union_schema};
+use super::transform::InputSchema;
+use super::vertex::Role;
+use super::wiring::{planning_order, split_input};
+use super::{
+    Blueprint, Dag, Edge, Feed, InputSchemas, Link, MAIN_PORT, Node, Output, Port, PortId, PortKind, Transform, Vertex,
+    Work, unknown_input,
+};
+use crate::error::catch_panic;
+use crate::names::known_names;
+use crate::source::{Discovery, Source, SourceInput};
+use crate::{Error, Result};
+
+/// How far a check may go to learn a source's schema.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Offline,
+    Online,
+}
+
+pub(crate) async fn resolve(vertices: &[Vertex], outputs: &[Output], reach: Reach) -> Result<Dag> {
+    let dag = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
+    let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes: Vec::new(), outputs };
+    for vertex in planning_order(vertices, outputs, &mut resolver.mistakes) {
+        let planned = match &vertex.role {
+            Role::Source(source) => resolver.plan_source(vertex, source, reach).await,
+            Role::Transform(transform) => resolver.plan_transform(vertex, transform.as_ref()).await,
+        };
+        match planned.and_then(|node| node.map(|node| resolver.add(node)).transpose()) {
+            Ok(Some(index)) => drop(resolver.by_name.insert(&vertex.name, index)),
+            Ok(None) => resolver.dag.unchecked.push(vertex.place()),
+            Err(mistake) => resolver.mistakes.push(mistake.at(vertex.place())),
+        }
+    }
+    let all_planned = resolver.by_name.len() == vertices.len();
+    for output in outputs {
+        match resolver.plan_output(output, all_planned) {
+            Ok(Some(feed)) => resolver.dag.feeds.push(feed),
+            Ok(None) => resolver.dag.unchecked.push(output.place()),
+            Err(mistake) => resolver.mistakes.push(mistake.at(output.place())),
+        }
+    }
+    // The first error decides the exit status, and a wrong job is wrong whatever else is.
+    resolver.mistakes.sort_by_key(|mistake| mistake.kind() != crate::ErrorKind::Invalid);
+    Error::all(resolver.mistakes)?;
+    Ok(resolver.dag)
+}
+
+/// Its methods give `None` for what lies downstream of a vertex that could not be planned.
+struct Resolver<'a> {
+    dag: Dag,
+    by_name: HashMap<&'a str, usize>,
+    mistakes: Vec<Error>,
+    outputs: &'a [Output],
+}
+
+impl Resolver<'_> {
+    async fn plan_source(&mut self, vertex: &Vertex, source: &Arc<dyn Source>, reach: Reach) -> Result<Option<Node>> {
+        let declared = source.declared_schema().map(Discovery::new);
+        let discovery = if reach == Reach::Offline && (declared.is_some() || source.is_remote()) {
+            declared
+        } else {
+            let found = catch_panic(source.discover()).await;
+            // With a declared schema, the vertices downstream can still be checked.
+            found.map_err(|mistake| self.mistakes.push(mistake.at(vertex.place()))).ok().or(declared)
+        };
+        Ok(discovery.map(|discovery| Node {
+            name: vertex.name.clone(),
+            is_combiner: false,
+            ports: vec![Port::main(discovery.schema().clone()), Port::rejected()],
+            inputs: Vec::new(),
+            parallelism: vertex.parallelism,
+            is_fused: false,
+            max_rejected: vertex.max_rejected,
+            holds_rows: false,
+            source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
+            work: Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
+        }))
+    }
+
+    async fn plan_transform(&mut self, vertex: &Vertex, transform: &dyn Transform) -> Result<Option<Node>> {
+        let Some(ports) = self.find_ports(vertex.inputs.iter().map(|(input, _)| input))? else { return Ok(None) };
+        let describe = |((name, _), port): (&(String, _), &PortId)| InputSchema {
+            name: name.clone(),
+            schema: self.dag.port(*port).schema.clone(),
+            source_bytes: self.dag.nodes[port.node].source_bytes,
+        };
+        let inputs = InputSchemas { inputs: vertex.inputs.iter().zip(&ports).map(describe).collect() };
+        let mut blueprint = catch_panic(transform.plan(&inputs)).await?;
+
+        let parallelism = if blueprint.single_task { Some(1) } else { vertex.parallelism };
+        let mut links = Vec::new();
+        for ((name, chosen), mut from) in vertex.inputs.iter().zip(ports) {
+            if let Some(combiner) = blueprint.combiners.remove(name) {
+                from = self.add_combiner(vertex, name, from, combiner)?;
+            }
+            let edge = match (blueprint.edges.remove(name), chosen.clone()) {
+                (Some(_), Some(_)) => {
+                    let message = format!("the transform chooses its own edge from `{name}`");
+                    return Err(Error::invalid(message).with_help("give that input without an edge"));
+                }
+                (Some(edge), None) | (None, Some(edge)) => edge,
+                (None, None) if self.needs_more_tasks(parallelism, from) => Edge::round_robin(),
+                (None, None) => Edge::one_to_one(),
+            };
+            edge.check(name, &self.dag.port(from).schema)?;
+            links.push(Link { name: name.clone(), from, edge });
+        }
+        if let Some(name) = blueprint.edges.keys().chain(blueprint.combiners.keys()).next() {
+            return Err(unknown_input(name, inputs.iter().map(|(input, _)| input)));
+        }
+        let node = self.processing_node(vertex, blueprint, links, parallelism);
+        Ok(Some(Node { max_rejected: vertex.max_rejected, ..node }))
+    }
+
+    /// A source may yield fewer tasks than it was allowed, so only another vertex's number can be relied on.
+    fn needs_more_tasks(&self, wanted: Option<usize>, from: PortId) -> bool {
+        wanted.is_some_and(|wanted| wanted > 1 && Some(wanted) != self.dag.nodes[from.node].parallelism)
+    }
+
+    fn add_combiner(&mut self, vertex: &Vertex, input: &str, from: PortId, combiner: Blueprint) -> Result<PortId> {
+        if !matches!(&combiner.ports[..], [only] if only.name == MAIN_PORT) {
+            return Err(Error::invalid(format!("the combiner of `{input}` must have a main port and no other")));
+        }
+        let link = Link { name: input.to_owned(), from, edge: Edge::one_to_one() };
+        let node = Node { is_combiner: true, ..self.processing_node(vertex, combiner, vec![link], None) };
+        Ok(PortId { node: self.add(node)?, port: 0 })
+    }
+
+    fn processing_node(&self, vertex: &Vertex, blueprint: Blueprint, inputs: Vec<Link>, tasks: Option<usize>) -> Node {
+        let upstream = |link: &Link| &self.dag.nodes[link.from.node];
+        let fused_to = match &inputs[..] {
+            [only] if only.edge.is_one_to_one() => Some(upstream(only)),
+            _ => None,
+        }
+        .filter(|producer| tasks.is_none() || tasks == producer.parallelism);
+        Node {
+            name: vertex.name.clone(),
+            work: Work::Process(blueprint.processor),
+            is_combiner: false,
+            ports: blueprint.ports,
+            parallelism: fused_to.map_or(tasks, |producer| producer.parallelism),
+            is_fused: fused_to.is_some(),
+            max_rejected: None,
+            holds_rows: blueprint.holds_rows,
+            source_bytes: inputs
+                .iter()
+                .map(|link| upstream(link).source_bytes)
+                .sum::<Option<u64>>()
+                .filter(|_| !inputs.is_empty()),
+            inputs,
+        }
+    }
+
+    fn add(&mut self, node: Node) -> Result<usize> {
+        let mut mistakes = Vec::new();
+        let mut seen = HashSet::new();
+        for port in &node.ports {
+            mistakes.extend(check_distinct(&port.schema).err());
+            if !seen.insert((&port.name, port.kind == PortKind::Output)) {
+                mistakes.push(Error::invalid(format!("it declares the port `{}` twice", port.name)));
+            }
+            if port.kind == PortKind::Output && self.outputs.iter().all(|output| output.name != port.name) {
+                let help = known_names(&port.name, "outputs", self.outputs.iter().map(|output| &output.name));
+                mistakes
+                    .push(Error::invalid(format!("it writes to an unknown output `{}`", port.name)).with_help(help));
+            }
+        }
+        if node.max_rejected.is_some() && node.ports.iter().all(|port| port.kind != PortKind::Rejected) {
+            mistakes.push(Error::invalid("it rejects no rows, so a limit has no use").with_setting("max_rejected"));
+        }
+        Error::all(mistakes)?;
+        self.dag.nodes.push(node);
+        Ok(self.dag.nodes.len() - 1)
+    }
+
+    fn plan_output(&self, output: &Output, all_planned: bool) -> Result<Option<Feed>> {
+        let Some(mut from) = self.find_ports(&output.inputs)? else { return Ok(None) };
+        let mut names: Vec<&str> = output.inputs.iter().map(String::as_str).collect();
+        for (index, node) in self.dag.nodes.iter().enumerate() {
+            if let Some(port) =
+                node.ports.iter().position(|port| port.kind == PortKind::Output && port.name == output.name)
+            {
+                from.push(PortId { node: index, port });
+                names.push(&node.name);
+            }
+        }
+        if from.is_empty() && !all_planned {
+            return Ok(None);
+        }
+        let schema = union_schema(names.into_iter().zip(from.iter().map(|port| &self.dag.port(*port).schema)))?;
+        output.format.check_settings(&schema)?;
+        Ok(Some(Feed { output: output.name.clone(), schema, from }))
+    }
+
+    fn find_ports<'i>(&self, inputs: impl IntoIterator<Item = &'i String>) -> Result<Option<Vec<PortId>>> {
+        let mut found = Vec::new();
+        let mut mistakes = Vec::new();
+        for input in inputs {
+            let (vertex, wanted) = split_input(input);
+            found.push(self.by_name.get(vertex).and_then(|&node| {
+                let readable =
+                    || self.dag.nodes[node].ports.iter().enumerate().filter(|(_, port)| port.kind != PortKind::Output);
+                let port = readable().find_map(|(index, port)| (port.name == wanted).then_some(index));
+                if port.is_none() {
+                    mistakes.push(unknown_port(input, readable().map(|(_, port)| port)));
+                }
+                Some(PortId { node, port: port? })
+            }));
+        }
+        Error::all(mistakes)?;
+        Ok(found.into_iter().collect())
+    }
+}
+
+fn unknown_port<'a>(input: &str, ports: impl Iterator<Item = &'a Port>) -> Error {
+    let (vertex, wanted) = split_input(input);
+    let message = if wanted == MAIN_PORT {
+        format!("`{vertex}` has no main port")
+    } else {
+        format!("unknown port: `{vertex}` has no port `{wanted}`")
+    };
+    let names =
+        ports.map(|port| if port.name == MAIN_PORT { vertex.to_owned() } else { format!("{vertex}.{}", port.name) });
+    Error::invalid(message).with_help(known_names(input, "ports", names)).with_setting("inputs")
+}

@@ -1,0 +1,170 @@
+//! The traits behind every vertex that is not a source.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+
+use super::columns::union_schema;
+use super::{Edge, MAIN_PORT, REJECTED_PORT};
+use crate::names::known_names;
+use crate::runtime::{Collector, Inputs, rejected_schema};
+use crate::{Error, Result};
+
+/// A vertex's settings. Given its inputs' schemas, it declares its ports before any row is read.
+#[async_trait]
+pub trait Transform: Send + Sync + 'static {
+    /// Checks the settings against the inputs, and says what the vertex emits and what runs its tasks.
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint>;
+}
+
+/// The work of a vertex's tasks.
+#[async_trait]
+pub trait Processor: Send + Sync + 'static {
+    /// Runs one attempt at one task, on the task's own thread, so it may compute and block. Nothing that it emits
+    /// counts unless the whole attempt is accepted, and it is dropped midway if the attempt fails elsewhere.
+    async fn run(&self, inputs: Inputs, out: Collector) -> Result<()>;
+}
+
+/// What a [`Transform`] knows of its inputs, each named `vertex` or `vertex.port`.
+#[derive(Debug, Clone)]
+pub struct InputSchemas {
+    pub(crate) inputs: Vec<InputSchema>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct InputSchema {
+    pub(crate) name: String,
+    pub(crate) schema: SchemaRef,
+    pub(crate) source_bytes: Option<u64>,
+}
+
+impl InputSchemas {
+    /// The inputs' names and schemas, in the order that they were given.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &SchemaRef)> {
+        self.inputs.iter().map(|input| (input.name.as_str(), &input.schema))
+    }
+
+    /// The schema of one input. The error for an unknown name lists the real ones.
+    pub fn get(&self, name: &str) -> Result<&SchemaRef> {
+        let found = self.iter().find_map(|(input, schema)| (input == name).then_some(schema));
+        found.ok_or_else(|| unknown_input(name, self.iter().map(|(input, _)| input)))
+    }
+
+    /// The schema of the inputs' union by column name, which [`Inputs::merged`] gives.
+    pub fn merged(&self) -> Result<SchemaRef> {
+        union_schema(self.iter())
+    }
+
+    /// The size of the files upstream of an input, where that is known. It is a hint for planning joins.
+    pub fn source_bytes(&self, name: &str) -> Option<u64> {
+        self.inputs.iter().find(|input| input.name == name)?.source_bytes
+    }
+}
+
+pub(crate) fn unknown_input<'a>(name: &str, real: impl Iterator<Item = &'a str>) -> Error {
+    Error::invalid(format!("there is no input `{name}`")).with_help(known_names(name, "inputs", real))
+}
+
+/// A planned vertex: its processor, its ports, and how its input must reach it.
+#[derive(Clone)]
+#[must_use]
+pub struct Blueprint {
+    pub(crate) processor: Arc<dyn Processor>,
+    pub(crate) ports: Vec<Port>,
+    pub(crate) edges: BTreeMap<String, Edge>,
+    pub(crate) combiners: BTreeMap<String, Blueprint>,
+    pub(crate) single_task: bool,
+    pub(crate) holds_rows: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Port {
+    pub(crate) name: String,
+    pub(crate) schema: SchemaRef,
+    pub(crate) kind: PortKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PortKind {
+    Plain,
+    /// Its first row fails the job unless something reads it.
+    Guarded,
+    Rejected,
+    /// Leads straight to the output of its name.
+    Output,
+}
+
+impl Port {
+    pub(crate) fn main(schema: SchemaRef) -> Self {
+        Self { name: MAIN_PORT.to_owned(), schema, kind: PortKind::Plain }
+    }
+
+    pub(crate) fn rejected() -> Self {
+        Self { name: REJECTED_PORT.to_owned(), schema: rejected_schema(), kind: PortKind::Rejected }
+    }
+}
+
+impl Blueprint {
+    /// A vertex with no ports yet.
+    pub fn new(processor: impl Processor) -> Self {
+        let (ports, edges, combiners) = Default::default();
+        Self { processor: Arc::new(processor), ports, edges, combiners, single_task: false, holds_rows: false }
+    }
+
+    /// Declares the main port, for [`Collector::emit`].
+    pub fn emits(self, schema: SchemaRef) -> Self {
+        self.with_port(Port::main(schema))
+    }
+
+    /// Declares a named port, for [`Collector::emit_to`].
+    pub fn port(self, name: impl Into<String>, schema: SchemaRef) -> Self {
+        self.with_port(Port { name: name.into(), schema, kind: PortKind::Plain })
+    }
+
+    /// Declares a port for rows that must not vanish: if nothing reads it, its first row fails the job.
+    pub fn guarded_port(self, name: impl Into<String>, schema: SchemaRef) -> Self {
+        self.with_port(Port { name: name.into(), schema, kind: PortKind::Guarded })
+    }
+
+    /// Declares the guarded port `rejected`, for [`Collector::reject`].
+    pub fn rejects(self) -> Self {
+        self.with_port(Port::rejected())
+    }
+
+    /// Declares that the vertex writes straight to a named output, with [`Collector::write`].
+    pub fn output(self, name: impl Into<String>, schema: SchemaRef) -> Self {
+        self.with_port(Port { name: name.into(), schema, kind: PortKind::Output })
+    }
+
+    /// Requires a kind of edge for one input.
+    pub fn edge(mut self, input: impl Into<String>, edge: Edge) -> Self {
+        self.edges.insert(input.into(), edge);
+        self
+    }
+
+    /// Passes one input through `combiner` in the tasks that produce it, before it crosses its edge. The input
+    /// keeps its name, and has the schema of the combiner's main port.
+    pub fn combiner(mut self, input: impl Into<String>, combiner: Blueprint) -> Self {
+        self.combiners.insert(input.into(), combiner);
+        self
+    }
+
+    /// Runs the vertex as one task that sees every row, in source order, whatever its parallelism.
+    pub fn single_task(mut self) -> Self {
+        self.single_task = true;
+        self
+    }
+
+    /// Claims a share of the job's memory, which [`Collector::memory`] then gives.
+    pub fn holds_rows(mut self) -> Self {
+        self.holds_rows = true;
+        self
+    }
+
+    fn with_port(mut self, port: Port) -> Self {
+        self.ports.push(port);
+        self
+    }
+}

@@ -1,0 +1,162 @@
+//! The parts of a job, as the user describes them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::{Edge, Transform};
+use crate::output::OutputFormat;
+use crate::source::Source;
+use crate::{Error, Place, Result};
+
+/// A named step of a job: a source, or a transform of other vertices' rows.
+#[derive(Clone)]
+pub struct Vertex {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    pub(crate) inputs: Vec<(String, Option<Edge>)>,
+    pub(crate) parallelism: Option<usize>,
+    pub(crate) max_rejected: Option<RejectLimit>,
+    pub(crate) lookup: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    Source(Arc<dyn Source>),
+    Transform(Arc<dyn Transform>),
+}
+
+impl Vertex {
+    /// A vertex that reads rows from outside the job.
+    pub fn source(name: impl Into<String>, source: impl Source) -> Self {
+        Self::with_role(name.into(), Role::Source(Arc::new(source)))
+    }
+
+    /// A vertex that works on the rows of its [inputs](Self::input).
+    pub fn transform(name: impl Into<String>, transform: impl Transform) -> Self {
+        Self::with_role(name.into(), Role::Transform(Arc::new(transform)))
+    }
+
+    fn with_role(name: String, role: Role) -> Self {
+        Self { name, role, inputs: Vec::new(), parallelism: None, max_rejected: None, lookup: false }
+    }
+
+    /// Reads `vertex` or `vertex.port`, which is also the input's name. The edge is the one that the transform asks
+    /// for, or else one that gives each row to one task.
+    #[must_use]
+    pub fn input(mut self, input: impl Into<String>) -> Self {
+        self.inputs.push((input.into(), None));
+        self
+    }
+
+    /// Reads `vertex` or `vertex.port` over a chosen kind of edge.
+    #[must_use]
+    pub fn input_via(mut self, input: impl Into<String>, edge: Edge) -> Self {
+        self.inputs.push((input.into(), Some(edge)));
+        self
+    }
+
+    /// Sets the number of tasks; for a source, the most. By default a vertex follows its inputs, or the job.
+    #[must_use]
+    pub fn parallelism(mut self, tasks: usize) -> Self {
+        self.parallelism = Some(tasks);
+        self
+    }
+
+    /// Fails the run if the vertex rejects more rows than this.
+    #[must_use]
+    pub fn max_rejected(mut self, limit: RejectLimit) -> Self {
+        self.max_rejected = Some(limit);
+        self
+    }
+
+    /// Marks a source of reference data, which every run reads whole, and whose files never count as committed.
+    #[must_use]
+    pub fn lookup(mut self) -> Self {
+        self.lookup = true;
+        self
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        match self.role {
+            Role::Source(_) => Place::Source(self.name.clone()),
+            Role::Transform(_) => Place::Transform(self.name.clone()),
+        }
+    }
+}
+
+/// A named destination, and the ports that feed it.
+#[derive(Clone)]
+pub struct Output {
+    pub(crate) name: String,
+    pub(crate) format: Arc<dyn OutputFormat>,
+    pub(crate) inputs: Vec<String>,
+}
+
+impl Output {
+    /// An output fed by its [inputs](Self::input), and by any transform that [writes to it](super::Blueprint::output).
+    pub fn new(name: impl Into<String>, format: impl OutputFormat) -> Self {
+        Self::shared(name, Arc::new(format))
+    }
+
+    /// As [`Output::new`], for a format whose type is chosen at run time.
+    pub fn shared(name: impl Into<String>, format: Arc<dyn OutputFormat>) -> Self {
+        Self { name: name.into(), format, inputs: Vec::new() }
+    }
+
+    /// Takes the rows of `vertex` or `vertex.port`. Several inputs are a union by column name.
+    #[must_use]
+    pub fn input(mut self, input: impl Into<String>) -> Self {
+        self.inputs.push(input.into());
+        self
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        Place::Output(self.name.clone())
+    }
+}
+
+/// How many rows a vertex may reject. It parses from a count, or a percentage such as `5%`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum RejectLimit {
+    /// At most this many rows.
+    Rows(u64),
+    /// At most this share, from 0 to 100, of the rows that it passed on or rejected.
+    Percent(f64),
+}
+
+impl RejectLimit {
+    pub(crate) fn is_passed(self, rejected: u64, judged: u64) -> bool {
+        match self {
+            Self::Rows(most) => rejected > most,
+            // The margin keeps a share that is exactly at the limit from failing on a rounding error.
+            Self::Percent(most) => rejected as f64 * 100.0 > most * judged as f64 * (1.0 + 1e-14),
+        }
+    }
+}
+
+impl FromStr for RejectLimit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let limit = match text.trim().strip_suffix('%') {
+            Some(share) => share.trim().parse().ok().filter(|share| (0.0..=100.0).contains(share)).map(Self::Percent),
+            None => text.trim().parse().ok().map(Self::Rows),
+        };
+        limit.ok_or_else(|| {
+            Error::invalid(format!("`{text}` is neither a count nor a percentage"))
+                .with_help("write a number of rows, or a share such as \"5%\"")
+                .with_setting("max_rejected")
+        })
+    }
+}
+
+impl fmt::Display for RejectLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rows(rows) => write!(f, "{rows}"),
+            Self::Percent(share) => write!(f, "{share}%"),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! All that can be known of a job before it reads a row.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use super::Job;
+use crate::commit::journal::Journal;
+use crate::commit::{ReadyRun, find_destinations};
+use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
+use crate::names::quoted;
+use crate::output::{GroupMember, Mode};
+use crate::state::repeats_on_rerun;
+use crate::{Error, Place, Result};
+
+/// What a check found out about a job that has no mistakes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The vertices, each after those that it reads, and then the outputs.
+    pub parts: Vec<CheckedPart>,
+    /// What an offline check had to leave out, because a schema is only known online.
+    pub unchecked: Vec<Place>,
+    /// What the user should know.
+    pub warnings: Vec<String>,
+}
+
+/// One vertex or output of a checked job.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CheckedPart {
+    /// Which one it is.
+    pub place: Place,
+    /// The schema of an output, or of a vertex's main port.
+    pub schema: Option<SchemaRef>,
+    /// What a source detected, or where an output's rows go.
+    pub notes: Vec<String>,
+}
+
+impl Job {
+    /// Checks the DAG, the schemas, the connections and the journal. It changes nothing.
+    pub async fn check(&self) -> Result<Checked> {
+        let ready = self.get_ready().await?;
+        let mut checked = self.describe(&ready.dag, &ready.members);
+        if let Some(journal) = Journal::open(&self.journal_store()?, &self.host).await?
+            && journal.history().await?.runs.values().any(|run| run.is_unfinished())
+        {
+            checked
+                .warnings
+                .push("a run is under way or was interrupted; if so, the next one recovers it first".to_owned());
+        }
+        Ok(checked)
+    }
+
+    /// Checks what it can without a connection, and so without secrets.
+    pub async fn check_offline(&self) -> Result<Checked> {
+        Ok(self.describe(&self.resolve(Reach::Offline).await?, &[]))
+    }
+
+    async fn resolve(&self, reach: Reach) -> Result<Dag> {
+        let dag = resolve(&self.vertices, &self.outputs, reach).await;
+        Error::all(self.check_settings().err().into_iter().chain(dag.as_ref().err().cloned()))?;
+        dag
+    }
+
+    pub(super) async fn get_ready(&self) -> Result<ReadyRun> {
+        let dag = self.resolve(Reach::Online).await?;
+        let outputs: Vec<_> =
+            self.outputs.iter().cloned().zip(dag.feeds.iter().map(|feed| feed.schema.clone())).collect();
+        let members = find_destinations(&self.name, &outputs).await?;
+        let journal = self.journal_store()?.location();
+        Error::all(members.iter().filter_map(|member| {
+            overlap(member, &members, &dag, &journal).map(|mistake| mistake.at(Place::Output(member.name.clone())))
+        }))?;
+        Ok(ReadyRun { dag: Arc::new(dag), outputs, members })
+    }
+
+    pub(super) fn warnings(&self, dag: &Dag, has_key: bool) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let repeating =
+            if has_key || !dag.unchecked.is_empty() { Vec::new() } else { repeats_on_rerun(dag, &self.outputs) };
+        if !repeating.is_empty() {
+            let outputs = quoted(repeating);
+            warnings.push(format!("running again appends the same rows to {outputs} again; give each batch a `--key`"));
+        }
+        for (node, vertex) in dag.nodes.iter().enumerate().filter(|_| dag.unchecked.is_empty()) {
+            for (port, declared) in vertex.ports.iter().enumerate() {
+                if declared.kind == PortKind::Plain && !dag.is_read(PortId { node, port }) {
+                    let input = format!("{}.{}", vertex.name, declared.name);
+                    warnings.push(format!("nothing reads `{}`, so its rows go nowhere", input.trim_end_matches('.')));
+                }
+            }
+        }
+        warnings
+    }
+
+    fn describe(&self, dag: &Dag, members: &[GroupMember]) -> Checked {
+        let vertices = dag.nodes.iter().filter(|node| !node.is_combiner).map(|node| CheckedPart {
+            place: node.place(),
+            schema: node.ports.iter().find(|port| port.name == MAIN_PORT).map(|port| port.schema.clone()),
+            notes: match &node.work {
+                Work::Read { discovery, .. } => discovery.notes().to_vec(),
+                Work::Process(_) => Vec::new(),
+            },
+        });
+        let outputs = dag.feeds.iter().enumerate().map(|(index, feed)| CheckedPart {
+            place: Place::Output(feed.output.clone()),
+            schema: Some(feed.schema.clone()),
+            notes: members.get(index).map(|member| member.destination.location().to_owned()).into_iter().collect(),
+        });
+        Checked {
+            parts: vertices.chain(outputs).collect(),
+            unchecked: dag.unchecked.clone(),
+            warnings: self.warnings(dag, false),
+        }
+    }
+}
+
+/// Refuses an output that shares its place with another, or whose replace would take the input or the journal.
+fn overlap(member: &GroupMember, members: &[GroupMember], dag: &Dag, journal: &str) -> Option<Error> {
+    let location = member.destination.location();
+    let holds = |inner: &str| inner.strip_prefix(location).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    for other in members.iter().filter(|other| other.number != member.number) {
+        if other.ledger_name() == member.ledger_name() {
+            let mistake = Error::invalid(format!("output `{}` writes to {location} too", other.name));
+            return (other.number < member.number)
+                .then(|| mistake.with_help("give one output both inputs, or move one"));
+        }
+        if member.destination.group().is_none()
+            && other.destination.location() != location
+            && holds(other.destination.location())
+        {
+            return Some(
+                Error::invalid(format!("output `{}` lies inside {location}", other.name)).with_help("move one"),
+            );
+        }
+    }
+    if !matches!(member.mode, Mode::Replace | Mode::ReplacePartitions) {
+        return None;
+    }
+    let inputs = dag.nodes.iter().flat_map(|node| match &node.work {
+        Work::Read { discovery, .. } => discovery.inputs(),
+        Work::Process(_) => &[],
+    });
+    let mut precious = inputs.map(|input| ("input", input.location())).chain([("journal", journal)]);
+    let (what, path) = precious.find(|(_, path)| holds(path))?;
+    Some(
+        Error::invalid(format!("replacing {location} would put the {what} {path} at risk"))
+            .with_help("write to another folder"),
+    )
+}

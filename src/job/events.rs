@@ -1,0 +1,86 @@
+//! What a job tells its observer.
+
+use std::sync::Arc;
+
+use super::Report;
+use crate::Error;
+
+/// Something that has happened in a job.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The job has moved to another step.
+    Phase(Phase),
+    /// The run's tasks are known.
+    #[non_exhaustive]
+    Planned {
+        /// How many there are.
+        tasks: usize,
+        /// The size of all the sources' splits: bytes, for files.
+        size: u64,
+    },
+    /// The sources have read more. It may be less than before, when an attempt has failed.
+    #[non_exhaustive]
+    Read {
+        /// How much of the planned size.
+        done: u64,
+    },
+    /// A task's attempt was accepted.
+    #[non_exhaustive]
+    TaskDone {
+        /// How many tasks are done.
+        done: usize,
+    },
+    /// An attempt failed, and its task will be tried again.
+    #[non_exhaustive]
+    Retrying {
+        /// Why it failed.
+        error: &'a Error,
+    },
+    /// Something that the user should know, which does not fail the run.
+    Warning(&'a str),
+    /// A run has ended, in whatever way. One that was recovered comes before the new one.
+    RunEnded(&'a Report),
+}
+
+/// The steps of a job, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Finishing or undoing an earlier run.
+    Recovering,
+    /// Finding the inputs and checking the destinations.
+    Checking,
+    /// Running tasks.
+    Running,
+    /// Asking every output whether it can publish.
+    Preparing,
+    /// Making the committed rows visible.
+    Publishing,
+    /// Removing staged data.
+    CleaningUp,
+}
+
+type Callback = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Observer(Option<Callback>);
+
+impl Observer {
+    pub(super) fn new(callback: Callback) -> Self {
+        Self(Some(callback))
+    }
+
+    pub(crate) fn notify(&self, event: &Event<'_>) {
+        match (&self.0, event) {
+            (Some(callback), _) => callback(event),
+            (None, Event::Warning(warning)) => tracing::warn!("{warning}"),
+            (None, Event::Retrying { error }) => tracing::warn!("retrying a task: {error}"),
+            (None, _) => {}
+        }
+    }
+
+    pub(crate) fn warn(&self, warning: impl AsRef<str>) {
+        self.notify(&Event::Warning(warning.as_ref()));
+    }
+}

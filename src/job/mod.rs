@@ -1,0 +1,168 @@
+//! A job: its parts and settings, and what can be done with it.
+
+mod check;
+mod events;
+mod report;
+mod run;
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub use check::{Checked, CheckedPart};
+pub(crate) use events::Observer;
+pub use events::{Event, Phase};
+pub use report::{Outcome, OutputReport, Report, Status};
+pub use run::RunOptions;
+
+use crate::host::Host;
+use crate::output::RunContext;
+use crate::runtime::Limits;
+use crate::store::Store;
+use crate::{Error, Output, Result, Vertex};
+
+/// A DAG of vertices and the outputs that it commits as one.
+///
+/// Mistakes are reported, all at once, by [`Job::check`] and [`Job::run`].
+#[must_use]
+pub struct Job {
+    pub(crate) name: String,
+    pub(crate) vertices: Vec<Vertex>,
+    pub(crate) outputs: Vec<Output>,
+    pub(crate) limits: Limits,
+    pub(crate) lease: Duration,
+    /// How many runs pruning leaves in the journal.
+    pub(crate) kept_runs: u64,
+    pub(crate) host: Host,
+    pub(crate) observer: Observer,
+    pub(crate) stop: CancellationToken,
+    journal: Option<Store>,
+}
+
+/// Stops a job from another task or thread.
+#[derive(Debug, Clone)]
+pub struct StopHandle(CancellationToken);
+
+impl StopHandle {
+    /// A run that has no outcome yet aborts cleanly; one that has committed finishes publishing. The job stays
+    /// stopped: it can still be recovered, but starts no other run.
+    pub fn stop(&self) {
+        self.0.cancel();
+    }
+}
+
+impl Job {
+    /// A job with no parts yet. Its name picks its folder in the journal, and marks the files that it owns.
+    pub fn new(name: impl Into<String>) -> Self {
+        let parallelism = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self {
+            name: name.into(),
+            vertices: Vec::new(),
+            outputs: Vec::new(),
+            limits: Limits { parallelism, memory: 1 << 30, max_attempts: 3 },
+            lease: RunContext::DEFAULT_LEASE,
+            kept_runs: 10,
+            host: Host::default(),
+            observer: Observer::default(),
+            stop: CancellationToken::new(),
+            journal: None,
+        }
+    }
+
+    /// Adds a source or a transform, in any order.
+    pub fn vertex(mut self, vertex: Vertex) -> Self {
+        self.vertices.push(vertex);
+        self
+    }
+
+    /// Adds an output.
+    pub fn output(mut self, output: Output) -> Self {
+        self.outputs.push(output);
+        self
+    }
+
+    /// Keeps the journal in `<store>/<name>/`, rather than in `.fanfold/<name>/`. It must outlive the machine for
+    /// a lost machine's run to be recovered.
+    pub fn journal(mut self, store: Store) -> Self {
+        self.journal = Some(store);
+        self
+    }
+
+    /// Sets how many tasks run at once; by default, the number of cores.
+    pub fn parallelism(mut self, tasks: usize) -> Self {
+        self.limits.parallelism = tasks;
+        self
+    }
+
+    /// Sets the bytes that exchanges, operators and writers may hold before they spill; by default, 1 GiB.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.limits.memory = bytes;
+        self
+    }
+
+    /// Sets how often a task is tried; by default, 3 times. Bad data and bad settings are not retried.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.limits.max_attempts = attempts;
+        self
+    }
+
+    /// Sets how long a silent process keeps the lock on a journal on S3; by default, 15 seconds.
+    pub fn lease(mut self, length: Duration) -> Self {
+        self.lease = length;
+        self
+    }
+
+    /// Sets how long each step of the commit is retried after transient errors; by default, 30 seconds.
+    pub fn retry_for(mut self, limit: Duration) -> Self {
+        self.host.retry_for = limit;
+        self
+    }
+
+    /// Calls `observer`, from any thread, as the job progresses. Without one, warnings go to `tracing`.
+    pub fn on_event(mut self, observer: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.observer = Observer::new(Arc::new(observer));
+        self
+    }
+
+    /// A handle that stops this job.
+    pub fn stop_handle(&self) -> StopHandle {
+        StopHandle(self.stop.clone())
+    }
+
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The job's own folder in the journal's store.
+    fn journal_store(&self) -> Result<Store> {
+        self.check_settings()?;
+        Ok(self.journal.clone().map_or_else(|| Store::local(".fanfold"), Ok)?.child(&self.name))
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        let is_plain = |character: char| character.is_alphanumeric() || "-_. ".contains(character);
+        let bad_name = self.name.is_empty()
+            || self.name.len() > 200
+            || self.name.starts_with('.')
+            || !self.name.chars().all(is_plain);
+        let name = bad_name.then(|| {
+            Error::invalid(format!("the job's name {:?} cannot name its folder in the journal", self.name))
+                .with_help("use up to 200 letters, digits, spaces, `-`, `_` and `.`, and do not start with a dot")
+                .with_setting("name")
+        });
+        let zeros = [
+            ("parallelism", self.limits.parallelism == 0),
+            ("memory", self.limits.memory == 0),
+            ("max_attempts", self.limits.max_attempts == 0),
+            ("lease", self.lease.is_zero()),
+        ];
+        let zeros = zeros.into_iter().filter(|(_, is_zero)| *is_zero);
+        Error::all(
+            name.into_iter()
+                .chain(zeros.map(|(key, _)| Error::invalid(format!("{key} must be above zero")).with_setting(key))),
+        )
+    }
+}

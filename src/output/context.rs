@@ -1,0 +1,169 @@
+//! Who is calling a sink: the run, the output, the attempt.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::{Schema, SchemaRef};
+
+use super::{Destination, GroupMember, Mode};
+use crate::store::Store;
+
+/// The identity of one run.
+#[derive(Debug, Clone)]
+pub struct RunContext {
+    pub(crate) job: String,
+    pub(crate) journal_id: String,
+    pub(crate) sequence: u64,
+    pub(crate) run_id: String,
+    pub(crate) store: Store,
+    pub(crate) lease: Duration,
+}
+
+impl RunContext {
+    pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(15);
+
+    /// The context for driving a [`MultipleOutputsCommitter`](super::MultipleOutputsCommitter) by hand, as a sink's
+    /// tests do. `store` stands for the journal's. The ids should be letters and digits.
+    pub fn new(job: &str, journal_id: &str, sequence: u64, run_id: &str, store: Store) -> Self {
+        let (job, journal_id, run_id) = (job.to_owned(), journal_id.to_owned(), run_id.to_owned());
+        Self { job, journal_id, sequence, run_id, store, lease: Self::DEFAULT_LEASE }
+    }
+
+    /// The job's name.
+    pub fn job(&self) -> &str {
+        &self.job
+    }
+
+    /// The journal's random id. With the sequence number, it names all that the run stages.
+    pub fn journal_id(&self) -> &str {
+        &self.journal_id
+    }
+
+    /// The run's number in its journal, from 1. Aborted runs use up a number too.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// The run's random id.
+    pub fn run_id(&self) -> &str {
+        &self.run_id
+    }
+
+    /// How long a silent driver keeps its claim on the job. A sink's locks should lapse after a few of these.
+    pub fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    /// Where all runs stage data in the journal's store, each in a folder named by its sequence number.
+    pub(crate) fn staging_root(store: &Store) -> Store {
+        store.child("staging")
+    }
+
+    pub(crate) fn staging(&self) -> Store {
+        Self::staging_root(&self.store).child(&self.sequence.to_string())
+    }
+
+    /// The folder on this machine to which the run's tasks spill.
+    pub(crate) fn spill_folder(&self) -> PathBuf {
+        let in_journal = self.staging().child("spill").local_path();
+        in_journal.unwrap_or_else(|| std::env::temp_dir().join(format!("fanfold-spill-{}", self.run_id)))
+    }
+}
+
+/// One output's view of a run.
+#[derive(Debug, Clone)]
+pub struct JobContext {
+    pub(crate) run: RunContext,
+    pub(crate) member: GroupMember,
+    pub(crate) group: Arc<[GroupMember]>,
+    pub(crate) schema: SchemaRef,
+}
+
+impl JobContext {
+    pub(crate) fn new(run: &RunContext, member: &GroupMember, all: &[GroupMember], schema: Option<SchemaRef>) -> Self {
+        Self {
+            run: run.clone(),
+            member: member.clone(),
+            group: all.iter().filter(|other| member.shares_group_with(other)).cloned().collect(),
+            schema: schema.unwrap_or_else(|| Arc::new(Schema::empty())),
+        }
+    }
+
+    /// The run.
+    pub fn run(&self) -> &RunContext {
+        &self.run
+    }
+
+    /// The output's name.
+    pub fn output(&self) -> &str {
+        &self.member.name
+    }
+
+    /// Where the rows go, as recorded when the run began.
+    pub fn destination(&self) -> &Destination {
+        &self.member.destination
+    }
+
+    /// The mode, as recorded when the run began.
+    pub fn mode(&self) -> Mode {
+        self.member.mode
+    }
+
+    /// The rows' schema. It has no columns during recovery, so a plan must carry what publishing needs of it.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The members of this output's commit group, itself included.
+    pub fn group(&self) -> &[GroupMember] {
+        &self.group
+    }
+
+    /// This output's folder in the journal's store, for this run. The commit deletes it once the run has ended and
+    /// every committer has cleaned up.
+    pub fn scratch(&self) -> Store {
+        self.scratch_of(&self.member)
+    }
+
+    /// The [scratch folder](Self::scratch) of a member of the group.
+    pub fn scratch_of(&self, member: &GroupMember) -> Store {
+        self.run.staging().child(&member.number.to_string())
+    }
+
+    /// A folder in the journal's store that this sink's outputs share across runs, and keep tidy themselves.
+    pub fn notes(&self) -> Store {
+        self.run.store.child("notes").child(self.member.sink.name())
+    }
+}
+
+/// One output's view of one attempt at a task.
+#[derive(Debug, Clone)]
+pub struct TaskContext {
+    pub(crate) job: JobContext,
+    pub(crate) task: String,
+    pub(crate) attempt_id: String,
+    pub(crate) memory: usize,
+}
+
+impl TaskContext {
+    /// The output and the run.
+    pub fn job(&self) -> &JobContext {
+        &self.job
+    }
+
+    /// The attempt's random id, which must be part of the name of all that it stages.
+    pub fn attempt_id(&self) -> &str {
+        &self.attempt_id
+    }
+
+    /// How many bytes the writer may buffer.
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// This attempt's folder inside [`JobContext::scratch`]. The commit deletes it if the attempt is aborted.
+    pub fn scratch(&self) -> Store {
+        self.job.scratch().child(&self.attempt_id)
+    }
+}

@@ -1,0 +1,156 @@
+//! Where an output's rows go, as the journal records it.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Payload;
+use crate::Result;
+
+/// A sink's name, and the version of what it stores.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkId {
+    name: String,
+    version: u32,
+}
+
+impl SinkId {
+    /// The name never changes. The version goes up when older code could not read the new receipts or plans.
+    pub fn new(name: impl Into<String>, version: u32) -> Self {
+        Self { name: name.into(), version }
+    }
+
+    /// The sink's name, such as `file`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The version of its receipts, plans and details.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+}
+
+/// How a run's rows combine with those already at the destination.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// They are added.
+    #[default]
+    Append,
+    /// They take the place of all others.
+    Replace,
+    /// They take the place of the partitions in which they fall.
+    ReplacePartitions,
+    /// They take the place of the rows with the same key, and the rest are added.
+    Upsert,
+}
+
+/// Where an output's rows go. The journal stores it, so it holds no secrets.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Destination {
+    location: String,
+    identity: String,
+    group: Option<String>,
+    holds_locks: bool,
+    details: Payload,
+}
+
+impl Destination {
+    /// A destination at a place that a user would recognize, such as an absolute path.
+    pub fn new(location: impl Into<String>) -> Self {
+        let location = location.into();
+        Self { identity: location.clone(), location, group: None, holds_locks: false, details: Payload::default() }
+    }
+
+    /// Sets what tells this destination from every other, where one place can have several locations, as a server
+    /// with two host names does. An output whose identity changes counts as moved.
+    #[must_use]
+    pub fn identified_by(mut self, identity: impl Into<String>) -> Self {
+        self.identity = identity.into();
+        self
+    }
+
+    /// Commits this output together with the same sink's other outputs that name this group.
+    #[must_use]
+    pub fn in_group(mut self, group: impl Into<String>) -> Self {
+        self.group = Some(group.into());
+        self
+    }
+
+    /// Says that preparing takes locks and keeps them until publishing. Such groups are prepared last, one at a time
+    /// and in the same order in every job, so that jobs cannot deadlock.
+    #[must_use]
+    pub fn holding_locks(mut self) -> Self {
+        self.holds_locks = true;
+        self
+    }
+
+    /// Attaches what the sink's writers and committers need to know, in any process.
+    pub fn with_details(mut self, details: &impl Serialize) -> Result<Self> {
+        self.details = Payload::new(details)?;
+        Ok(self)
+    }
+
+    /// The place, as shown to users.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// What tells this destination from every other; by default its location.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// The value given to [`Destination::with_details`].
+    pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
+        self.details.decode("the recorded destination")
+    }
+
+    pub(crate) fn group(&self) -> Option<&str> {
+        self.group.as_deref()
+    }
+
+    pub(crate) fn holds_locks(&self) -> bool {
+        self.holds_locks
+    }
+}
+
+/// One output of a run, as the journal records it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GroupMember {
+    pub(crate) name: String,
+    pub(crate) sink: SinkId,
+    pub(crate) mode: Mode,
+    pub(crate) destination: Destination,
+    /// Its place among the run's outputs, which names its staging: an output's own name is any text.
+    pub(crate) number: usize,
+}
+
+impl GroupMember {
+    /// The output's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where its rows go.
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// How its rows combine with those already there.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// What the record of committed keys and files calls this destination.
+    pub(crate) fn ledger_name(&self) -> String {
+        format!("{}:{}", self.sink.name(), self.destination.identity())
+    }
+
+    pub(crate) fn shares_group_with(&self, other: &Self) -> bool {
+        let group = self.destination.group();
+        self.name == other.name
+            || (group.is_some() && group == other.destination.group() && self.sink.name() == other.sink.name())
+    }
+}

@@ -1,0 +1,136 @@
+//! The traits that a sink implements, and the contract between it and the commit.
+//!
+//! An [`OutputFormat`] makes a [`RecordWriter`] for each task attempt and an [`OutputCommitter`]. Writers stage rows
+//! where no reader looks, and hand back a [`Receipt`]. The committer turns the accepted receipts into a [`Plan`],
+//! the journal records the plans of all outputs in one write, and only then is each plan published.
+
+mod context;
+mod destination;
+mod multiple;
+mod payload;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+
+pub use context::{JobContext, RunContext, TaskContext};
+pub use destination::{Destination, GroupMember, Mode, SinkId};
+pub use multiple::MultipleOutputs;
+pub(crate) use multiple::OutputTarget;
+pub(crate) use payload::Payload;
+pub use payload::{Plan, Receipt};
+
+use crate::Result;
+pub use crate::commit::MultipleOutputsCommitter;
+
+/// A sink's settings, and the maker of its writers and committers.
+#[async_trait]
+pub trait OutputFormat: Send + Sync + 'static {
+    /// The sink's name, and the version of the receipts, plans and details that it writes.
+    fn sink(&self) -> SinkId;
+
+    /// How the run's rows combine with those already there.
+    fn mode(&self) -> Mode {
+        Mode::Append
+    }
+
+    /// Whether the destination is on another machine, so that the journal should outlive this one.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Checks the settings against the rows' schema, without any I/O.
+    fn check_settings(&self, _schema: &SchemaRef) -> Result<()> {
+        Ok(())
+    }
+
+    /// Finds out where the rows would go, and refuses what can be known to fail before any is read: an unreachable
+    /// server, a missing column. It changes nothing. The journal records the result.
+    async fn destination(&self, job: &str, schema: &SchemaRef) -> Result<Destination>;
+
+    /// Makes the writer of one attempt, when the attempt has its first row for this output.
+    async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>>;
+
+    /// Makes a committer. The driver and each attempt get their own, perhaps in different processes.
+    fn committer(&self) -> Box<dyn OutputCommitter>;
+}
+
+/// Stages one attempt's rows for one output. It runs on the task's own thread, so it may compute and block.
+///
+/// After an error, a panic or a drop it is never closed, and [`OutputCommitter::abort_task`] follows.
+#[async_trait]
+pub trait RecordWriter: Send {
+    /// Stages rows. The batch has exactly the output's schema, and is never empty.
+    async fn write(&mut self, batch: RecordBatch) -> Result<()>;
+
+    /// Finishes writing, and describes what was staged for [`OutputCommitter::commit_task`].
+    async fn close(self: Box<Self>) -> Result<Receipt>;
+
+    /// Waits for background work to end, so that `abort_task` finds all that was staged.
+    async fn abort(self: Box<Self>) {}
+}
+
+/// Takes one output through the commit.
+///
+/// The process may die during or between any calls. `commit_job`, `abort_job`, `cleanup_job` and `sweep` are then
+/// called on a fresh committer, so they must be idempotent, and must act on [`JobContext::destination`], which is
+/// the recorded one, rather than on today's settings.
+///
+/// # Commit groups
+///
+/// Outputs whose destinations name the same [group](Destination::in_group) are prepared, published and abandoned as
+/// a unit. `prepare_job` and `commit_job` are called for the group's first member alone, with the receipts of all;
+/// [`JobContext::group`] lists the members. The other calls reach every member, in order.
+#[async_trait]
+pub trait OutputCommitter: Send {
+    /// Gets ready for a run. Nothing becomes visible, not even an empty table.
+    async fn setup_job(&mut self, _job: &JobContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gets ready for an attempt, just before its writer is made. Nothing becomes visible.
+    async fn setup_task(&mut self, _task: &TaskContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether what the closed writer staged is worth a receipt. If not, `abort_task` follows.
+    async fn needs_task_commit(&mut self, _task: &TaskContext, _staged: &Receipt) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Makes the attempt's data durable, unless its writer already has. Nothing becomes visible.
+    async fn commit_task(&mut self, _task: &TaskContext, staged: Receipt) -> Result<Receipt> {
+        Ok(staged)
+    }
+
+    /// Removes this attempt's data, and no other's. It may follow `commit_task`.
+    async fn abort_task(&mut self, _task: &TaskContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// Plans to publish exactly what the receipts name; there are none if no task had rows. Everything that can
+    /// refuse, refuses here: constraints, permissions, missing staged data. Nothing becomes visible.
+    ///
+    /// It is called again after a transient error. Where the destination [holds locks](Destination::holding_locks),
+    /// a request to stop drops the call midway, and `abort_job` follows.
+    async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan>;
+
+    /// Publishes the plan, exactly once however often it is called, also by two processes at a time. Called after a
+    /// later run of the job has published, it changes nothing.
+    async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()>;
+
+    /// Releases what `prepare_job` holds, and removes what any attempt of the run staged, without receipts. It
+    /// never removes anything published: it also follows the abandoning of a half-published output.
+    async fn abort_job(&mut self, job: &JobContext) -> Result<()>;
+
+    /// Removes what any attempt of a published run staged.
+    async fn cleanup_job(&mut self, job: &JobContext) -> Result<()> {
+        self.abort_job(job).await
+    }
+
+    /// Removes what late attempts left: whatever is staged under this journal's id with this run's sequence number
+    /// or a lower one. All those runs have ended. Every recovery calls it.
+    async fn sweep(&mut self, job: &JobContext) -> Result<()> {
+        self.cleanup_job(job).await
+    }
+}

@@ -1,0 +1,195 @@
+//! Runs one attempt at one task: every vertex of a stage at once, joined by short channels.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::collector::Route;
+use super::counters::{READ, REJECTED, ROWS};
+use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
+use super::task::{TaskResult, TaskSpec};
+use super::{Collector, Input, Inputs, Rows, Schedule};
+use crate::dag::{Node, PortId, PortKind, Work};
+use crate::error::catch_panic;
+use crate::host::{Host, lock};
+use crate::job::Observer;
+use crate::output::{MultipleOutputs, OutputTarget};
+use crate::{Error, Event, Result};
+
+/// What all attempts in one process share.
+pub(super) struct Worker {
+    pub(super) schedule: Schedule,
+    pub(super) targets: Vec<OutputTarget>,
+    pub(super) exchanges: Arc<Exchanges>,
+    pub(super) run_id: String,
+    pub(super) host: Host,
+    pub(super) observer: Observer,
+    pub(super) stop: CancellationToken,
+    pub(super) progress: AtomicU64,
+}
+
+pub(super) struct Attempt {
+    pub(super) worker: Arc<Worker>,
+    pub(super) spec: TaskSpec,
+    pub(super) outputs: MultipleOutputs,
+    pub(super) result: Mutex<TaskResult>,
+    /// Kept so that a processor that ignores a failed call cannot commit without those rows.
+    failure: Mutex<Option<Error>>,
+    advanced: AtomicU64,
+}
+
+/// A stage's vertices, wired up and ready to run.
+struct Wiring {
+    vertices: Vec<(usize, Inputs, Collector)>,
+    exchanges: Vec<(ExchangeId, Arc<Mutex<ExchangeWriter>>)>,
+    rows_read: Vec<(usize, Arc<AtomicU64>)>,
+}
+
+/// Gives the result only if every vertex succeeded and every writer committed. Otherwise nothing of it stays.
+pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<TaskResult> {
+    let share = spec.memory / memory_users(&worker.schedule, spec.stage).max(1);
+    let task = format!("{}.{}", spec.stage, spec.index);
+    let outputs = MultipleOutputs::new(&worker.targets, &task, &worker.host.new_id(), share);
+    let (result, failure, advanced) = Default::default();
+    let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced });
+
+    let outcome = catch_panic(attempt.run_and_commit(share)).await;
+    if outcome.is_err() {
+        attempt.outputs.abort().await;
+        attempt.worker.progress.fetch_sub(attempt.advanced.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+    outcome
+}
+
+/// How many parts of a stage share a task's memory: its writers, and the vertices that hold rows.
+fn memory_users(schedule: &Schedule, stage: usize) -> usize {
+    let nodes: BTreeSet<_> = schedule.stages[stage].stage.nodes.iter().copied().collect();
+    let writers = schedule.dag.feeds.iter().filter(|feed| feed.from.iter().any(|port| nodes.contains(&port.node)));
+    writers.count() + nodes.iter().filter(|&&node| schedule.dag.nodes[node].holds_rows).count()
+}
+
+impl Attempt {
+    pub(super) fn schedule(&self) -> &Schedule {
+        &self.worker.schedule
+    }
+
+    pub(super) fn check_stopped(&self) -> Result<()> {
+        if self.worker.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
+    }
+
+    pub(super) fn remember(&self, result: Result<()>, node: &Node) -> Result<()> {
+        result.map_err(|error| lock(&self.failure).get_or_insert(error.at(node.place())).clone())
+    }
+
+    pub(super) fn advance(&self, amount: u64) {
+        self.advanced.fetch_add(amount, Ordering::Relaxed);
+        let done = self.worker.progress.fetch_add(amount, Ordering::Relaxed) + amount;
+        self.worker.observer.notify(&Event::Read { done });
+    }
+
+    async fn run_and_commit(self: &Arc<Self>, memory: usize) -> Result<TaskResult> {
+        let Wiring { vertices, exchanges, rows_read } = self.wire(memory)?;
+        let running: FuturesUnordered<_> =
+            vertices.into_iter().map(|(node, inputs, out)| self.run_vertex(node, inputs, out)).collect();
+        let finished = self.worker.stop.run_until_cancelled(running.try_collect::<()>()).await;
+        finished.unwrap_or_else(|| Err(Error::stopped()))?;
+        if let Some(ignored) = lock(&self.failure).take() {
+            return Err(ignored);
+        }
+
+        let mut produced = Vec::new();
+        for (id, writer) in exchanges {
+            produced.push((id, lock(&writer).finish()?));
+        }
+        let receipts = self.outputs.commit().await?;
+        let mut result = std::mem::take(&mut *lock(&self.result));
+        result.receipts = receipts;
+        result.exchanges = produced.into_iter().map(|(id, rows)| (id, self.worker.exchanges.keep(rows))).collect();
+        for (node, read) in rows_read {
+            result.counters.vertex_mut(&self.schedule().dag.nodes[node].name).add(READ, read.load(Ordering::Relaxed));
+        }
+        Ok(result)
+    }
+
+    async fn run_vertex(&self, index: usize, inputs: Inputs, out: Collector) -> Result<()> {
+        let node = &self.schedule().dag.nodes[index];
+        out.count(ROWS, 0);
+        if node.ports.iter().any(|port| port.kind == PortKind::Rejected) {
+            out.count(REJECTED, 0);
+        }
+        let work = async {
+            match &node.work {
+                Work::Process(processor) => processor.run(inputs, out.clone()).await,
+                Work::Read { source, .. } => {
+                    for split in &self.spec.splits {
+                        source.read(split, &out).await?;
+                    }
+                    Ok(())
+                }
+            }
+        };
+        self.remember(catch_panic(work).await, node)?;
+        out.close().await;
+        Ok(())
+    }
+
+    fn wire(self: &Arc<Self>, memory: usize) -> Result<Wiring> {
+        let schedule = self.schedule();
+        let dag = &schedule.dag;
+        let mut wiring = Wiring { vertices: Vec::new(), exchanges: Vec::new(), rows_read: Vec::new() };
+        let mut channels = BTreeMap::new();
+        for &index in &schedule.stages[self.spec.stage].stage.nodes {
+            let node = &dag.nodes[index];
+            let mut inputs = Vec::new();
+            for (input, link) in node.inputs.iter().enumerate() {
+                let schema = &dag.port(link.from).schema;
+                let rows = match channels.remove(&index) {
+                    Some(receiver) => receive(receiver),
+                    None => {
+                        self.worker.exchanges.read(&self.spec.inputs[input], &link.edge, self.spec.index, schema)?
+                    }
+                };
+                let read = Arc::<AtomicU64>::default();
+                // A combiner has counted these rows for its vertex already.
+                if !dag.nodes[link.from.node].is_combiner {
+                    wiring.rows_read.push((index, read.clone()));
+                }
+                inputs.push(Input::new(&link.name, schema, rows, read));
+            }
+
+            let mut routes = Vec::new();
+            for port in (0..node.ports.len()).map(|port| PortId { node: index, port }) {
+                let fed = dag.feeds.iter().filter(|feed| feed.from.contains(&port));
+                let mut port_routes: Vec<_> = fed.map(|feed| Route::Output(feed.output.clone())).collect();
+                for (reader, input) in dag.readers(port) {
+                    port_routes.push(if dag.nodes[reader].is_fused {
+                        let (sender, receiver) = mpsc::channel(1);
+                        channels.insert(reader, receiver);
+                        Route::Fused(sender)
+                    } else {
+                        let id = ExchangeId { consumer: reader, input };
+                        let writer = ExchangeWriter::new(self.worker.exchanges.clone(), schedule, id, self.spec.index)?;
+                        let writer = Arc::new(Mutex::new(writer));
+                        wiring.exchanges.push((id, writer.clone()));
+                        Route::Exchange(writer)
+                    });
+                }
+                routes.push(port_routes);
+            }
+            wiring.vertices.push((index, Inputs::new(inputs), Collector::new(self.clone(), index, routes, memory)));
+        }
+        Ok(wiring)
+    }
+}
+
+fn receive(receiver: mpsc::Receiver<Option<Rows>>) -> BoxStream<'static, Result<Rows>> {
+    let next = |mut receiver: mpsc::Receiver<Option<Rows>>| async move {
+        Ok(receiver.recv().await.ok_or_else(Error::stopped)?.map(|rows| (rows, receiver)))
+    };
+    stream::try_unfold(receiver, next).boxed()
+}

@@ -1,0 +1,207 @@
+//! Where a running vertex puts its rows, rejects and counts.
+
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{RecordBatch, UInt32Array};
+use tokio::sync::mpsc;
+
+use super::attempt::Attempt;
+use super::counters::{PORTS, REASONS, REJECTED, ROWS};
+use super::exchange::ExchangeWriter;
+use super::rejection::{describe_rows, to_batch};
+use super::{Rejection, Rows};
+use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, align_columns};
+use crate::host::lock;
+use crate::names::known_names;
+use crate::source::SourceInput;
+use crate::{Error, Result};
+
+/// One vertex's handle on one attempt: its ports, its outputs and its counters. Clones share them.
+///
+/// Emitting waits while the vertices downstream catch up. Once a call has failed, so has the attempt.
+#[derive(Clone)]
+pub struct Collector {
+    attempt: Arc<Attempt>,
+    node: usize,
+    /// For each of the node's ports, where its rows go.
+    routes: Arc<[Vec<Route>]>,
+    memory: usize,
+}
+
+pub(super) enum Route {
+    /// To a vertex of the same stage. `None` marks the end, so that a producer that died is not taken for done.
+    Fused(mpsc::Sender<Option<Rows>>),
+    Exchange(Arc<Mutex<ExchangeWriter>>),
+    Output(String),
+}
+
+impl Collector {
+    pub(super) fn new(attempt: Arc<Attempt>, node: usize, routes: Vec<Vec<Route>>, memory: usize) -> Self {
+        Self { attempt, node, routes: routes.into(), memory }
+    }
+
+    /// Passes rows on through the main port.
+    pub async fn emit(&self, rows: impl Into<Rows>) -> Result<()> {
+        self.emit_to(MAIN_PORT, rows).await
+    }
+
+    /// Passes rows on through a named port.
+    pub async fn emit_to(&self, port: &str, rows: impl Into<Rows>) -> Result<()> {
+        let port = self.find_port(port, "port", |kind| matches!(kind, PortKind::Plain | PortKind::Guarded));
+        self.attempt.remember(self.pass_on(port, rows.into()).await, self.node())
+    }
+
+    /// Writes rows straight to a named output that the vertex [declared](crate::dag::Blueprint::output).
+    pub async fn write(&self, output: &str, batch: RecordBatch) -> Result<()> {
+        let port = self.find_port(output, "output", |kind| kind == PortKind::Output);
+        self.attempt.remember(self.pass_on(port, batch.into()).await, self.node())
+    }
+
+    /// Sends bad records to the port `rejected`.
+    pub async fn reject(&self, rejections: Vec<Rejection>) -> Result<()> {
+        self.attempt.remember(self.send_rejections(rejections).await, self.node())
+    }
+
+    /// Rejects the rows at these indices, filling in each one's origin, and its record as JSON.
+    pub async fn reject_rows(&self, rows: &Rows, rejections: Vec<(usize, Rejection)>) -> Result<()> {
+        let indices = UInt32Array::from_iter_values(rejections.iter().map(|(index, _)| *index as u32));
+        self.reject(describe_rows(&rows.take(&indices)?, rejections.into_iter().map(|(_, why)| why))?).await
+    }
+
+    /// Adds to one of the vertex's plain counters.
+    pub fn count(&self, name: &str, amount: u64) {
+        lock(&self.attempt.result).counters.vertex_mut(self.vertex()).add(name, amount);
+    }
+
+    /// Adds to a counter in a named group.
+    pub fn count_in(&self, group: &str, name: &str, amount: u64) {
+        lock(&self.attempt.result).counters.vertex_mut(self.vertex()).add_in(group, name, amount);
+    }
+
+    /// For a source: reports progress through its split, in the unit of the split's size.
+    pub fn advance(&self, amount: u64) {
+        self.attempt.advance(amount);
+    }
+
+    /// For a source: reports a part of an input's fingerprint, which saves reading the input again. The wrapping
+    /// sum of the parts from all its splits must be what [`Source::fingerprint`](crate::source::Source::fingerprint)
+    /// gives for the whole.
+    pub fn add_fingerprint(&self, input: &SourceInput, part: u128) {
+        lock(&self.attempt.result).fingerprints.push((self.node, input.location().to_owned(), part));
+    }
+
+    /// The vertex's name.
+    pub fn vertex(&self) -> &str {
+        &self.node().name
+    }
+
+    /// Which of the vertex's tasks this is, from 0.
+    pub fn task_index(&self) -> usize {
+        self.attempt.spec.index
+    }
+
+    /// How many tasks the vertex has.
+    pub fn task_count(&self) -> usize {
+        self.attempt.schedule().stages[self.attempt.spec.stage].tasks
+    }
+
+    /// Which attempt at the task this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.spec.attempt
+    }
+
+    /// How many bytes a vertex that [holds rows](crate::dag::Blueprint::holds_rows) may keep before it spills.
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// A folder on this machine for spilling, which is removed when the run has ended.
+    pub fn spill_folder(&self) -> Result<std::path::PathBuf> {
+        self.attempt.worker.exchanges.spill_folder()
+    }
+
+    /// Tells the fused vertices downstream that all rows have been sent.
+    pub(super) async fn close(&self) {
+        for route in self.routes.iter().flatten() {
+            if let Route::Fused(sender) = route {
+                let _ = sender.send(None).await;
+            }
+        }
+    }
+
+    fn node(&self) -> &Node {
+        &self.attempt.schedule().dag.nodes[self.node]
+    }
+
+    fn find_port(&self, name: &str, noun: &str, fits: impl Fn(PortKind) -> bool) -> Result<usize> {
+        let ports = &self.node().ports;
+        ports.iter().position(|port| port.name == name && fits(port.kind)).ok_or_else(|| {
+            let declared = ports.iter().filter(|port| fits(port.kind) && port.name != MAIN_PORT);
+            let wanted = if name == MAIN_PORT { "main port".to_owned() } else { format!("{noun} `{name}`") };
+            Error::invalid(format!("it declares no {wanted}")).with_help(known_names(
+                name,
+                &format!("declared {noun}s"),
+                declared.map(|port| &port.name),
+            ))
+        })
+    }
+
+    async fn pass_on(&self, port: Result<usize>, rows: Rows) -> Result<()> {
+        let index = port?;
+        let port = &self.node().ports[index];
+        let rows = rows.with_batch(align_columns(rows.batch(), &port.schema)?)?;
+        if rows.is_empty() {
+            return self.attempt.check_stopped();
+        }
+        if port.kind == PortKind::Guarded && self.routes[index].is_empty() {
+            let why = Rejection::new(&port.name, "the row has nowhere to go");
+            return Err(self.unread(port, &describe_rows(&rows.take(&vec![0].into())?, [why])?[0]));
+        }
+        if !self.node().is_combiner {
+            self.count(ROWS, rows.len() as u64);
+        }
+        if port.name != MAIN_PORT && port.kind != PortKind::Output {
+            self.count_in(PORTS, &port.name, rows.len() as u64);
+        }
+        self.send(index, rows).await
+    }
+
+    async fn send_rejections(&self, rejections: Vec<Rejection>) -> Result<()> {
+        let Some(first) = rejections.first() else { return Ok(()) };
+        let index = self.find_port(REJECTED_PORT, "port", |kind| kind == PortKind::Rejected)?;
+        if self.routes[index].is_empty() {
+            return Err(self.unread(&self.node().ports[index], first));
+        }
+        {
+            let mut result = lock(&self.attempt.result);
+            let counters = result.counters.vertex_mut(self.vertex());
+            counters.add(REJECTED, rejections.len() as u64);
+            rejections.iter().for_each(|rejection| counters.add_in(REASONS, rejection.reason(), 1));
+            result.add_samples(self.node, &rejections);
+            // A share can only be judged at the end, but a count that is passed stays passed.
+            if matches!(self.node().max_rejected, Some(RejectLimit::Rows(_))) {
+                result.check_rejected(self.node, self.node())?;
+            }
+        }
+        self.send(index, to_batch(&self.attempt.worker.run_id, self.vertex(), &rejections)?.into()).await
+    }
+
+    async fn send(&self, port: usize, rows: Rows) -> Result<()> {
+        self.attempt.check_stopped()?;
+        for route in &self.routes[port] {
+            match route {
+                // A consumer may finish early, as a query with a LIMIT does.
+                Route::Fused(sender) => drop(sender.send(Some(rows.clone())).await),
+                Route::Exchange(writer) => lock(writer).write(&rows)?,
+                Route::Output(name) => self.attempt.outputs.write(name, rows.batch().clone()).await?,
+            }
+        }
+        Ok(())
+    }
+
+    fn unread(&self, port: &Port, row: &Rejection) -> Error {
+        let input = format!("{}.{}", self.vertex(), port.name);
+        Error::data(format!("a row went to `{input}`, which nothing reads\n  {row}"))
+            .with_help(format!("mend the row, or add \"{input}\" to the inputs of an output, such as a quarantine"))
+    }
+}

@@ -1,0 +1,84 @@
+//! Batches on disk, as Arrow IPC in files that have no name, so that not even a killed process leaves one.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use arrow::array::RecordBatch;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+
+use crate::host::lock;
+use crate::output::RunContext;
+use crate::{Error, Result};
+
+/// A run's folder for spilling, made when it is first needed and removed on drop.
+///
+/// It lies in a local journal's staging, where recovery finds it, and which unlike the temporary folder is rarely
+/// held in memory.
+pub(super) struct SpillFolder(PathBuf);
+
+impl SpillFolder {
+    pub(super) fn new(run: &RunContext) -> Self {
+        Self(run.spill_folder())
+    }
+
+    pub(super) fn path(&self) -> Result<PathBuf> {
+        fs::create_dir_all(&self.0).map_err(|cause| failed(&self.0, cause))?;
+        Ok(self.0.clone())
+    }
+}
+
+impl Drop for SpillFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct SpillFile(Arc<(Mutex<File>, PathBuf)>);
+
+pub(super) struct Spilled {
+    file: SpillFile,
+    offset: u64,
+    length: usize,
+}
+
+impl SpillFile {
+    pub(super) fn create(folder: PathBuf) -> Result<Self> {
+        let file = tempfile::tempfile_in(&folder).map_err(|cause| failed(&folder, cause))?;
+        Ok(Self(Arc::new((Mutex::new(file), folder))))
+    }
+
+    /// Each batch is a stream of its own, so that it can be read alone.
+    pub(super) fn append(&self, batch: &RecordBatch) -> Result<Spilled> {
+        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+        writer.write(batch)?;
+        let bytes = writer.into_inner()?;
+        let offset = self.with_file(|file| {
+            let offset = file.seek(SeekFrom::End(0))?;
+            file.write_all(&bytes).map(|()| offset)
+        })?;
+        Ok(Spilled { file: self.clone(), offset, length: bytes.len() })
+    }
+
+    fn with_file<T>(&self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        let (file, folder) = &*self.0;
+        work(&mut lock(file)).map_err(|cause| failed(folder, cause))
+    }
+}
+
+impl Spilled {
+    pub(super) fn load(&self) -> Result<RecordBatch> {
+        let mut bytes = vec![0; self.length];
+        self.file
+            .with_file(|file| file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(&mut bytes)))?;
+        let batch = StreamReader::try_new(bytes.as_slice(), None)?.next();
+        Ok(batch.ok_or_else(|| Error::transient("a spilled batch is missing"))??)
+    }
+}
+
+fn failed(folder: &Path, cause: io::Error) -> Error {
+    Error::io(format!("cannot spill rows to {}", folder.display()), cause)
+}

@@ -1,0 +1,206 @@
+//! Starts tasks as their inputs become ready, retries them, and accepts one attempt of each.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::Worker;
+use super::counters::FILES;
+use super::engine::{Engine, ThisProcess};
+use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
+use super::task::{TaskResult, TaskSpec};
+use super::{Counters, Schedule};
+use crate::dag::Work;
+use crate::host::Host;
+use crate::job::Observer;
+use crate::output::{OutputTarget, Receipt, RunContext};
+use crate::testing::fail_point;
+use crate::{ErrorKind, Event, Result};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    /// How many tasks run at once.
+    pub(crate) parallelism: usize,
+    pub(crate) memory: usize,
+    pub(crate) max_attempts: u32,
+}
+
+/// What the accepted attempts made.
+pub(crate) struct TasksDone {
+    pub(crate) receipts: Vec<Receipt>,
+    pub(crate) counters: Counters,
+    /// By the source's node and the input's location.
+    pub(crate) fingerprints: BTreeMap<(usize, String), u128>,
+}
+
+/// Runs every task. Whatever the result, no attempt is still running when it returns.
+pub(crate) async fn run_tasks(
+    schedule: Schedule,
+    run: &RunContext,
+    targets: Vec<OutputTarget>,
+    limits: Limits,
+    (host, observer, stop): (&Host, &Observer, &CancellationToken),
+) -> Result<TasksDone> {
+    // Finished exchanges may hold a quarter of the memory, and running tasks share the rest.
+    let exchange_memory = limits.memory / 4;
+    let worker = Arc::new(Worker {
+        schedule,
+        targets,
+        exchanges: Arc::new(Exchanges::new(exchange_memory, run)),
+        run_id: run.run_id().to_owned(),
+        host: host.clone(),
+        observer: observer.clone(),
+        stop: stop.child_token(),
+        progress: 0.into(),
+    });
+    // Threads outlive a dropped future, so they are told to stop.
+    let _stop_on_drop = worker.stop.clone().drop_guard();
+    let scheduler = Scheduler {
+        engine: &ThisProcess(worker.clone()),
+        worker: &worker,
+        limits,
+        free_memory: limits.memory - exchange_memory,
+        stages: worker.schedule.stages.iter().map(|_| StageState::Waiting).collect(),
+        ready: VecDeque::new(),
+        exchanges: BTreeMap::new(),
+        total: TaskResult::default(),
+    };
+    Ok(summarize(&worker.schedule, scheduler.run().await?))
+}
+
+struct Scheduler<'a> {
+    engine: &'a dyn Engine,
+    worker: &'a Worker,
+    limits: Limits,
+    free_memory: usize,
+    stages: Vec<StageState>,
+    /// Stage and task.
+    ready: VecDeque<(usize, usize)>,
+    /// In the order of the producing tasks.
+    exchanges: BTreeMap<ExchangeId, Vec<ExchangeHandle>>,
+    total: TaskResult,
+}
+
+enum StageState {
+    Waiting,
+    /// With the accepted results, by task.
+    Running(BTreeMap<usize, TaskResult>),
+    Done,
+}
+
+impl Scheduler<'_> {
+    async fn run(mut self) -> Result<TaskResult> {
+        let mut running = FuturesUnordered::new();
+        let mut failure = None;
+        let mut accepted = 0;
+        loop {
+            self.queue_ready_stages();
+            let starting = self.ready.len().min(self.limits.parallelism - running.len());
+            let memory = self.free_memory / starting.max(1);
+            for (stage, index) in self.ready.drain(..starting).collect::<Vec<_>>() {
+                self.free_memory -= memory;
+                let attempts = attempt_task(self.engine, self.worker, self.limits, self.describe(stage, index, memory));
+                running.push(async move { (stage, index, memory, attempts.await) });
+            }
+            let Some((stage, index, memory, result)) = running.next().await else { break };
+            self.free_memory += memory;
+            if let Err(error) = result.and_then(|result| self.accept(stage, index, result)) {
+                failure = Some(error);
+                break;
+            }
+            accepted += 1;
+            self.worker.observer.notify(&Event::TaskDone { done: accepted });
+            fail_point("task.accepted");
+        }
+        let Some(failure) = failure else { return Ok(self.total) };
+        self.worker.stop.cancel();
+        running.count().await;
+        Err(failure)
+    }
+
+    fn queue_ready_stages(&mut self) {
+        let schedule = &self.worker.schedule;
+        for (index, scheduled) in schedule.stages.iter().enumerate() {
+            let inputs = &schedule.dag.nodes[scheduled.stage.root()].inputs;
+            let is_done = |node: usize| matches!(self.stages[schedule.stage_of[node]], StageState::Done);
+            if matches!(self.stages[index], StageState::Waiting) && inputs.iter().all(|link| is_done(link.from.node)) {
+                self.stages[index] = StageState::Running(BTreeMap::new());
+                self.ready.extend((0..scheduled.tasks).map(|task| (index, task)));
+            }
+        }
+    }
+
+    fn describe(&self, stage: usize, index: usize, memory: usize) -> TaskSpec {
+        let scheduled = &self.worker.schedule.stages[stage];
+        let splits = scheduled.splits.get(index).cloned().unwrap_or_default();
+        let inputs = self.inputs_of(stage).map(|id| self.exchanges.get(&id).cloned().unwrap_or_default()).collect();
+        TaskSpec { stage, index, attempt: 1, splits, inputs, memory }
+    }
+
+    fn inputs_of(&self, stage: usize) -> impl Iterator<Item = ExchangeId> + use<> {
+        let consumer = self.worker.schedule.stages[stage].stage.root();
+        (0..self.worker.schedule.dag.nodes[consumer].inputs.len()).map(move |input| ExchangeId { consumer, input })
+    }
+
+    fn accept(&mut self, stage: usize, index: usize, result: TaskResult) -> Result<()> {
+        let schedule = &self.worker.schedule;
+        let StageState::Running(results) = &mut self.stages[stage] else { return Ok(()) };
+        results.entry(index).or_insert(result);
+        if results.len() < schedule.stages[stage].tasks {
+            return Ok(());
+        }
+        for mut result in std::mem::take(results).into_values() {
+            for (id, handle) in result.exchanges.drain(..) {
+                self.exchanges.entry(id).or_default().push(handle);
+            }
+            self.total.merge(result);
+        }
+        self.stages[stage] = StageState::Done;
+        for id in self.inputs_of(stage) {
+            self.exchanges.remove(&id).into_iter().flatten().for_each(|handle| self.engine.release(handle));
+        }
+        let nodes = &schedule.stages[stage].stage.nodes;
+        nodes.iter().try_for_each(|&node| self.total.check_rejected(node, &schedule.dag.nodes[node]))
+    }
+}
+
+async fn attempt_task(engine: &dyn Engine, worker: &Worker, limits: Limits, mut spec: TaskSpec) -> Result<TaskResult> {
+    loop {
+        let error = match engine.run(spec.clone()).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Panic) => error,
+            settled => return settled,
+        };
+        if spec.attempt >= limits.max_attempts || worker.stop.is_cancelled() {
+            return Err(if spec.attempt > 1 {
+                error.prefixed(format_args!("failed {} times", spec.attempt))
+            } else {
+                error
+            });
+        }
+        worker.observer.notify(&Event::Retrying { error: &error });
+        // A server's hiccup outlasts the first pauses of a backoff, and a task gets few attempts.
+        let failures = spec.attempt + if error.kind() == ErrorKind::Transient { 2 } else { 0 };
+        worker.stop.run_until_cancelled(tokio::time::sleep(worker.host.pause_after(failures))).await;
+        spec.attempt += 1;
+    }
+}
+
+fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
+    let TaskResult { receipts, mut counters, fingerprints: parts, .. } = total;
+    for node in &schedule.dag.nodes {
+        if let Work::Read { discovery, .. } = &node.work
+            && discovery.lists_inputs()
+        {
+            counters.vertex_mut(&node.name).add(FILES, discovery.inputs().len() as u64);
+        }
+    }
+    let mut fingerprints = BTreeMap::<_, u128>::new();
+    for (node, location, part) in parts {
+        let sum = fingerprints.entry((node, location)).or_default();
+        *sum = sum.wrapping_add(part);
+    }
+    TasksDone { receipts, counters, fingerprints }
+}

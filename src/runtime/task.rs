@@ -1,0 +1,72 @@
+//! A task's description and its result: plain values that can cross between processes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::counters::{REJECTED, ROWS};
+use super::exchange::{ExchangeHandle, ExchangeId};
+use super::{Counters, Rejection};
+use crate::dag::Node;
+use crate::output::Receipt;
+use crate::source::Split;
+use crate::{Error, Result};
+
+/// How many rejected rows an error shows.
+const SAMPLES: usize = 5;
+
+/// One attempt at one partition of a stage.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct TaskSpec {
+    pub(super) stage: usize,
+    pub(super) index: usize,
+    /// From 1.
+    pub(super) attempt: u32,
+    pub(super) splits: Vec<Split>,
+    /// For each input of the stage's root, what the accepted producers left.
+    pub(super) inputs: Vec<Vec<ExchangeHandle>>,
+    pub(super) memory: usize,
+}
+
+/// What a successful attempt made, or the sum of several.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct TaskResult {
+    pub(super) receipts: Vec<Receipt>,
+    pub(super) exchanges: Vec<(ExchangeId, ExchangeHandle)>,
+    pub(super) counters: Counters,
+    /// The first rejected rows of each node.
+    samples: BTreeMap<usize, Vec<Rejection>>,
+    /// The source's node, the input's location, and a part of its fingerprint.
+    pub(super) fingerprints: Vec<(usize, String, u128)>,
+}
+
+impl TaskResult {
+    pub(super) fn merge(&mut self, other: Self) {
+        self.receipts.extend(other.receipts);
+        self.exchanges.extend(other.exchanges);
+        self.counters.merge(&other.counters);
+        self.fingerprints.extend(other.fingerprints);
+        for (node, samples) in other.samples {
+            self.add_samples(node, &samples);
+        }
+    }
+
+    pub(super) fn add_samples(&mut self, node: usize, rejections: &[Rejection]) {
+        let samples = self.samples.entry(node).or_default();
+        samples.extend(rejections.iter().take(SAMPLES - samples.len()).cloned());
+    }
+
+    /// Fails if a node has rejected more than it may.
+    pub(super) fn check_rejected(&self, index: usize, node: &Node) -> Result<()> {
+        let counters = self.counters.vertex(&node.name);
+        let rejected = counters.get(REJECTED);
+        let judged = rejected + counters.get(ROWS);
+        let Some(limit) = node.max_rejected.filter(|limit| limit.is_passed(rejected, judged)) else { return Ok(()) };
+        let samples: String = self.samples.get(&index).into_iter().flatten().map(|row| format!("\n  {row}")).collect();
+        Err(Error::data(format!(
+            "it rejected {rejected} of {judged} rows, and max_rejected is {limit}; the first were:{samples}"
+        ))
+        .with_help("mend the input, or raise `max_rejected`")
+        .at(node.place()))
+    }
+}

@@ -1,0 +1,164 @@
+//! The trait that a source implements.
+//!
+//! A [`Source`] first [discovers](Source::discover) its schema and its inputs, then cuts the inputs into
+//! [`Split`]s. Tasks read the splits, perhaps in another process and more than once.
+
+mod memory;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use memory::MemorySource;
+
+use crate::output::Payload;
+use crate::runtime::Collector;
+use crate::{Error, Result};
+
+/// Where a job's rows come from. Every source has a main port and the port `rejected`.
+#[async_trait]
+pub trait Source: Send + Sync + 'static {
+    /// The schema, if the settings alone give it. An offline check uses it.
+    fn declared_schema(&self) -> Option<SchemaRef> {
+        None
+    }
+
+    /// Whether `discover` needs the network, and so is left out of an offline check.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Finds the schema and the inputs, and refuses what can be known to fail before rows are read.
+    async fn discover(&self) -> Result<Discovery>;
+
+    /// Cuts what was discovered into splits, in source order. Neighbouring splits are dealt to at most `parallelism`
+    /// tasks, evenly by size.
+    async fn splits(&self, _discovery: &Discovery, _parallelism: usize) -> Result<Vec<Split>> {
+        Ok(vec![Split::new(&(), 0)?])
+    }
+
+    /// Emits the rows of one split. A retry must read the same input or fail, and an input that ends early is an
+    /// error. It runs on the task's own thread, so it may compute and block.
+    async fn read(&self, split: &Split, out: &Collector) -> Result<()>;
+
+    /// The fingerprint of the first `length` bytes of an input, by which a rerun knows a committed file that was
+    /// touched or has grown. It is stored, so the way of computing it may never change.
+    async fn fingerprint(&self, input: &SourceInput, _length: u64) -> Result<u128> {
+        Err(Error::invalid(format!("the source lists {} but cannot fingerprint it", input.location())))
+    }
+}
+
+/// What a source found.
+#[derive(Debug, Clone)]
+pub struct Discovery {
+    schema: SchemaRef,
+    inputs: Option<Vec<SourceInput>>,
+    notes: Vec<String>,
+    details: Payload,
+}
+
+impl Discovery {
+    /// A source of rows with this schema.
+    pub fn new(schema: SchemaRef) -> Self {
+        Self { schema, inputs: None, notes: Vec::new(), details: Payload::default() }
+    }
+
+    /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
+    #[must_use]
+    pub fn with_inputs(mut self, inputs: Vec<SourceInput>) -> Self {
+        self.inputs = Some(inputs);
+        self
+    }
+
+    /// Adds a line for a check to show, such as a detected dialect.
+    #[must_use]
+    pub fn with_note(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+
+    /// Attaches what [`Source::splits`] needs to know.
+    pub fn with_details(mut self, details: &impl Serialize) -> Result<Self> {
+        self.details = Payload::new(details)?;
+        Ok(self)
+    }
+
+    /// The schema of the main port.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The files, in source order.
+    pub fn inputs(&self) -> &[SourceInput] {
+        self.inputs.as_deref().unwrap_or_default()
+    }
+
+    /// The lines for a check to show.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The value given to [`Discovery::with_details`].
+    pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
+        self.details.decode("what the source discovered")
+    }
+
+    pub(crate) fn lists_inputs(&self) -> bool {
+        self.inputs.is_some()
+    }
+}
+
+/// One file that a source reads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct SourceInput {
+    location: String,
+    size: u64,
+    stamp: String,
+}
+
+impl SourceInput {
+    /// A file at an absolute path or URL. The stamp changes whenever its content may have, as an ETag does.
+    pub fn new(location: impl Into<String>, size: u64, stamp: impl Into<String>) -> Self {
+        Self { location: location.into(), size, stamp: stamp.into() }
+    }
+
+    /// Its absolute path or URL.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// What changes whenever its content may have.
+    pub fn stamp(&self) -> &str {
+        &self.stamp
+    }
+}
+
+/// A bounded piece of a source's input, which any process can read. It holds no secrets.
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
+pub struct Split {
+    size: u64,
+    value: Payload,
+}
+
+impl Split {
+    /// Wraps the source's own value. `size` is the work in it, in bytes where that is known.
+    pub fn new(value: &impl Serialize, size: u64) -> Result<Self> {
+        Ok(Self { size, value: Payload::new(value)? })
+    }
+
+    /// The source's own value.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        self.value.decode("a split")
+    }
+
+    /// The work in it.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+}

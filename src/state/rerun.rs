@@ -1,0 +1,141 @@
+//! Whether a run would load again what an earlier one committed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Ledger;
+use super::ledger::{Entry, FileIndex, spell};
+use crate::dag::{Dag, Work};
+use crate::error::catch_panic;
+use crate::output::{GroupMember, Mode};
+use crate::source::{Source, SourceInput};
+use crate::{Error, Output, Place, Result};
+
+#[must_use]
+pub(crate) enum Rerun {
+    Run,
+    /// With the reason.
+    Skip(String),
+}
+
+/// How much of an input has been committed.
+enum Standing<'a> {
+    New,
+    Grown,
+    Committed(Vec<&'a Entry>),
+}
+
+impl Ledger {
+    /// Gives an error where neither running nor skipping would leave each row in each output once.
+    pub(crate) async fn judge(&self, key: Option<&str>, dag: &Dag, members: &[GroupMember]) -> Result<Rerun> {
+        let with_key: Vec<&Entry> =
+            self.entries().filter(|entry| key.is_some() && entry.key.as_deref() == key).collect();
+        if let (Some(key), Some(entry)) = (key, with_key.last()) {
+            check_all_got(&with_key, members, &format!("the key `{key}`"))?;
+            return Ok(Rerun::Skip(format!("the key `{key}` was committed by run {}", entry.run)));
+        }
+        let appended = feeds_appends(dag, members.iter().map(GroupMember::mode));
+        if !appended.contains(&true) {
+            return Ok(Rerun::Run);
+        }
+
+        let known = self.files();
+        let mut committed = Vec::new();
+        let mut repeated = Vec::new();
+        let mut has_news = false;
+        for (node, is_appended) in dag.nodes.iter().zip(appended) {
+            let Work::Read { source, discovery, lookup: false } = &node.work else { continue };
+            has_news |= !discovery.lists_inputs();
+            for input in discovery.inputs() {
+                let standing =
+                    standing(source.as_ref(), input, &known).await.map_err(|error| error.at(node.place()))?;
+                // Reading an empty file again doubles nothing.
+                if is_appended && input.size() > 0 && !matches!(standing, Standing::New) {
+                    repeated.push((node.place(), input, matches!(standing, Standing::Grown)));
+                }
+                match standing {
+                    Standing::Committed(entries) => committed.push((input, entries)),
+                    Standing::New | Standing::Grown => has_news = true,
+                }
+            }
+        }
+        match repeated.first() {
+            None => Ok(Rerun::Run),
+            Some((place, input, grown)) if has_news => {
+                Err(partly_committed(input, *grown, repeated.len()).at(place.clone()))
+            }
+            Some(_) => {
+                for (input, entries) in &committed {
+                    check_all_got(entries, members, input.location())?;
+                }
+                Ok(Rerun::Skip("every input file is already committed".to_owned()))
+            }
+        }
+    }
+}
+
+/// The appending outputs whose rows come from something that is not remembered, so that a run with no key repeats them.
+pub(crate) fn repeats_on_rerun<'a>(dag: &'a Dag, outputs: &[Output]) -> Vec<&'a str> {
+    let is_remembered =
+        |work: &Work| matches!(work, Work::Read { discovery, lookup: false, .. } if discovery.lists_inputs());
+    let appending = dag.feeds.iter().zip(outputs).filter(|(_, output)| output.format.mode() == Mode::Append);
+    let unguarded = appending.filter(|(feed, _)| {
+        !dag.nodes.iter().zip(dag.upstream_of(feed)).any(|(node, feeds)| feeds && is_remembered(&node.work))
+    });
+    unguarded.map(|(feed, _)| feed.output.as_str()).collect()
+}
+
+/// For each node, whether its rows can reach an output that appends.
+fn feeds_appends(dag: &Dag, modes: impl Iterator<Item = Mode>) -> Vec<bool> {
+    let mut feeds = vec![false; dag.nodes.len()];
+    for (feed, _) in dag.feeds.iter().zip(modes).filter(|(_, mode)| *mode == Mode::Append) {
+        feeds.iter_mut().zip(dag.upstream_of(feed)).for_each(|(any, this)| *any |= this);
+    }
+    feeds
+}
+
+async fn standing<'a>(source: &dyn Source, input: &SourceInput, known: &FileIndex<'a>) -> Result<Standing<'a>> {
+    let versions = known.get(input.location()).map_or(&[][..], Vec::as_slice);
+    let mut by_length = BTreeMap::new();
+    if let Some((unchanged, _)) = versions.iter().find(|(file, _)| file.input == *input) {
+        by_length.insert(input.size(), unchanged.fingerprint.clone());
+    }
+    let lengths: BTreeSet<u64> = versions.iter().map(|(file, _)| file.input.size()).collect();
+    for length in
+        lengths.into_iter().rev().filter(|&length| length == input.size() || (1..input.size()).contains(&length))
+    {
+        let fingerprint = match by_length.remove(&length) {
+            Some(fingerprint) => fingerprint,
+            None => spell(catch_panic(source.fingerprint(input, length)).await?),
+        };
+        let same = versions.iter().filter(|(file, _)| file.input.size() == length && file.fingerprint == fingerprint);
+        let entries: Vec<&Entry> = same.map(|(_, entry)| *entry).collect();
+        if !entries.is_empty() {
+            return Ok(if length == input.size() { Standing::Committed(entries) } else { Standing::Grown });
+        }
+    }
+    Ok(Standing::New)
+}
+
+fn check_all_got(entries: &[&Entry], members: &[GroupMember], what: &str) -> Result<()> {
+    let lacks = |member: &&GroupMember| entries.iter().all(|entry| !entry.destinations.contains(&member.ledger_name()));
+    Error::all(members.iter().filter(lacks).map(|member| {
+        let place = member.destination.location();
+        Error::refused(format!(
+            "{what} is already committed, but not to {place}: the output was added, moved or abandoned"
+        ))
+        .with_help(
+            "load it with a job of its own, or use `--force`, which appends the rows again to every other output",
+        )
+        .at(Place::Output(member.name.clone()))
+    }))
+}
+
+fn partly_committed(input: &SourceInput, grown: bool, count: usize) -> Error {
+    let state = if grown { "has only grown since it was committed" } else { "is already committed" };
+    let others = if count > 1 { format!(", like {} more of the input files", count - 1) } else { String::new() };
+    Error::refused(format!("{} {state}{others}, so appending all the input would double rows", input.location()))
+        .with_help(
+            "move committed files away; or set `incremental = true` to read only what is new, mark reference data with \
+         `lookup = true`, or use `--force` to append everything again",
+        )
+}

@@ -1,0 +1,193 @@
+//! A folder or an S3 prefix, behind one set of calls.
+
+pub(crate) mod local;
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use local::resolve_path;
+
+use crate::{Error, Result};
+
+/// A folder or an S3 prefix. Keys are relative to it and use `/`.
+///
+/// Writes are durable when they return. Cloning is cheap.
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    /// Empty, or ending in `/`.
+    prefix: String,
+}
+
+/// What is known of a stored object without reading it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ObjectInfo {
+    /// The key, relative to the store that was asked.
+    pub key: String,
+    /// The size in bytes.
+    pub size: u64,
+    /// When it was last written.
+    pub modified: SystemTime,
+    /// Changes whenever the content may have: the ETag, or a file's times and inode.
+    pub stamp: String,
+}
+
+/// The result of [`Store::put_if_absent`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Put {
+    /// This call wrote the object.
+    Created,
+    /// The key was taken, perhaps by an earlier try of this very call.
+    AlreadyExists,
+}
+
+/// An object being written by [`Store::create`]. Until `finish` returns it may be missing or partial.
+#[async_trait]
+pub trait ObjectWriter: Send {
+    /// Appends bytes.
+    async fn write(&mut self, bytes: Bytes) -> Result<()>;
+    /// Makes the object whole and durable.
+    async fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// Keys here are whole: they include the store's prefix. A `folder` is empty or ends in `/`.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    fn location(&self, key: &str) -> String;
+    fn local_path(&self, _key: &str) -> Option<PathBuf> {
+        None
+    }
+    async fn get(&self, key: &str) -> Result<Option<Bytes>>;
+    async fn get_range(&self, key: &str, stamp: &str, range: Range<u64>) -> Result<Bytes>;
+    async fn head(&self, key: &str) -> Result<Option<ObjectInfo>>;
+    async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>>;
+    async fn list_folders(&self, folder: &str) -> Result<Vec<String>>;
+    async fn put(&self, key: &str, bytes: Bytes) -> Result<()>;
+    async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put>;
+    async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;
+    async fn delete(&self, key: &str) -> Result<()>;
+    async fn delete_all(&self, folder: &str) -> Result<()>;
+}
+
+impl Store {
+    /// Opens a folder's path or an `s3://bucket/prefix` URL, without touching it. S3 is set up from the environment.
+    pub fn open(location: &str) -> Result<Self> {
+        match location.split_once("://") {
+            None => Self::local(location),
+            Some((scheme, _)) => Err(Error::invalid(format!("`{scheme}://` locations are not supported"))
+                .with_help("give a folder's path or an s3:// prefix")),
+        }
+    }
+
+    /// Opens a folder, which is created by the first write.
+    pub fn local(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::on(Arc::new(local::Folder::new(resolve_path(path.as_ref())?))))
+    }
+
+    pub(crate) fn on(backend: Arc<dyn Backend>) -> Self {
+        Self { backend, prefix: String::new() }
+    }
+
+    /// The store for a subfolder.
+    #[must_use]
+    pub fn child(&self, name: &str) -> Self {
+        Self { backend: self.backend.clone(), prefix: format!("{}{}/", self.prefix, name.trim_matches('/')) }
+    }
+
+    /// The absolute path or the `s3://` URL, with no slash at its end. It holds no secret.
+    pub fn location(&self) -> String {
+        self.backend.location(self.prefix.trim_end_matches('/'))
+    }
+
+    /// The folder, if the store is on this machine.
+    pub fn local_path(&self) -> Option<PathBuf> {
+        self.backend.local_path(self.prefix.trim_end_matches('/'))
+    }
+
+    /// Reads a whole object, or gives `None` if there is none.
+    pub async fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        self.backend.get(&self.whole(key)).await
+    }
+
+    /// Reads exactly `range` of an object. It is an error if the object has changed since it was described.
+    pub async fn get_range(&self, key: &str, stamp: &str, range: Range<u64>) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        self.backend.get_range(&self.whole(key), stamp, range).await
+    }
+
+    /// Describes an object, or gives `None` if there is none.
+    pub async fn head(&self, key: &str) -> Result<Option<ObjectInfo>> {
+        let found = self.backend.head(&self.whole(key)).await?;
+        Ok(found.map(|object| ObjectInfo { key: key.to_owned(), ..object }))
+    }
+
+    /// Every object at any depth, in key order. A missing folder is empty.
+    pub async fn list(&self) -> Result<Vec<ObjectInfo>> {
+        let mut objects = self.backend.list(&self.prefix).await?;
+        for object in &mut objects {
+            object.key.drain(..self.prefix.len());
+        }
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(objects)
+    }
+
+    /// The names of the folders directly inside, in order.
+    pub async fn list_folders(&self) -> Result<Vec<String>> {
+        let mut names = self.backend.list_folders(&self.prefix).await?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// Writes a whole object in one step, replacing any other of that key.
+    pub async fn put(&self, key: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        self.backend.put(&self.whole(key), bytes.into()).await
+    }
+
+    /// Writes a whole object in one step, unless the key is taken. After an error it may or may not be there.
+    pub async fn put_if_absent(&self, key: &str, bytes: impl Into<Bytes>) -> Result<Put> {
+        self.backend.put_if_absent(&self.whole(key), bytes.into()).await
+    }
+
+    /// Starts an object that is too large to hold in memory. What a drop or a crash leaves, `delete_all` removes.
+    pub async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
+        self.backend.create(&self.whole(key)).await
+    }
+
+    /// Deletes an object. A missing one is no error.
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        self.backend.delete(&self.whole(key)).await
+    }
+
+    /// Deletes everything in the store, and its folder.
+    pub async fn delete_all(&self) -> Result<()> {
+        self.backend.delete_all(&self.prefix).await
+    }
+
+    /// Makes durable the names in a local folder, whose writers may have died or failed before they did.
+    pub(crate) async fn sync(&self) -> Result<()> {
+        match self.local_path() {
+            Some(folder) => local::sync_folder(folder).await,
+            None => Ok(()),
+        }
+    }
+
+    fn whole(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.location()).finish()
+    }
+}
