@@ -18,6 +18,7 @@ mod job;
 mod names;
 pub mod output;
 pub mod runtime;
+pub mod schema;
 pub mod source;
 mod state;
 pub mod store;
