@@ -1,0 +1,188 @@
+//! A sink that publishes to memory.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+
+use crate::host::{Host, lock};
+use crate::output::{
+    Destination, JobContext, Mode, OutputCommitter, OutputFormat, Plan, Receipt, RecordWriter, SinkId, TaskContext,
+};
+use crate::{Error, Result};
+
+/// Every live table by its location, since a committer acts on the recorded destination, whichever output made it.
+static TABLES: Mutex<BTreeMap<String, Weak<Mutex<Table>>>> = Mutex::new(BTreeMap::new());
+
+/// A sink that publishes to memory, and keeps the commit contract. Clones share one destination, so keep one to read
+/// what a job published.
+#[derive(Debug, Clone)]
+pub struct MemoryOutput {
+    location: String,
+    table: Arc<Mutex<Table>>,
+    mode: Mode,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    published: Vec<RecordBatch>,
+    staged: BTreeMap<StagedKey, Vec<RecordBatch>>,
+    /// The last sequence number published, by journal id.
+    last_published: BTreeMap<String, u64>,
+}
+
+/// The journal's id, the run's sequence number and the attempt's id.
+type StagedKey = (String, u64, String);
+
+impl MemoryOutput {
+    /// A new, empty destination that appends.
+    pub fn new() -> Self {
+        let (location, table) = (format!("memory:{}", Host::default().new_id()), Arc::default());
+        let mut tables = lock(&TABLES);
+        tables.retain(|_, table| table.strong_count() > 0);
+        tables.insert(location.clone(), Arc::downgrade(&table));
+        Self { location, table, mode: Mode::Append }
+    }
+
+    /// Sets the mode: [`Mode::Append`] or [`Mode::Replace`].
+    #[must_use]
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The published rows: by run, then by task, then in the order written.
+    pub fn batches(&self) -> Vec<RecordBatch> {
+        lock(&self.table).published.clone()
+    }
+
+    /// Names what is staged and not yet removed.
+    pub fn leftovers(&self) -> Vec<String> {
+        let name = |(_, sequence, attempt): &StagedKey| format!("the rows of attempt {attempt} of run {sequence}");
+        lock(&self.table).staged.keys().map(name).collect()
+    }
+}
+
+impl Default for MemoryOutput {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[async_trait]
+impl OutputFormat for MemoryOutput {
+    fn sink(&self) -> SinkId {
+        SinkId::new("memory", 1)
+    }
+
+    fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    fn check_settings(&self, _: &SchemaRef) -> Result<()> {
+        match self.mode {
+            Mode::Append | Mode::Replace => Ok(()),
+            _ => Err(Error::invalid("a memory output can only append or replace").with_setting("mode")),
+        }
+    }
+
+    async fn destination(&self, _: &str, _: &SchemaRef) -> Result<Destination> {
+        Ok(Destination::new(&self.location))
+    }
+
+    async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
+        Ok(Box::new(Writer { table: self.table.clone(), key: staged_key(task.job(), task.attempt_id()) }))
+    }
+
+    fn committer(&self) -> Box<dyn OutputCommitter> {
+        Box::new(Committer)
+    }
+}
+
+struct Writer {
+    table: Arc<Mutex<Table>>,
+    key: StagedKey,
+}
+
+#[async_trait]
+impl RecordWriter for Writer {
+    async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        lock(&self.table).staged.entry(self.key.clone()).or_default().push(batch);
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>) -> Result<Receipt> {
+        Receipt::new(&())
+    }
+}
+
+struct Committer;
+
+#[async_trait]
+impl OutputCommitter for Committer {
+    async fn abort_task(&mut self, task: &TaskContext) -> Result<()> {
+        unstage(task.job(), |_, attempt| attempt == task.attempt_id())
+    }
+
+    async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
+        let attempts: Vec<String> = receipts.iter().map(|receipt| receipt.attempt_id().to_owned()).collect();
+        lock(&*table_of(job)?).staged_by(job, &attempts)?;
+        Plan::new(&attempts)
+    }
+
+    async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
+        let (table, run) = (table_of(job)?, job.run());
+        let mut table = lock(&table);
+        if table.last_published.get(run.journal_id()).is_some_and(|&last| last >= run.sequence()) {
+            return Ok(());
+        }
+        let batches = table.staged_by(job, &plan.decode::<Vec<String>>()?)?;
+        if job.mode() == Mode::Replace {
+            table.published.clear();
+        }
+        table.published.extend(batches);
+        table.last_published.insert(run.journal_id().to_owned(), run.sequence());
+        Ok(())
+    }
+
+    async fn abort_job(&mut self, job: &JobContext) -> Result<()> {
+        unstage(job, |sequence, _| sequence == job.run().sequence())
+    }
+
+    async fn sweep(&mut self, job: &JobContext) -> Result<()> {
+        unstage(job, |sequence, _| sequence <= job.run().sequence())
+    }
+}
+
+impl Table {
+    fn staged_by(&self, job: &JobContext, attempts: &[String]) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        for attempt in attempts {
+            let gone = || Error::refused(format!("the rows that attempt {attempt} staged are gone"));
+            batches.extend_from_slice(self.staged.get(&staged_key(job, attempt)).ok_or_else(gone)?);
+        }
+        Ok(batches)
+    }
+}
+
+fn staged_key(job: &JobContext, attempt: &str) -> StagedKey {
+    (job.run().journal_id().to_owned(), job.run().sequence(), attempt.to_owned())
+}
+
+fn table_of(job: &JobContext) -> Result<Arc<Mutex<Table>>> {
+    let location = job.destination().location();
+    let table = lock(&TABLES).get(location).and_then(Weak::upgrade);
+    table.ok_or_else(|| Error::refused(format!("{location} has been dropped")))
+}
+
+/// A table that has been dropped has nothing left to remove.
+fn unstage(job: &JobContext, chosen: impl Fn(u64, &str) -> bool) -> Result<()> {
+    if let Ok(table) = table_of(job) {
+        let journal_id = job.run().journal_id();
+        lock(&table)
+            .staged
+            .retain(|(journal, sequence, attempt), _| journal != journal_id || !chosen(*sequence, attempt));
+    }
+    Ok(())
+}
