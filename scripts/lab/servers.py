@@ -1,0 +1,162 @@
+"""Throw-away servers on loopback. Each is stopped, and its data removed, when its block ends."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab.readers import BUCKET, aws_variables, s3_client, sql
+
+IS_ROOT = os.geteuid() == 0
+ACCESS_RULES = """
+local all all trust
+host all postgres 127.0.0.1/32 trust
+host all all 127.0.0.1/32 scram-sha-256
+"""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def postgres_programs() -> Path | None:
+    """The folder of initdb and pg_ctl, which Debian keeps off the PATH."""
+    on_path = shutil.which("initdb")
+    candidates = [Path(on_path).resolve()] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return next((path.parent for path in reversed(candidates) if path.with_name("postgres").exists()), None)
+
+
+def make_certificates(folder: Path) -> Path:
+    """Write server.crt and server.key for localhost, and return the file of the authority that signed them."""
+
+    def request(name: str, *options: str) -> None:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
+        command = ["openssl", "req", "-x509", "-days", "2", *key, "-out", f"{name}.crt", *options]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    request("ca", "-subj", "/CN=fanfold test authority")
+    extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=critical,CA:FALSE"]
+    request("server", "-subj", "/CN=localhost", "-CA", "ca.crt", "-CAkey", "ca.key", *extensions)
+    return folder / "ca.crt"
+
+
+class Postgres:
+    """A server with default settings, on which every role but `postgres` needs a password."""
+
+    def __init__(self, folder: Path, certificates: Path | None) -> None:
+        programs = postgres_programs()
+        if programs is None:
+            raise FileNotFoundError("PostgreSQL's initdb")
+        self._programs = programs
+        self._data = folder
+        self.port = free_port()
+        self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+        self._options = f"-p {self.port} -h 127.0.0.1 -k {folder}" + (" -c ssl=on" if certificates else "")
+        self._own(folder)
+        self._call("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        (folder / "pg_hba.conf").write_text(ACCESS_RULES)
+        for file in certificates.glob("server.*") if certificates else []:
+            self._own(Path(shutil.copy(file, folder)))
+
+    def start(self) -> None:
+        self._call("pg_ctl", "-w", "-l", f"{self._data}/log", "-o", self._options, "start")
+
+    def stop(self) -> None:
+        """Stop as a crash would."""
+        if (self._data / "postmaster.pid").exists():
+            self._call("pg_ctl", "-w", "-m", "immediate", "stop")
+
+    def _call(self, program: str, *args: str) -> None:
+        command = [str(self._programs / program), "-D", str(self._data), *args]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd="/", user="postgres" if IS_ROOT else None)
+
+    @staticmethod
+    def _own(path: Path) -> None:
+        # PostgreSQL refuses to run as root.
+        if IS_ROOT:
+            shutil.chown(path, "postgres")
+
+
+@contextmanager
+def postgres(certificates: Path | None = None) -> Iterator[Postgres]:
+    with tempfile.TemporaryDirectory() as data:
+        server = Postgres(Path(data), certificates)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def mariadb() -> Iterator[str]:
+    """Yield the root URL of an empty database."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as data:
+        common = ["--no-defaults", f"--datadir={data}", *(["--user=root"] if IS_ROOT else [])]
+        install = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        subprocess.run(install, check=True, capture_output=True)
+        listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={data}/socket"]
+        with _serving(["mariadbd", *common, *listen, "--character-set-server=utf8mb4"], {}):
+            _when_ready(lambda: sql(f"mysql://root@127.0.0.1:{port}/mysql", "create database lab"))
+            yield f"mysql://root@127.0.0.1:{port}/lab"
+
+
+@contextmanager
+def minio() -> Iterator[str]:
+    """Yield the endpoint of a server that holds one empty bucket, BUCKET."""
+    address = f"127.0.0.1:{free_port()}"
+    aws = aws_variables(f"http://{address}")
+    settings = {
+        "MINIO_ROOT_USER": aws["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": aws["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    with tempfile.TemporaryDirectory() as data:
+        with _serving(["minio", "server", data, "--address", address, "--quiet"], settings):
+            _when_ready(lambda: s3_client(aws).create_bucket(Bucket=BUCKET))
+            yield aws["AWS_ENDPOINT_URL"]
+
+
+@contextmanager
+def all_servers() -> Iterator[dict[str, str]]:
+    """Yield the variables by which tests find each server."""
+    with tempfile.TemporaryDirectory() as certificates:
+        authority = make_certificates(Path(certificates))
+        with postgres(Path(certificates)) as database, mariadb() as mysql_url, minio() as endpoint:
+            yield {
+                "FANFOLD_TEST_POSTGRES": database.url,
+                "FANFOLD_TEST_POSTGRES_CA": str(authority),
+                "FANFOLD_TEST_MYSQL": mysql_url,
+                "FANFOLD_TEST_S3": endpoint,
+            }
+
+
+@contextmanager
+def _serving(command: list[str], env: dict[str, str]) -> Iterator[None]:
+    server = subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        yield
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _when_ready(attempt: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            attempt()
+            return
+        except Exception:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)

@@ -1,0 +1,56 @@
+# Sourced by the other scripts: finds or installs what the tests need, and puts it on the PATH.
+# What it installs without root goes under $FANFOLD_TOOLS.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+tools=${FANFOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/fanfold-tools}
+export PATH="$tools/python/bin:$PATH:/usr/sbin:$tools/minio/bin"
+export PYTHONPATH="$PWD/scripts"
+
+have() { command -v "$1" >/dev/null; }
+
+missing() {
+  echo "error: $1 is missing, and cannot be installed from here" >&2
+  echo "  help: $2" >&2
+  exit 1
+}
+
+install_from_debian() {
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo -n)
+  echo "Installing $1" >&2
+  have apt-get && "${sudo[@]}" apt-get update -qq &&
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null ||
+    missing "$1" "install it, as in \`sudo apt-get install $1\`"
+}
+
+need_python() {
+  cmp -s scripts/requirements.txt "$tools/python/requirements.txt" && return
+  have python3 || install_from_debian python3
+  python3 -c 'import ensurepip' 2>/dev/null || install_from_debian python3-venv
+  echo "Installing the Python packages in scripts/requirements.txt" >&2
+  [ -x "$tools/python/bin/pip" ] || python3 -m venv "$tools/python"
+  "$tools/python/bin/pip" install --quiet -r scripts/requirements.txt
+  cp scripts/requirements.txt "$tools/python/requirements.txt"
+}
+
+need_minio() {
+  have minio && return
+  for conda in micromamba mamba conda; do
+    have "$conda" || continue
+    echo "Installing MinIO" >&2
+    "$conda" create --yes --quiet --prefix "$tools/minio" --channel conda-forge minio-server >/dev/null && return
+  done
+  missing MinIO "put \`minio\` on the PATH, or \`micromamba\` so that conda-forge's minio-server can be installed"
+}
+
+need_servers() {
+  need_python
+  have openssl || install_from_debian openssl
+  python -c 'import lab.servers as s; exit(s.postgres_programs() is None)' || install_from_debian postgresql
+  have mariadbd || install_from_debian mariadb-server
+  need_minio
+}
+
+target_folder() {
+  cargo metadata --format-version 1 --no-deps | python -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])'
+}

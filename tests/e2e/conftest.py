@@ -1,0 +1,51 @@
+"""Fixtures for the tests that run the real binary. They fail, and never skip, when a server is missing."""
+
+import pytest
+
+from lab.command import ROOT, Fanfold
+from lab.places import Bucket, new_database, server
+
+
+@pytest.fixture
+def fanfold():
+    return Fanfold()
+
+
+@pytest.fixture
+def postgres():
+    with new_database(server("FANFOLD_TEST_POSTGRES")) as url:
+        yield url
+
+
+@pytest.fixture
+def mysql():
+    with new_database(server("FANFOLD_TEST_MYSQL")) as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return f"sqlite://{tmp_path}/test.db"
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
+def database(request):
+    """The URL of an empty database of each kind in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def bucket(fanfold):
+    """A new bucket, which the `fanfold` fixture is then set up to reach."""
+    bucket = Bucket(server("FANFOLD_TEST_S3"))
+    fanfold.env |= bucket.aws
+    return bucket
+
+
+@pytest.fixture
+def shared():
+    """The folder of other people's data sets, which the project does not hold."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the data sets in ../shared")
+    return folder
