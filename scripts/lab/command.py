@@ -49,7 +49,9 @@ class Fanfold:
         no_profiles = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
         variables = inherited | no_profiles | {"AWS_EC2_METADATA_DISABLED": "true"} | self.env | dict(env or {})
         pipe = subprocess.PIPE
-        return subprocess.Popen([self.binary, *args], env=variables, stdout=pipe, stderr=pipe, text=True)
+        # The child keeps Python's ignoring of SIGXFSZ, so that a limit on file sizes fails its writes.
+        command = [self.binary, *args]
+        return subprocess.Popen(command, env=variables, stdout=pipe, stderr=pipe, text=True, restore_signals=False)
 
 
 def wait(process: "subprocess.Popen[str]") -> Ended:

@@ -4,6 +4,7 @@ import pytest
 
 from lab.command import ROOT, Fanfold
 from lab.places import Bucket, new_database, server
+from lab.trial import new_trial
 
 
 @pytest.fixture
@@ -49,3 +50,10 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the data sets in ../shared")
     return folder
+
+
+@pytest.fixture
+def trial():
+    """A job with an output of each kind, and none of them written yet."""
+    with new_trial() as trial:
+        yield trial

@@ -1,0 +1,148 @@
+"""The job in trial.toml, with its own destinations, the rows that they should hold, and the rows that they do."""
+
+import json
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from lab.command import Ended, Fanfold
+from lab.places import Bucket, new_database, server
+from lab.readers import read_folder, sql, tables
+
+JOB = Path(__file__).with_suffix(".toml")
+# The rows of each output, sorted.
+Contents = dict[str, list[tuple[Any, ...]]]
+
+PUBLISHED_FILE = re.compile(r"(folder/shop=\w+|lake|quarantine)/part-[^/]+\.(parquet|jsonl)|\w+/_SUCCESS|trial\.db")
+PUBLISHED_FOLDER = re.compile(r"folder(/shop=\w+)?|quarantine")
+# Notes name the uploads of attempts that never reported back, and stay for a grace period.
+JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.json|notes/.*)")
+
+
+class Trial:
+    def __init__(self, folder: Path, bucket: Bucket, postgres: str, mysql: str) -> None:
+        self.folder, self.bucket, self.out = folder, bucket, folder / "out"
+        self.databases = {"sqlite": f"sqlite://{self.out}/trial.db", "postgres": postgres, "mysql": mysql}
+        self.fanfold = Fanfold(bucket.aws | {"OUT": str(self.out), "POSTGRES_URL": postgres, "MYSQL_URL": mysql})
+        self.reset()
+
+    def reset(self, journal_on_s3: bool = False, rows_per_file: int = 40) -> None:
+        """Start again with no journal and no outputs."""
+        for name in ("out", "journal", "input"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        self.out.mkdir()
+        for url in (self.databases["postgres"], self.databases["mysql"]):
+            for table in tables(url):
+                sql(url, f"drop table {table}")
+        self.prefix, self.journal_on_s3, self.rows_per_file = secrets.token_hex(6), journal_on_s3, rows_per_file
+        journal = f"{self.bucket.url}/{self.prefix}/journal" if journal_on_s3 else str(self.folder / "journal")
+        self.fanfold.env |= {"JOURNAL": journal, "LAKE": f"{self.bucket.url}/{self.prefix}/lake"}
+
+    def use_batch(self, batch: int) -> None:
+        """Point the job at a batch's two files."""
+        folder = self.folder / "input" / str(batch)
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            for file in (0, 1):
+                lines = ["id,shop,amount", *(",".join(map(str, record)) for record in self._records(batch, file))]
+                (folder / f"{file}.csv").write_text("\n".join(lines) + "\n")
+        self.fanfold.env["INPUT"] = str(folder)
+
+    def run(self, *flags: str, status: int | None = 0, **env: str) -> Ended:
+        return self.fanfold("run", JOB, "--json", *flags, status=status, env=env)
+
+    def recover(self, *flags: str, status: int | None = 0, **env: str) -> Ended:
+        return self.fanfold("recover", JOB, "--json", *flags, status=status, env=env)
+
+    def expected(self, batches: Sequence[int]) -> Contents:
+        """What the outputs hold once exactly these batches are committed, in this order."""
+        clean: dict[int, list[tuple[Any, ...]]] = {batch: [] for batch in batches}
+        rejected = []
+        for batch in batches:
+            for file in (0, 1):
+                for line, (number, shop, amount) in enumerate(self._records(batch, file), start=2):
+                    if amount in ("n/a", "-1.00"):
+                        rejected.append((f"{batch}/{file}.csv", line))
+                    else:
+                        clean[batch].append((number, shop, Decimal(amount)))
+        appended = sorted(row for rows in clean.values() for row in rows)
+        others = {"folder": sorted(clean[batches[-1]]) if batches else [], "quarantine": sorted(rejected)}
+        return dict.fromkeys(["lake", *self.databases], appended) | others
+
+    def contents(self) -> Contents:
+        def sales(table: Any) -> list[tuple[Any, ...]]:
+            return [(row["id"], row["shop"], row["amount"]) for row in table.to_pylist()]
+
+        found = {
+            "folder": sales(read_folder(self.out / "folder", "parquet")),
+            "lake": sales(self.bucket.read(f"{self.prefix}/lake", "parquet")),
+        }
+        for name, url in self.databases.items():
+            rows = sql(url, "select id, shop, amount from sales") if "sales" in tables(url) else []
+            found[name] = [(number, shop, Decimal(str(amount))) for number, shop, amount in rows]
+        lines = [line for part in self.out.glob("quarantine/*.jsonl") for line in part.read_text().splitlines()]
+        found["quarantine"] = [
+            ("/".join(Path(row["source"]).parts[-2:]), row["line"]) for row in map(json.loads, lines)
+        ]
+        return {name: sorted(rows) for name, rows in found.items()}
+
+    def check(self, batches: Sequence[int]) -> None:
+        """Fail unless every output holds exactly these batches."""
+        found, expected = self.contents(), self.expected(batches)
+        wrong = {
+            name: f"{len(rows)} rows, not the {len(expected[name])} expected"
+            for name, rows in found.items()
+            if rows != expected[name]
+        }
+        if wrong:
+            raise AssertionError(f"the outputs do not hold the batches {list(batches)}: {wrong}")
+
+    def check_nothing_left_over(self) -> None:
+        leftovers = self.bucket.pending_uploads()
+        for path in self.out.rglob("*"):
+            allowed = PUBLISHED_FOLDER if path.is_dir() else PUBLISHED_FILE
+            if not allowed.fullmatch(path.relative_to(self.out).as_posix()):
+                leftovers.append(str(path))
+        leftovers += [key for key in self._keys("lake") if not PUBLISHED_FILE.fullmatch(f"lake/{key}")]
+        leftovers += [key for key in self.journal_files() if not JOURNAL_FILE.fullmatch(key)]
+        leftovers += [str(path) for path in self.folder.glob("journal/trial/staging/*")]
+        for url in self.databases.values():
+            leftovers += tables(url) - {"sales", "_fanfold_commits"}
+        if leftovers:
+            raise AssertionError(f"left over: {leftovers}")
+
+    def journal_files(self) -> list[str]:
+        if self.journal_on_s3:
+            return self._keys("journal")
+        journal = self.folder / "journal"
+        return [path.relative_to(journal).as_posix() for path in journal.rglob("*") if path.is_file()]
+
+    def has_outcome(self, sequence: int) -> bool:
+        return f"trial/records/{sequence:012}.outcome.json" in self.journal_files()
+
+    def _keys(self, folder: str) -> list[str]:
+        prefix = f"{self.prefix}/{folder}/"
+        return [key.removeprefix(prefix) for key in self.bucket.keys(prefix)]
+
+    def _records(self, batch: int, file: int) -> Iterator[tuple[int, str, str]]:
+        first = (batch * 2 + file) * self.rows_per_file
+        for number in range(first, first + self.rows_per_file):
+            amount = {3: "n/a", 7: "-1.00"}.get(number % 19, f"{number % 1000 + 1}.{number % 100:02}")
+            # Each batch has a shop of its own, so a replace must remove a whole partition.
+            yield number, ("north", f"shop{batch}")[number % 2], amount
+
+
+@contextmanager
+def new_trial() -> Iterator[Trial]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        new_database(server("FANFOLD_TEST_POSTGRES")) as postgres,
+        new_database(server("FANFOLD_TEST_MYSQL")) as mysql,
+    ):
+        yield Trial(Path(folder).resolve(), Bucket(server("FANFOLD_TEST_S3")), postgres, mysql)

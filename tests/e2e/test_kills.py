@@ -1,0 +1,50 @@
+"""SIGKILL at every step. `python -m lab.kills` tries every pair of steps in every setting, outside CI."""
+
+import random
+import time
+
+import pytest
+
+from lab.kills import Setting, run_steps, survive_kill, survive_killed_recovery, survive_random_kill
+
+FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
+LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
+ON_S3 = Setting(journal_on_s3=True, has_earlier_run=True)
+# Each sweep is cut into shares, which run side by side.
+SHARES = range(2)
+
+
+@pytest.mark.parametrize("share", SHARES)
+@pytest.mark.parametrize("setting", [FIRST_RUN, LATER_RUN], ids=["first", "later"])
+def test_kill_at_every_step_leaves_all_or_none(trial, setting, share):
+    steps = run_steps(trial, setting)
+    assert {"journal.begin#1", "journal.outcome#1", "journal.published#1", "journal.done#1"} <= set(steps)
+    for step in sorted(steps)[share :: len(SHARES)]:
+        print(step)
+        survive_kill(trial, setting, step)
+
+
+def test_kill_at_every_record_of_a_journal_on_s3_leaves_all_or_none(trial):
+    steps = [step for step in run_steps(trial, ON_S3) if step.startswith(("journal.", "task.accepted"))]
+    assert "journal.outcome#1" in steps
+    for step in steps:
+        print(step)
+        survive_kill(trial, ON_S3, step)
+
+
+@pytest.mark.parametrize("step", ["output.prepared#6", "journal.outcome#1"], ids=["undoing", "publishing"])
+def test_recovery_killed_at_every_step_ends_the_same_way(trial, step):
+    recovery_steps = survive_kill(trial, LATER_RUN, step)
+    assert "journal.done#1" in recovery_steps
+    for recovery_step in recovery_steps:
+        print(recovery_step)
+        assert survive_killed_recovery(trial, LATER_RUN, step, recovery_step)
+
+
+def test_kills_at_random_moments_leave_all_or_none(trial):
+    FIRST_RUN.arrange(trial)
+    started = time.monotonic()
+    trial.run()
+    seconds, rng = time.monotonic() - started, random.Random(1)
+    for _ in range(10):
+        survive_random_kill(trial, FIRST_RUN, rng, seconds)
