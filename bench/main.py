@@ -1,0 +1,51 @@
+"""fanfold's benchmarks. Every result is checked against the generator's truth."""
+
+import argparse
+from pathlib import Path
+
+from chart import chart
+from compare import JOBS, PEERS, compare
+from shapes import SHAPES, measure_shape
+
+PARTS = [*JOBS, "growth", "shapes"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--fanfold", type=Path, required=True, help="a release build")
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="write the comparison to this SVG file")
+    args = parser.parse_args()
+    parts, fanfold = args.parts or PARTS, args.fanfold.resolve()
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"unknown part: {', '.join(unknown)}")
+
+    results = {}
+    for job in (job for job in JOBS if job in parts):
+        print(f"{job}, {args.rows:,} rows")
+        costs = results[job] = compare(job, fanfold, args.rows, args.runs)
+        for tool, cost in costs.items():
+            print(f"  {tool:8} {cost}, {cost.cpu_seconds / cost.seconds:.2f} cores")
+        speedup = min(costs[peer].seconds for peer in PEERS) / costs["fanfold"].seconds
+        print(f"  {speedup:.2f} times the faster peer's speed")
+        if "copy" in costs:
+            print(f"  {costs['fanfold'].seconds / costs['copy'].seconds:.2f} times the bare COPY's time")
+    if args.chart:
+        args.chart.write_text(chart(results))
+
+    for job in JOBS if "growth" in parts else []:
+        sizes = args.rows // 10, args.rows
+        small, large = (compare(job, fanfold, rows, args.runs, peers=[])["fanfold"] for rows in sizes)
+        ratios = f"{large.seconds / small.seconds:.1f} times the time, {large.mib / small.mib:.2f} times the memory"
+        print(f"{job}: {sizes[0]:,} rows {small}; {sizes[1]:,} rows {large}; {ratios}")
+
+    for name, (_, few, many) in SHAPES.items() if "shapes" in parts else []:
+        small, large = (measure_shape(name, size, fanfold, args.runs) for size in (few, many))
+        ratio = f"{large.seconds / small.seconds:.1f} times the time for {many // few} times the work"
+        print(f"{name}: {few:,} take {small}; {many:,} take {large}; {ratio}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
