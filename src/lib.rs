@@ -13,6 +13,7 @@ pub use async_trait::async_trait;
 mod commit;
 pub mod dag;
 mod error;
+pub mod graph;
 mod host;
 mod job;
 mod names;

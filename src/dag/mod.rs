@@ -10,7 +10,7 @@ mod wiring;
 
 pub(crate) use columns::{align_columns, union_schema};
 pub use edge::Edge;
-pub(crate) use edge::{Partitioning, Routing};
+pub(crate) use edge::Routing;
 pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
 pub(crate) use resolve::{Reach, resolve};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};

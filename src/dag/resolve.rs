@@ -20,6 +20,8 @@ use crate::{Error, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     Offline,
+    /// Connects only for a schema that is not declared.
+    AsNeeded,
     Online,
 }
 
@@ -64,6 +66,10 @@ impl Resolver<'_> {
         let declared = source.declared_schema().map(Discovery::new);
         let discovery = if reach == Reach::Offline && (declared.is_some() || source.is_remote()) {
             declared
+        } else if reach == Reach::AsNeeded && declared.is_some() {
+            // The size of local files decides how joins are planned, but the files need not exist yet.
+            let found = if source.is_remote() { None } else { catch_panic(source.discover()).await.ok() };
+            found.or(declared)
         } else {
             let found = catch_panic(source.discover()).await;
             // With a declared schema, the vertices downstream can still be checked.

@@ -8,6 +8,7 @@ use super::Job;
 use crate::commit::journal::Journal;
 use crate::commit::{ReadyRun, find_destinations};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
+use crate::graph::Graph;
 use crate::names::quoted;
 use crate::output::{GroupMember, Mode};
 use crate::state::repeats_on_rerun;
@@ -55,6 +56,11 @@ impl Job {
     /// Checks what it can without a connection, and so without secrets.
     pub async fn check_offline(&self) -> Result<Checked> {
         Ok(self.describe(&self.resolve(Reach::Offline).await?, &[]))
+    }
+
+    /// Describes the DAG. It connects only to a remote source whose schema is not declared, and to no output.
+    pub async fn graph(&self) -> Result<Graph> {
+        Ok(Graph::new(&self.name, &self.resolve(Reach::AsNeeded).await?, &self.outputs))
     }
 
     async fn resolve(&self, reach: Reach) -> Result<Dag> {

@@ -61,7 +61,7 @@ impl Schedule {
     fn natural_tasks(&self, link: &Link, parallelism: usize) -> usize {
         match link.edge.routing {
             Routing::OneToOne => self.tasks_of(link.from.node),
-            Routing::ScatterGather(_) => parallelism,
+            Routing::ScatterGather { .. } => parallelism,
             Routing::Broadcast => 1,
         }
     }

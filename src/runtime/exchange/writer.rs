@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 use super::spill::SpillFile;
 use super::{Chunk, ExchangeId, Exchanges, Produced};
 use crate::Result;
-use crate::dag::{Partitioning, Routing};
+use crate::dag::Routing;
 use crate::runtime::{Rows, Schedule};
 
 pub(in crate::runtime) struct ExchangeWriter {
@@ -38,8 +38,8 @@ impl ExchangeWriter {
             _ if consumers == 1 => Dealer::Fixed(0),
             Routing::Broadcast => Dealer::Fixed(0),
             Routing::OneToOne => Dealer::Fixed(task * consumers.min(producers) / producers),
-            Routing::ScatterGather(Partitioning::RoundRobin) => Dealer::RoundRobin { next: task },
-            Routing::ScatterGather(Partitioning::Hash(key)) => {
+            Routing::ScatterGather { key, .. } if key.is_empty() => Dealer::RoundRobin { next: task },
+            Routing::ScatterGather { key, .. } => {
                 let schema = &schedule.dag.port(link.from).schema;
                 let columns = key.iter().map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
                 let fields = columns.iter().map(|&column| SortField::new(schema.field(column).data_type().clone()));

@@ -1,0 +1,146 @@
+//! Draws a graph. Users' names appear only in labels, escaped for each language.
+
+use std::fmt;
+
+use super::{Graph, GraphOutput, GraphPort, GraphVertex, VertexKind};
+use crate::output::Mode;
+
+/// An edge between the ids that a drawing gives to vertices and outputs.
+struct Arrow {
+    from: String,
+    to: String,
+    label: String,
+}
+
+impl Graph {
+    /// The graph as a Mermaid flowchart.
+    pub fn to_mermaid(&self) -> String {
+        let mut lines = Vec::new();
+        for (index, stage) in self.stages.iter().enumerate() {
+            lines.push(format!("subgraph s{index} [{}]", mermaid(&self.stage_title(index))));
+            lines.extend(stage.vertices.iter().map(|&id| format!("  v{id}[{}]", mermaid(&self.vertices[id].title()))));
+            lines.push("end".to_owned());
+        }
+        lines.extend(
+            self.outputs.iter().enumerate().map(|(id, output)| format!("o{id}[({})]", mermaid(&output.title()))),
+        );
+        lines.extend(self.arrows().map(|Arrow { from, to, label }| {
+            if label.is_empty() { format!("{from} --> {to}") } else { format!("{from} -->|{}| {to}", mermaid(&label)) }
+        }));
+        format!("flowchart LR\n  {}\n", lines.join("\n  "))
+    }
+
+    /// The graph in Graphviz's dot language.
+    pub fn to_dot(&self) -> String {
+        let mut lines = vec!["rankdir=LR;".to_owned(), "node [shape=box];".to_owned()];
+        for (index, stage) in self.stages.iter().enumerate() {
+            lines.push(format!("subgraph cluster_{index} {{"));
+            lines.push(format!("  label={};", dot(&self.stage_title(index))));
+            lines.extend(
+                stage.vertices.iter().map(|&id| format!("  v{id} [label={}];", dot(&self.vertices[id].title()))),
+            );
+            lines.push("}".to_owned());
+        }
+        for (id, output) in self.outputs.iter().enumerate() {
+            lines.push(format!("o{id} [shape=cylinder, label={}];", dot(&output.title())));
+        }
+        lines.extend(self.arrows().map(|Arrow { from, to, label }| format!("{from} -> {to} [label={}];", dot(&label))));
+        format!("digraph {} {{\n  {}\n}}\n", dot(&self.job), lines.join("\n  "))
+    }
+
+    fn stage_title(&self, index: usize) -> String {
+        let tasks = self.stages[index].parallelism.map(|tasks| format!(" (parallelism {tasks})"));
+        format!("stage {}{}", index + 1, tasks.unwrap_or_default())
+    }
+
+    fn arrows(&self) -> impl Iterator<Item = Arrow> {
+        let arrow = |from: &GraphPort, to, edge: Option<String>| Arrow {
+            from: format!("v{}", from.vertex),
+            to,
+            label: from.port.iter().cloned().chain(edge).collect::<Vec<_>>().join(": "),
+        };
+        let edges = self.vertices.iter().enumerate().flat_map(move |(id, vertex)| {
+            vertex.inputs.iter().map(move |(from, edge)| arrow(from, format!("v{id}"), Some(edge.to_string())))
+        });
+        let feeds = self.outputs.iter().enumerate();
+        edges.chain(
+            feeds.flat_map(move |(id, output)| {
+                output.inputs.iter().map(move |from| arrow(from, format!("o{id}"), None))
+            }),
+        )
+    }
+
+    fn input_name(&self, from: &GraphPort) -> String {
+        let vertex = &self.vertices[from.vertex];
+        match (&from.port, vertex.inputs.first()) {
+            (_, Some((combined, _))) if vertex.kind == VertexKind::Combiner => {
+                format!("{}, combined", self.input_name(combined))
+            }
+            (Some(port), _) => format!("{}.{port}", vertex.name),
+            (None, _) => vertex.name.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = |text: String| writeln!(f, "{}", printable(&text));
+        line(format!("job {}", self.job))?;
+        for (index, stage) in self.stages.iter().enumerate() {
+            line(self.stage_title(index))?;
+            for vertex in stage.vertices.iter().map(|&id| &self.vertices[id]) {
+                line(format!("  {}", vertex.title()))?;
+                for (from, edge) in &vertex.inputs {
+                    line(format!("    <- {}: {edge}", self.input_name(from)))?;
+                }
+            }
+        }
+        line("outputs".to_owned())?;
+        for output in &self.outputs {
+            line(format!("  {}", output.title()))?;
+            output.inputs.iter().try_for_each(|from| line(format!("    <- {}", self.input_name(from))))?;
+        }
+        Ok(())
+    }
+}
+
+impl GraphVertex {
+    fn title(&self) -> String {
+        let kind = match self.kind {
+            VertexKind::Source => "source",
+            VertexKind::Transform => "transform",
+            VertexKind::Combiner => "combiner",
+        };
+        let ports = if self.ports.is_empty() { String::new() } else { format!("; ports: {}", self.ports.join(", ")) };
+        format!("{} ({kind}{ports})", self.name)
+    }
+}
+
+impl GraphOutput {
+    fn title(&self) -> String {
+        let mode = match self.mode {
+            Mode::Append => "append",
+            Mode::Replace => "replace",
+            Mode::ReplacePartitions => "replace_partitions",
+            Mode::Upsert => "upsert",
+        };
+        format!("{} ({}, {mode})", self.name, self.sink)
+    }
+}
+
+/// Spells out control characters, which would break a line or reach a terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+/// Mermaid reads HTML, Markdown and directives even inside quotes, so other punctuation becomes an entity code.
+fn mermaid(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || " _-.,:;()".contains(c);
+    let escape = |c: char| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) };
+    format!("\"{}\"", printable(text).chars().map(escape).collect::<String>())
+}
+
+/// Graphviz reads both backslash escapes and HTML entities in a label.
+fn dot(text: &str) -> String {
+    format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;"))
+}
