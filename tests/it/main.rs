@@ -1,4 +1,5 @@
 //! Tests of the library through its public API.
 #![cfg(test)]
 
+mod conformance;
 mod memory_output;

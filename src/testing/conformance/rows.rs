@@ -1,0 +1,59 @@
+//! The rows that the kit writes, and what each mode makes of them.
+
+use std::sync::Arc;
+
+use arrow::array::{Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use crate::output::Mode;
+use crate::{Error, Result};
+
+pub(super) type Row = (i64, String);
+
+pub(super) fn schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false), Field::new("label", DataType::Utf8, false)]))
+}
+
+pub(super) fn batch(rows: &[Row]) -> Result<RecordBatch> {
+    let ids = Int64Array::from_iter_values(rows.iter().map(|(id, _)| *id));
+    let labels = StringArray::from_iter_values(rows.iter().map(|(_, label)| label));
+    Ok(RecordBatch::try_new(schema(), vec![Arc::new(ids), Arc::new(labels)])?)
+}
+
+/// One task's rows for one output. An id's digits tell its run, output and task. Each run shares one label with the
+/// next, and in an upsert one id with all the others, so that every mode has rows to keep and rows to replace.
+pub(super) fn of_task(run: i64, output: usize, task: usize, mode: Mode) -> Vec<Row> {
+    let place = (output * 100 + task * 10) as i64;
+    let first = run * 1000 + place;
+    let shared = if mode == Mode::Upsert { place } else { first };
+    vec![(shared, format!("p{run}")), (first + 1, format!("p{run}")), (first + 2, format!("p{}", run + 1))]
+}
+
+/// Changes `rows` as publishing `new` should.
+pub(super) fn publish(rows: &mut Vec<Row>, new: &[Row], mode: Mode) {
+    rows.retain(|(old_id, old_label)| match mode {
+        Mode::Append => true,
+        Mode::Replace => false,
+        Mode::ReplacePartitions => new.iter().all(|(_, label)| label != old_label),
+        Mode::Upsert => new.iter().all(|(id, _)| id != old_id),
+    });
+    rows.extend_from_slice(new);
+}
+
+/// Compares rows in any order, counting repeats.
+pub(super) fn compare(seen: Vec<Row>, expected: &[Row]) -> Result<()> {
+    let mut missing = expected.to_vec();
+    let mut extra = Vec::new();
+    for row in seen {
+        match missing.iter().position(|wanted| *wanted == row) {
+            Some(index) => drop(missing.remove(index)),
+            None => extra.push(row),
+        }
+    }
+    let faults = [("sees rows that it should not", extra), ("misses rows", missing)];
+    let faults = faults.iter().filter(|(_, rows)| !rows.is_empty()).map(|(fault, rows)| format!("{fault}: {rows:?}"));
+    match faults.collect::<Vec<_>>().join(", and ") {
+        faults if faults.is_empty() => Ok(()),
+        faults => Err(Error::refused(format!("a reader {faults}"))),
+    }
+}
