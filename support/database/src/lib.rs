@@ -1,0 +1,13 @@
+//! What fanfold's SQL source and sink share: URLs, connections, errors and quoted names.
+//!
+//! This crate serves those two alone. Its API may change in any release.
+
+mod address;
+mod connect;
+mod errors;
+mod names;
+
+pub use address::{DatabaseUrl, Dialect};
+pub use connect::{Connection, SqliteAccess};
+pub use errors::database_error;
+pub use names::TableName;
