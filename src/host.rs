@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::{ErrorKind, Result};
 
@@ -49,7 +50,7 @@ impl Host {
     }
 
     pub(crate) fn backoff(&self) -> Backoff<'_> {
-        Backoff { host: self, limit: self.retry_for, started: None, failures: 0 }
+        Backoff { host: self, limit: self.retry_for, started: None, failures: 0, stop: None }
     }
 
     pub(crate) fn brief_backoff(&self) -> Backoff<'_> {
@@ -68,15 +69,22 @@ impl Host {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Backoff<'a> {
     host: &'a Host,
     limit: Duration,
     /// The first failure: a long step that fails late still gets its retries.
     started: Option<Instant>,
     failures: u32,
+    stop: Option<CancellationToken>,
 }
 
 impl Backoff<'_> {
+    /// Gives up early on a request to stop.
+    pub(crate) fn until(self, stop: &CancellationToken) -> Self {
+        Self { stop: Some(stop.clone()), ..self }
+    }
+
     /// Waits and says yes if a step that ended like this is worth another try.
     pub(crate) fn wait_to_retry<T>(&mut self, result: &Result<T>) -> impl Future<Output = bool> + use<T> {
         let error = result.as_ref().err().filter(|error| error.kind() == ErrorKind::Transient);
@@ -86,10 +94,10 @@ impl Backoff<'_> {
             self.failures += 1;
             self.host.pause_after(self.failures)
         });
+        let stop = self.stop.clone();
         async move {
             let Some(pause) = pause else { return false };
-            tokio::time::sleep(pause).await;
-            true
+            stop.unwrap_or_default().run_until_cancelled(tokio::time::sleep(pause)).await.is_some()
         }
     }
 }

@@ -10,6 +10,9 @@
 pub use arrow;
 pub use async_trait::async_trait;
 
+#[macro_use]
+mod safeguard;
+
 mod commit;
 pub mod dag;
 mod error;
@@ -20,6 +23,8 @@ mod names;
 pub mod output;
 pub mod runtime;
 pub mod schema;
+#[cfg(test)]
+mod simulation;
 pub mod source;
 mod state;
 pub mod store;

@@ -1,19 +1,16 @@
 //! The delegating committer: one call, fanned out to every output with that output's own context.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+use super::delegate::{Call, Delegate, format_for};
 use crate::error::catch_panic;
-use crate::host::Host;
-use crate::output::{
-    GroupMember, JobContext, MultipleOutputs, OutputCommitter, OutputFormat, OutputTarget, Plan, Receipt, RunContext,
-};
-use crate::testing::fail_point;
-use crate::{Error, ErrorKind, Output, Place, Result};
+use crate::host::{Backoff, Host};
+use crate::output::{GroupMember, JobContext, MultipleOutputs, OutputTarget, Plan, Receipt, RunContext};
+use crate::{Error, Output, Result};
 
 /// What a writer may buffer when the committer is driven by hand.
 const WRITER_MEMORY: usize = 64 << 20;
@@ -26,21 +23,6 @@ pub struct MultipleOutputsCommitter {
     /// Each group's members, and the groups that hold locks last, in the order that they take them.
     groups: Vec<Vec<Delegate>>,
     host: Host,
-}
-
-struct Delegate {
-    context: JobContext,
-    /// An error where the job no longer has an output that can serve the recorded one.
-    sink: Result<(Arc<dyn OutputFormat>, Box<dyn OutputCommitter>)>,
-}
-
-/// The calls that reach every member of a group.
-#[derive(Clone, Copy)]
-enum Call {
-    Setup,
-    Abort,
-    Cleanup,
-    Sweep,
 }
 
 /// Asks each output where its rows would go, and reports every refusal.
@@ -117,7 +99,11 @@ impl MultipleOutputsCommitter {
 
     /// Sets up every output.
     pub async fn setup_job(&mut self) -> Result<()> {
-        self.call_all(Call::Setup, |_| true).await
+        self.setup_unless_stopped(&CancellationToken::new()).await
+    }
+
+    pub(crate) async fn setup_unless_stopped(&mut self, stop: &CancellationToken) -> Result<()> {
+        call_all(&mut self.groups, Call::Setup, self.host.backoff().until(stop), |_| true).await
     }
 
     /// Starts an attempt at a task. The attempt's id must be new, and of letters and digits.
@@ -149,10 +135,11 @@ impl MultipleOutputsCommitter {
         check_one_attempt_per_task(receipts)?;
         let lock_free = self.groups.partition_point(|group| !holds_locks(group));
         let (lock_free, locking) = self.groups.split_at_mut(lock_free);
-        let mut plans =
-            all_or_errors(join_all(lock_free.iter_mut().map(|group| group[0].prepare(receipts, &self.host))).await)?;
+        let backoff = self.host.backoff().until(stop);
+        let preparing = lock_free.iter_mut().map(|group| group[0].prepare(receipts, backoff.clone()));
+        let mut plans = all_or_errors(join_all(preparing).await)?;
         for group in locking {
-            let plan = stop.run_until_cancelled(group[0].prepare(receipts, &self.host)).await;
+            let plan = stop.run_until_cancelled(group[0].prepare(receipts, backoff.clone())).await;
             plans.push(plan.unwrap_or_else(|| Err(Error::stopped()))?);
         }
         Ok(plans)
@@ -166,42 +153,45 @@ impl MultipleOutputsCommitter {
     /// Gives the first member and the error of each group that could not publish.
     pub(crate) async fn publish(&mut self, plans: &[Plan]) -> Vec<(String, Error)> {
         let host = &self.host;
-        let publishing = self.groups.iter_mut().filter_map(|group| {
-            let plan = plans.iter().find(|plan| plan.output == group[0].context.output())?;
-            Some(async move { group[0].publish(plan, host).await.err().map(|error| (plan.output.clone(), error)) })
-        });
+        let publishing =
+            self.groups.iter_mut().filter_map(|group| {
+                let plan = plans.iter().find(|plan| plan.output == group[0].context.output())?;
+                Some(async move {
+                    group[0].publish(plan, host.backoff()).await.err().map(|error| (plan.output.clone(), error))
+                })
+            });
         join_all(publishing).await.into_iter().flatten().collect()
     }
 
     /// Undoes every output, whatever becomes of the others.
     pub async fn abort_job(&mut self) -> Result<()> {
-        self.call_all(Call::Abort, |_| true).await
+        self.remove(Call::Abort, |_| true).await
     }
 
     /// Removes every output's staged data, once all are published.
     pub async fn cleanup_job(&mut self) -> Result<()> {
-        self.call_all(Call::Cleanup, |_| true).await
+        self.remove(Call::Cleanup, |_| true).await
     }
 
     /// Removes what late attempts of this run and of earlier ones left.
     pub async fn sweep(&mut self) -> Result<()> {
-        self.call_all(Call::Sweep, |_| true).await
+        self.remove(Call::Sweep, |_| true).await
     }
 
     /// Aborts the chosen outputs alone.
     pub(crate) async fn abort_where(&mut self, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
-        self.call_all(Call::Abort, chosen).await
+        self.remove(Call::Abort, chosen).await
     }
 
     /// Cleans up after the chosen outputs alone.
     pub(crate) async fn cleanup_where(&mut self, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
-        self.call_all(Call::Cleanup, chosen).await
+        self.remove(Call::Cleanup, chosen).await
     }
 
     /// Sweeps the chosen outputs alone. One that the job no longer has was cleaned up when its run ended.
     pub(crate) async fn sweep_where(&mut self, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
-        self.groups.iter_mut().for_each(|group| group.retain(|delegate| delegate.sink.is_ok()));
-        self.call_all(Call::Sweep, chosen).await
+        self.groups.iter_mut().for_each(|group| group.retain(|delegate| delegate.format().is_ok()));
+        self.remove(Call::Sweep, chosen).await
     }
 
     pub(crate) fn targets(&self) -> Vec<OutputTarget> {
@@ -211,86 +201,33 @@ impl MultipleOutputsCommitter {
         self.groups.iter().flatten().filter_map(target).collect()
     }
 
-    async fn call_all(&mut self, call: Call, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
-        let mut calls = Vec::new();
-        for group in &mut self.groups {
-            let members: Vec<_> = group.iter_mut().filter(|delegate| chosen(&delegate.context.member)).collect();
-            calls.push(call_each(members, call, &self.host));
-        }
-        Error::all(join_all(calls).await.into_iter().flatten())
+    /// Removing is tried again by every later run, so it is not worth a long wait now.
+    async fn remove(&mut self, call: Call, chosen: impl Fn(&GroupMember) -> bool) -> Result<()> {
+        call_all(&mut self.groups, call, self.host.brief_backoff(), chosen).await
     }
 }
 
-async fn call_each(members: Vec<&mut Delegate>, call: Call, host: &Host) -> Vec<Error> {
+/// Calls the groups at the same time, and each group's members in order.
+async fn call_all(
+    groups: &mut [Vec<Delegate>],
+    call: Call,
+    backoff: Backoff<'_>,
+    chosen: impl Fn(&GroupMember) -> bool,
+) -> Result<()> {
+    let mut calls = Vec::new();
+    for group in groups {
+        let members: Vec<_> = group.iter_mut().filter(|delegate| chosen(&delegate.context.member)).collect();
+        calls.push(call_each(members, call, &backoff));
+    }
+    Error::all(join_all(calls).await.into_iter().flatten())
+}
+
+async fn call_each(members: Vec<&mut Delegate>, call: Call, backoff: &Backoff<'_>) -> Vec<Error> {
     let mut errors = Vec::new();
     for delegate in members {
-        errors.extend(delegate.call(call, host).await.err());
+        errors.extend(delegate.call(call, backoff.clone()).await.err());
     }
     errors
-}
-
-impl Delegate {
-    fn new(context: JobContext, format: Result<Arc<dyn OutputFormat>>) -> Self {
-        Self { context, sink: format.map(|format| (format.clone(), format.committer())) }
-    }
-
-    fn format(&self) -> Result<Arc<dyn OutputFormat>> {
-        self.sink.as_ref().map(|(format, _)| format.clone()).map_err(Error::clone)
-    }
-
-    fn parts(&mut self) -> Result<(&mut dyn OutputCommitter, &JobContext, Place)> {
-        let place = Place::Output(self.context.output().to_owned());
-        match &mut self.sink {
-            Ok((_, committer)) => Ok((committer.as_mut(), &self.context, place)),
-            Err(missing) => Err(missing.clone().at(place)),
-        }
-    }
-
-    async fn call(&mut self, call: Call, host: &Host) -> Result<()> {
-        let (committer, job, place) = self.parts()?;
-        // Removing is tried again by every later run, so it is not worth a long wait now.
-        let mut backoff = if matches!(call, Call::Setup) { host.backoff() } else { host.brief_backoff() };
-        loop {
-            let (step, result) = match call {
-                Call::Setup => ("output.set_up", catch_panic(committer.setup_job(job)).await),
-                Call::Abort => ("output.aborted", catch_panic(committer.abort_job(job)).await),
-                Call::Cleanup => ("output.cleaned", catch_panic(committer.cleanup_job(job)).await),
-                Call::Sweep => ("output.swept", catch_panic(committer.sweep(job)).await),
-            };
-            fail_point(step);
-            if !backoff.wait_to_retry(&result).await {
-                return result.map_err(|error| error.at(place));
-            }
-        }
-    }
-
-    async fn prepare(&mut self, receipts: &[Receipt], host: &Host) -> Result<Plan> {
-        let (committer, job, place) = self.parts()?;
-        let in_group = |receipt: &&Receipt| job.group().iter().any(|member| member.name == receipt.output);
-        let receipts: Vec<_> = receipts.iter().filter(in_group).cloned().collect();
-        let mut backoff = host.backoff();
-        let mut plan = loop {
-            let result = catch_panic(committer.prepare_job(job, &receipts)).await;
-            if !backoff.wait_to_retry(&result).await {
-                break result.map_err(|error| error.at(place))?;
-            }
-        };
-        (plan.sink, plan.output) = (job.member.sink.clone(), job.output().to_owned());
-        fail_point("output.prepared");
-        Ok(plan)
-    }
-
-    async fn publish(&mut self, plan: &Plan, host: &Host) -> Result<()> {
-        let (committer, job, place) = self.parts()?;
-        let mut backoff = host.backoff();
-        loop {
-            let result = catch_panic(committer.commit_job(job, plan)).await;
-            fail_point("output.published");
-            if !backoff.wait_to_retry(&result).await {
-                return result.map_err(|error| error.at(place));
-            }
-        }
-    }
 }
 
 fn holds_locks(group: &[Delegate]) -> bool {
@@ -315,22 +252,4 @@ fn check_one_attempt_per_task(receipts: &[Receipt]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The output of the same name, or else another of the same sink: a committer acts on the recorded destination.
-fn format_for(member: &GroupMember, outputs: &[Output]) -> Result<Arc<dyn OutputFormat>> {
-    let sink = member.sink.name();
-    let same_sink = outputs.iter().filter(|output| output.format.sink().name() == sink);
-    let Some(output) = same_sink.min_by_key(|output| output.name != member.name) else {
-        return Err(Error::refused(format!(
-            "the job no longer has a `{sink}` output to reach {}",
-            member.destination.location()
-        ))
-        .with_help("put the output back in the job"));
-    };
-    if output.format.sink().version() < member.sink.version() {
-        let message = format!("the run was written by a newer version of the `{sink}` sink");
-        return Err(Error::new(ErrorKind::Damaged, message).with_help("recover it with that version or a later one"));
-    }
-    Ok(output.format.clone())
 }

@@ -70,11 +70,15 @@ impl<'a> Driver<'a> {
         ledger: Ledger,
         options: &RunOptions,
     ) -> Result<Report> {
-        let schedule = Schedule::new(ready.dag.clone(), self.job.limits.parallelism).await?;
+        let schedule = self.job.unless_stopped(Schedule::new(ready.dag.clone(), self.job.limits.parallelism)).await?;
         let mut run = self.begin(id, &ready, options).await?;
         let report = match self.stage_and_prepare(&mut run, schedule, ledger).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,
+            // A stop cuts retries short, and the error that they were for is then not the cause.
+            Err(cause) if cause.kind() == ErrorKind::Transient && self.stop.is_cancelled() => {
+                self.abort(&mut run, Some(Error::stopped())).await
+            }
             Err(cause) => self.abort(&mut run, Some(cause)).await,
         };
         self.history.runs.insert(run.records.sequence, run.records);
@@ -104,12 +108,12 @@ impl<'a> Driver<'a> {
         let (dag, (tasks, size)) = (schedule.dag.clone(), schedule.totals());
         observer.notify(&Event::Planned { tasks, size });
         observer.notify(&Event::Phase(Phase::Running));
-        run.committer.setup_job().await?;
+        run.committer.setup_unless_stopped(&self.stop).await?;
         let done =
             run_tasks(schedule, &run.context, run.committer.targets(), *limits, (host, observer, &self.stop)).await?;
 
         observer.notify(&Event::Phase(Phase::Preparing));
-        ledger.record(&run.records, &dag, &done.fingerprints).await?;
+        self.job.unless_stopped(ledger.record(&run.records, &dag, &done.fingerprints)).await?;
         let state = ledger.store(&self.journal, &run.records).await?;
         let plans = run.committer.prepare_unless_stopped(&done.receipts, &self.stop).await?;
         self.check_stopped()?;
@@ -125,8 +129,11 @@ impl<'a> Driver<'a> {
         let sequence = run.records.sequence;
         let (decision, cause) = match self.journal.decide(sequence, Verdict::Commit(commit)).await {
             Ok(decision) => (Ok(decision), taken_over()),
-            // The commit may yet land. Only an abort that wins the same key rules that out.
-            Err(cause) => (self.journal.decide(sequence, abort_for(Some(&cause))).await, cause),
+            // The commit may have landed, or may yet. Only an abort that wins the same key rules that out.
+            Err(cause) => {
+                without!(ReadBackAfterError, return self.abort(run, Some(cause)).await);
+                (self.journal.decide(sequence, abort_for(Some(&cause))).await, cause)
+            }
         };
         match decision {
             Ok(Decision::Stands(verdict)) => {
@@ -142,7 +149,10 @@ impl<'a> Driver<'a> {
                     "another process has finished or undone it; look at the outputs",
                 )
             }
-            Err(_) => self.unknown(run, cause, "nothing was undone; recover the job when the journal can be reached"),
+            Err(_) => {
+                without!(NoUndoWhileUnknown, self.undo_unrecorded(run).await);
+                self.unknown(run, cause, "nothing was undone; recover the job when the journal can be reached")
+            }
         }
     }
 
@@ -151,9 +161,13 @@ impl<'a> Driver<'a> {
         let lost_lease = self.stop.is_cancelled() && !self.job.stop.is_cancelled();
         let cause = if lost_lease { Some(taken_over()) } else { cause };
         let proposal = abort_for(cause.as_ref());
-        let recorded =
-            matches!(self.journal.decide(run.records.sequence, proposal.clone()).await, Ok(Decision::Stands(_)));
-        let mut report = if recorded {
+        let mut decision = self.journal.decide(run.records.sequence, proposal.clone()).await;
+        if decision.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused) {
+            // The journal's disk may be full of what this run staged.
+            self.undo_unrecorded(run).await;
+            decision = self.journal.decide(run.records.sequence, proposal.clone()).await;
+        }
+        let mut report = if let Ok(Decision::Stands(_)) = decision {
             run.records.outcome = Some(proposal);
             self.finish(run, &[]).await
         } else {

@@ -12,6 +12,7 @@ impl Driver<'_> {
         if run.records.is_unfinished()
             && let Err(error) = self.publish(run, abandon).await
         {
+            without!(PublishedBeforeCleanup, drop(run.committer.cleanup_job().await));
             return Report { error: Some(error), note: None, ..Report::of(&self.job.name, &run.records) };
         }
         if let Err(error) = self.clean_up(run, abandon).await {
@@ -103,6 +104,7 @@ impl Driver<'_> {
 
     pub(super) async fn prune(&mut self) {
         if self.history.runs.values().any(|run| run.is_unfinished()) {
+            without!(NoPruningWhileUnfinished, drop(self.journal.collect_state(&self.history).await));
             return;
         }
         let pruned = self.journal.prune(&mut self.history, self.job.kept_runs).await;

@@ -1,6 +1,7 @@
 //! The commit: the journal, the delegating committer, and the steps that join them.
 
 mod committer;
+mod delegate;
 mod driver;
 mod finish;
 pub(crate) mod journal;

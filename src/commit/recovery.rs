@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::MultipleOutputsCommitter;
 use super::driver::{Driver, OpenRun};
-use super::journal::{Decision, RunRecords, Verdict};
+use super::journal::{Decision, RunRecords, Verdict, overtaken};
 use crate::names::known_names;
 use crate::output::GroupMember;
 use crate::{Error, ErrorKind, Event, Phase, Report, Result};
@@ -41,15 +41,14 @@ impl Driver<'_> {
         if run.records.outcome.is_some() {
             return Ok(());
         }
+        without!(AbortBeforeUndo, self.undo_unrecorded(run).await);
         let abort = Verdict::Abort { reason: Some("the run was interrupted before its outcome".to_owned()) };
         let decision = self.journal.decide(run.records.sequence, abort).await.map_err(|error| {
             error.prefixed("an interrupted run's outcome is unknown").with_kind(ErrorKind::Unfinished)
         });
         match decision? {
             Decision::Stands(verdict) => run.records.outcome = Some(verdict),
-            Decision::Forgotten => {
-                return Err(Error::new(ErrorKind::Busy, "another process has run this job in the meantime"));
-            }
+            Decision::Forgotten => return Err(overtaken()),
         }
         Ok(())
     }
@@ -63,6 +62,7 @@ impl Driver<'_> {
                 |member: &&GroupMember| swept.insert(member.ledger_name()) && !records.has_abandoned(&member.name);
             let chosen: Vec<usize> =
                 records.begin.outputs.iter().filter(&mut is_first).map(|member| member.number).collect();
+            without!(SweepOfSinks, break);
             if !chosen.is_empty() {
                 let mut run = self.reopen(records.clone());
                 let result = run.committer.sweep_where(|member| chosen.contains(&member.number)).await;

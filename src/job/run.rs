@@ -107,7 +107,7 @@ impl Job {
             make_way(driver, options).await?;
         }
         self.observer.notify(&Event::Phase(Phase::Checking));
-        let ready = self.stop.run_until_cancelled(self.get_ready()).await.unwrap_or_else(|| Err(Error::stopped()))?;
+        let ready = self.unless_stopped(self.get_ready()).await?;
         let driver = match slot {
             Some(driver) => driver,
             None => {
@@ -120,12 +120,18 @@ impl Job {
         self.warnings(&ready.dag, options.key.is_some()).iter().for_each(|warning| self.observer.warn(warning));
         let ledger = Ledger::load(&driver.journal, &driver.history).await?;
         if !options.force
-            && let Rerun::Skip(reason) = ledger.judge(options.key.as_deref(), &ready.dag, &ready.members).await?
+            && let Rerun::Skip(reason) =
+                self.unless_stopped(ledger.judge(options.key.as_deref(), &ready.dag, &ready.members)).await?
         {
             let outputs = ready.members.iter().map(OutputReport::empty).collect();
             return Ok(Report { outcome: Outcome::Skipped, note: Some(reason), outputs, ..unbegun.clone() });
         }
         driver.run(&unbegun.run, ready, ledger, options).await
+    }
+
+    /// For steps that change nothing, and so may be dropped at any point.
+    pub(crate) async fn unless_stopped<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.run_until_cancelled(step).await.unwrap_or_else(|| Err(Error::stopped()))
     }
 
     async fn drive_if_journal_exists(&self, store: &Store) -> Result<Option<Driver<'_>>> {
@@ -143,5 +149,6 @@ async fn make_way(driver: &mut Driver<'_>, options: &RunOptions) -> Result<()> {
             Error::new(ErrorKind::Unfinished, "an earlier run is unfinished, and a dry run does not recover it");
         return Err(error.with_help("recover the job first"));
     }
+    without!(RecoveryBeforeRun, return Ok(()));
     driver.recover(&[]).await.map(drop)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use tokio::sync::Mutex;
 
@@ -54,6 +55,7 @@ struct Delegate {
 
 impl MultipleOutputs {
     pub(crate) fn new(targets: &[OutputTarget], task: &str, attempt_id: &str, memory: usize) -> Self {
+        without!(FreshAttemptIds, let attempt_id = task);
         let slot = |target: &OutputTarget| Slot {
             format: target.format.clone(),
             context: TaskContext {
@@ -162,7 +164,8 @@ impl Slot {
         state.writing = None;
         let Delegate { committer, writer } = std::mem::take(&mut state.delegate);
         if let Some(writer) = writer {
-            let _ = tokio::time::timeout(WIND_DOWN, writer.abort()).await;
+            // Whether this hangs or panics, `abort_task` must follow.
+            let _ = tokio::time::timeout(WIND_DOWN, catch_panic(writer.abort().map(Ok))).await;
         }
         let Some(mut committer) = committer.or_else(|| stuck.then(|| self.format.committer())) else { return Ok(()) };
         committer.abort_task(&self.context).await?;

@@ -53,7 +53,7 @@ impl Ledger {
         let Some(run) = history.latest_commit() else { return Ok(Self { segments: Vec::new() }) };
         let files = run.commit().iter().flat_map(|commit| commit.state.ledger.clone()).collect::<Vec<_>>();
         let read = |file: String| async {
-            Ok::<_, crate::Error>(Segment { entries: journal.read_state(&file).await?, file: Some(file) })
+            Ok::<_, crate::Error>(Segment { entries: journal.read_state(run.sequence, &file).await?, file: Some(file) })
         };
         let mut ledger = Self { segments: try_join_all(files.into_iter().map(read)).await? };
 

@@ -57,7 +57,7 @@ fn checksum(journal_id: &str, name: &str, record: &RawValue) -> String {
     format!("{:032x}", XxHash3_128::oneshot(format!("{journal_id}\n{name}\n{}", record.get()).as_bytes()))
 }
 
-pub(crate) fn damaged(message: String) -> Error {
+pub(super) fn damaged(message: String) -> Error {
     Error::new(ErrorKind::Damaged, format!("damaged: {message}"))
         .with_help("no data was touched; restore the journal from a backup")
         .at(Place::Journal)

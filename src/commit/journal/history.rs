@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::records::{Floor, Key};
+use super::records::{FIRST_SEQUENCE, Floor, Key};
 use super::{Abandoned, Begin, Commit, Journal, Kind, Mark, Verdict, floor_of};
 use crate::{Error, ErrorKind, Place, Result};
 
@@ -80,10 +80,11 @@ impl Journal {
 
     async fn read_history(&self, keys: &[Key]) -> Result<History> {
         let floor = floor_of(keys);
-        let Floor { keeps } = if floor > 1 { self.require(Kind::Floor.at(floor)).await? } else { Floor::default() };
+        let is_pruned = floor > FIRST_SEQUENCE;
+        let Floor { keeps } = if is_pruned { self.require(Kind::Floor.at(floor)).await? } else { Floor::default() };
         let of_runs = || keys.iter().filter(|key| !matches!(key.kind, Kind::Identity | Kind::Floor));
         // Pruning always leaves the run at the floor.
-        let last = of_runs().map(|key| key.sequence).max().unwrap_or(0).max(if floor > 1 { floor } else { 0 });
+        let last = of_runs().map(|key| key.sequence).max().unwrap_or(0).max(if is_pruned { floor } else { 0 });
         if let Some(gap) =
             (floor..=last).map(|sequence| Kind::Begin.at(sequence)).find(|key| keys.binary_search(key).is_err())
         {
@@ -93,7 +94,11 @@ impl Journal {
             let kinds = of_runs().filter(|key| key.sequence == sequence).map(|key| key.kind).collect();
             self.read_run(sequence, kinds, sequence < last)
         };
-        let runs = try_join_all(keeps.into_iter().chain(floor..=last).map(read).collect::<Vec<_>>()).await?;
+        let mut runs = try_join_all((floor..=last).map(read).collect::<Vec<_>>()).await?;
+        // A slow driver's floor may name a commit that a later one has superseded, and that is gone.
+        if let Some(kept) = keeps.filter(|_| runs.iter().all(|run| run.commit().is_none())) {
+            runs.push(read(kept).await?);
+        }
         Ok(History { floor, runs: runs.into_iter().map(|run| (run.sequence, run)).collect() })
     }
 

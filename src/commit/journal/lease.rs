@@ -53,9 +53,7 @@ impl Lease {
         length: Duration,
         stop: &CancellationToken,
     ) -> Result<Option<Self>> {
-        let free =
-            stop.run_until_cancelled(wait_for_lapse(&store, host)).await.unwrap_or_else(|| Err(Error::stopped()))?;
-        let Some(number) = free else { return Ok(None) };
+        let Some(number) = wait_for_lapse(&store, host, stop).await? else { return Ok(None) };
         let claim = Claim { holder: host.new_id(), renewals: 0, time: host.now().into(), length };
         let holder = Holder { store, host: host.clone(), number, claim };
         let (name, bytes) = (name_of(number), holder.bytes());
@@ -130,7 +128,7 @@ impl Holder {
 }
 
 /// The number to claim, or `None` if the holder is alive.
-async fn wait_for_lapse(store: &Store, host: &Host) -> Result<Option<u64>> {
+async fn wait_for_lapse(store: &Store, host: &Host, stop: &CancellationToken) -> Result<Option<u64>> {
     let Some(first) = host.retry(|| latest(store)).await? else { return Ok(Some(1)) };
     let Some(claim) = &first.claim else { return Ok(Some(first.number + 1)) };
     // The holder's clock only shortens the wait. Were it far behind, its run would be aborted, and no harm done.
@@ -143,9 +141,10 @@ async fn wait_for_lapse(store: &Store, host: &Host) -> Result<Option<u64>> {
     }
     let deadline = Instant::now() + wait;
     while Instant::now() < deadline {
-        sleep(claim.length / LOOKS_PER_LEASE).await;
+        stop.run_until_cancelled(sleep(claim.length / LOOKS_PER_LEASE)).await.ok_or_else(Error::stopped)?;
         match host.retry(|| latest(store)).await? {
-            None => break,
+            // It was freed, so every other newcomer starts from the first number too.
+            None => return Ok(Some(1)),
             Some(now) if now != first => return Ok(None),
             Some(_) => {}
         }

@@ -18,11 +18,11 @@ mod records;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::envelope::damaged;
+use self::envelope::damaged;
 pub(crate) use self::history::{History, RunRecords};
 pub(crate) use self::lock::JobLock;
 pub(crate) use self::records::{Abandoned, Begin, Commit, Kind, Mark, Verdict};
-use self::records::{Identity, Key};
+use self::records::{FIRST_SEQUENCE, Identity, Key};
 use crate::host::Host;
 use crate::store::{Put, Store};
 use crate::testing::fail_point;
@@ -74,16 +74,17 @@ impl Journal {
     /// Claims a sequence number. Winning it proves that no run came between the history that was read and this one.
     pub(crate) async fn begin(&self, sequence: u64, begin: &Begin) -> Result<()> {
         let stored = self.write_once(Kind::Begin.at(sequence), begin.clone()).await?;
-        if stored.run != begin.run || self.is_forgotten(sequence).await? {
-            let error = Error::new(ErrorKind::Busy, "another process has run this job in the meantime");
-            return Err(error.with_help("nothing was written; run the job again when that process has ended"));
+        if stored.run != begin.run {
+            return Err(overtaken());
         }
-        Ok(())
+        without!(FloorCheckAfterBegin, return Ok(()));
+        if self.is_forgotten(sequence).await? { Err(overtaken()) } else { Ok(()) }
     }
 
     /// Proposes an outcome, and gives the one that stands. After an error, the proposal may yet take effect.
     pub(crate) async fn decide(&self, sequence: u64, proposal: Verdict) -> Result<Decision> {
         let stored = self.write_once(Kind::Outcome.at(sequence), proposal).await?;
+        without!(FloorCheckAfterOutcome, return Ok(Decision::Stands(stored)));
         Ok(if self.is_forgotten(sequence).await? { Decision::Forgotten } else { Decision::Stands(stored) })
     }
 
@@ -100,6 +101,12 @@ impl Journal {
             if let Ok(Put::Created) = put {
                 return Ok(None);
             }
+            without!(
+                ReadBackWhenTaken,
+                if put.is_ok() {
+                    return Ok(None);
+                }
+            );
             // An error can follow a write that took effect, and a taken key can be this very write's.
             match records.get(&name).await? {
                 Some(stored) => records.sync().await.map(|()| Some(stored)),
@@ -119,10 +126,22 @@ impl Journal {
         Ok(())
     }
 
-    pub(crate) async fn read_state<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+    /// Reads a state file that the commit with this sequence number names.
+    pub(crate) async fn read_state<T: DeserializeOwned>(&self, sequence: u64, name: &str) -> Result<T> {
         let files = self.state_files();
-        let content = self.read_from(&files, name).await?;
-        content.ok_or_else(|| damaged(format!("the state file {}/{name} is missing", files.location())))
+        if let Some(content) = self.read_from(&files, name).await? {
+            return Ok(content);
+        }
+        let missing = damaged(format!("the state file {}/{name} is missing", files.location()));
+        without!(RecheckOfMissingState, return Err(missing));
+        // While this process was paused, a later commit may have made the file needless.
+        let is_superseded = self.history().await?.latest_commit().is_some_and(|latest| latest.sequence > sequence);
+        Err(if is_superseded { overtaken() } else { missing })
+    }
+
+    /// Makes durable the records of a process that died before it could, since recovery is about to act on them.
+    pub(crate) async fn sync(&self) -> Result<()> {
+        self.records().sync().await.map_err(|error| error.at(Place::Journal))
     }
 
     /// Pruning writes the floor before it deletes, so a key at or above it has never been free a second time.
@@ -170,6 +189,12 @@ impl Journal {
     }
 }
 
+/// The error of a process that was slow or paused, and finds that what it read of the journal is out of date.
+pub(crate) fn overtaken() -> Error {
+    Error::new(ErrorKind::Busy, "another process has run this job in the meantime")
+        .with_help("this one began no run; try again when the other has ended")
+}
+
 fn floor_of(keys: &[Key]) -> u64 {
-    keys.iter().filter(|key| key.kind == Kind::Floor).map(|key| key.sequence).max().unwrap_or(1)
+    keys.iter().filter(|key| key.kind == Kind::Floor).map(|key| key.sequence).max().unwrap_or(FIRST_SEQUENCE)
 }

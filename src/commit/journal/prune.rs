@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 
-use super::records::Floor;
+use super::records::{FIRST_SEQUENCE, Floor, Key};
 use super::{History, Journal, Kind};
 use crate::Result;
 use crate::output::RunContext;
@@ -16,24 +16,28 @@ impl Journal {
         let first_not_done = history.runs.values().find(|run| !run.done).map_or(next, |run| run.sequence);
         let floor = first_not_done.min(next.saturating_sub(keep.max(1)));
         let latest_commit = history.latest_commit().map(|run| run.sequence);
+        without!(KeepingTheLatestCommit, let latest_commit = None);
         if floor >= history.floor + keep.max(1) {
+            without!(FloorBeforeDelete, self.delete_below(floor, latest_commit).await?);
             let keeps = latest_commit.filter(|&commit| commit < floor);
-            // The floor that stands may be another driver's, which saw a later commit and so keeps less.
-            let Floor { keeps } = self.write_once(Kind::Floor.at(floor), Floor { keeps }).await?;
+            self.write_once(Kind::Floor.at(floor), Floor { keeps }).await?;
             history.floor = floor;
-            history
-                .runs
-                .retain(|&sequence, _| sequence >= floor || Some(sequence) == keeps || Some(sequence) == latest_commit);
         }
-        let records = self.records();
-        let forgotten = self.list().await?.into_iter().filter(|key| {
-            let is_kept = key.kind != Kind::Floor && history.runs.contains_key(&key.sequence);
-            key.sequence < history.floor && key.kind != Kind::Identity && !is_kept
-        });
-        let names: Vec<_> = forgotten.map(|key| key.to_string()).collect();
-        try_join_all(names.iter().map(|name| records.delete(name))).await?;
+        history.runs.retain(|&sequence, _| sequence >= history.floor || Some(sequence) == latest_commit);
+        self.delete_below(history.floor, latest_commit).await?;
         fail_point("journal.pruned");
         Ok(())
+    }
+
+    async fn delete_below(&self, floor: u64, spared_run: Option<u64>) -> Result<()> {
+        if floor == FIRST_SEQUENCE {
+            return Ok(());
+        }
+        let is_spared = |key: &Key| key.kind != Kind::Floor && Some(key.sequence) == spared_run;
+        let mut keys = self.list().await?;
+        keys.retain(|key| (FIRST_SEQUENCE..floor).contains(&key.sequence) && !is_spared(key));
+        let (records, names) = (self.records(), Vec::from_iter(keys.iter().map(Key::to_string)));
+        try_join_all(names.iter().map(|name| records.delete(name))).await.map(drop)
     }
 
     /// Removes state files that the latest commit does not name, once no run is unfinished. Those of later runs are
@@ -44,6 +48,7 @@ impl Journal {
         for file in files.list().await? {
             let sequence = file.key.split('-').next().and_then(|number| number.parse::<u64>().ok());
             let is_named = state.is_some_and(|state| state.names(&file.key));
+            without!(SparingLaterState, let sequence = Some(0));
             if sequence.is_some_and(|sequence| sequence < history.next_sequence()) && !is_named {
                 files.delete(&file.key).await?;
             }
@@ -53,6 +58,7 @@ impl Journal {
 
     /// Removes what late attempts of ended runs staged, and the files that a killed process left half written.
     pub(crate) async fn sweep(&self, history: &History) -> Result<()> {
+        without!(SweepOfScratch, return Ok(()));
         let staging = RunContext::staging_root(&self.store);
         for folder in staging.list_folders().await? {
             let has_ended = |sequence| history.runs.get(&sequence).map_or(sequence < history.floor, |run| run.done);
@@ -67,10 +73,5 @@ impl Journal {
             }
         }
         Ok(())
-    }
-
-    /// Makes durable the records of a process that died before it could, since recovery is about to act on them.
-    pub(crate) async fn sync(&self) -> Result<()> {
-        self.records().sync().await
     }
 }

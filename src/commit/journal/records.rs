@@ -10,6 +10,8 @@ use crate::output::{GroupMember, Plan};
 use crate::runtime::Counters;
 use crate::state::State;
 
+pub(super) const FIRST_SEQUENCE: u64 = 1;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     /// The journal's own id, at sequence number 0.
@@ -75,7 +77,7 @@ pub(super) struct Identity {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Floor {
-    /// The latest commit, if it lies below the floor. Its records stay, since it holds the job's state.
+    /// The latest commit, if it lies below the floor. It holds the job's state, so its records stay until the next.
     pub(super) keeps: Option<u64>,
 }
 
