@@ -1,6 +1,7 @@
 //! A folder or an S3 prefix, behind one set of calls.
 
 pub(crate) mod local;
+mod s3;
 
 use std::fmt;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use local::resolve_path;
+pub use s3::{Completion, PendingUpload, S3Settings, UploadWriter, Uploads};
 
 use crate::{Error, Result};
 
@@ -65,6 +67,9 @@ pub(crate) trait Backend: Send + Sync {
     fn local_path(&self, _key: &str) -> Option<PathBuf> {
         None
     }
+    fn bucket(&self) -> Option<&s3::Bucket> {
+        None
+    }
     async fn get(&self, key: &str) -> Result<Option<Bytes>>;
     async fn get_range(&self, key: &str, stamp: &str, range: Range<u64>) -> Result<Bytes>;
     async fn head(&self, key: &str) -> Result<Option<ObjectInfo>>;
@@ -74,14 +79,30 @@ pub(crate) trait Backend: Send + Sync {
     async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put>;
     async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;
     async fn delete(&self, key: &str) -> Result<()>;
+    async fn delete_many(&self, keys: Vec<String>) -> Result<()> {
+        for key in keys {
+            self.delete(&key).await?;
+        }
+        Ok(())
+    }
     async fn delete_all(&self, folder: &str) -> Result<()>;
 }
 
 impl Store {
     /// Opens a folder's path or an `s3://bucket/prefix` URL, without touching it. S3 is set up from the environment.
     pub fn open(location: &str) -> Result<Self> {
+        Self::open_with(location, &S3Settings::from_env())
+    }
+
+    /// Like [`Store::open`], with settings for S3. They do not matter to a folder.
+    pub fn open_with(location: &str, s3: &S3Settings) -> Result<Self> {
         match location.split_once("://") {
             None => Self::local(location),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
+                let (bucket, prefix) = s3::Bucket::parse(rest, s3)?;
+                let store = Self::on(Arc::new(bucket));
+                Ok(if prefix.is_empty() { store } else { store.child(prefix) })
+            }
             Some((scheme, _)) => Err(Error::invalid(format!("`{scheme}://` locations are not supported"))
                 .with_help("give a folder's path or an s3:// prefix")),
         }
@@ -110,6 +131,20 @@ impl Store {
     /// The folder, if the store is on this machine.
     pub fn local_path(&self) -> Option<PathBuf> {
         self.backend.local_path(self.prefix.trim_end_matches('/'))
+    }
+
+    /// The URL of the S3 server, unless that is AWS itself or the store is a folder. It holds no secret. Two stores
+    /// of one location are the same place only if this is the same too.
+    pub async fn endpoint(&self) -> Result<Option<String>> {
+        match self.backend.bucket() {
+            Some(bucket) => bucket.endpoint().await,
+            None => Ok(None),
+        }
+    }
+
+    /// Its delayed uploads, if the store is on S3.
+    pub fn uploads(&self) -> Option<Uploads> {
+        self.backend.bucket().map(|bucket| Uploads { bucket: bucket.clone(), prefix: self.prefix.clone() })
     }
 
     /// Reads a whole object, or gives `None` if there is none.
@@ -166,6 +201,11 @@ impl Store {
     /// Deletes an object. A missing one is no error.
     pub async fn delete(&self, key: &str) -> Result<()> {
         self.backend.delete(&self.whole(key)).await
+    }
+
+    /// Deletes objects in as few requests as the store allows. After an error, any of them may be left.
+    pub async fn delete_many(&self, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
+        self.backend.delete_many(keys.iter().map(|key| self.whole(key.as_ref())).collect()).await
     }
 
     /// Deletes everything in the store, and its folder.

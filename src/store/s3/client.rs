@@ -1,0 +1,167 @@
+//! A bucket's client: object_store, and the listings that it lacks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer};
+use object_store::client::{HttpRequestBody, HttpService};
+use object_store::{BackoffConfig, RetryConfig};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::S3Settings;
+use super::credentials::Credentials;
+use super::settings::Server;
+use super::transport::{Transport, classify};
+use crate::{Error, ErrorKind, Result};
+
+/// Tasks and the commit retry too, so these only ride out a blip.
+const RETRIES: u32 = 3;
+const RETRY_FOR: Duration = Duration::from_secs(3);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
+const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const PATH: &AsciiSet = &QUERY.remove(b'/');
+
+pub(super) struct Client {
+    pub(super) objects: AmazonS3,
+    pub(super) server: Server,
+    bucket: String,
+    /// The server, as errors name it.
+    base_url: String,
+    bucket_url: String,
+    credentials: Arc<Credentials>,
+    transport: Transport,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(super) struct Listing {
+    pub(super) contents: Vec<ListedObject>,
+    pub(super) common_prefixes: Vec<ListedFolder>,
+    encoding_type: Option<String>,
+    next_continuation_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct ListedObject {
+    pub(super) key: String,
+    pub(super) size: u64,
+    pub(super) last_modified: chrono::DateTime<chrono::Utc>,
+    #[serde(default, rename = "ETag")]
+    pub(super) etag: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct ListedFolder {
+    pub(super) prefix: String,
+}
+
+impl Client {
+    pub(super) async fn connect(bucket: &str, settings: &S3Settings) -> Result<Self> {
+        let credentials = Arc::new(Credentials::new(settings));
+        let server = settings.server(credentials.context()).await?;
+        let Server { endpoint, region } = &server;
+        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let base_url = endpoint.clone().unwrap_or_else(|| format!("https://s3.{region}.{domain}"));
+        // AWS's certificate does not cover a bucket with a dot in its name.
+        let fits_host = bucket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let bucket_url = match endpoint {
+            None if fits_host => format!("https://{bucket}.s3.{region}.{domain}"),
+            _ => format!("{base_url}/{bucket}"),
+        };
+        url::Url::parse(&bucket_url)
+            .map_err(|cause| Error::refused(format!("{bucket_url} is no URL")).because(cause))?;
+        let transport = Transport::new(settings, bucket_url.starts_with("https:")).await?;
+        let backoff = BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: Duration::from_secs(1), base: 2.0 };
+        let objects = AmazonS3Builder::new()
+            .with_bucket_name(bucket)
+            .with_region(region)
+            // This makes object_store take the URL as it is, with the bucket already in it.
+            .with_virtual_hosted_style_request(true)
+            .with_endpoint(&bucket_url)
+            .with_credentials(credentials.clone())
+            .with_http_connector(transport.clone())
+            .with_retry(RetryConfig { backoff, max_retries: RETRIES as usize, retry_timeout: RETRY_FOR })
+            .build()
+            .map_err(|cause| Error::refused("cannot set up an S3 client").because(cause))?;
+        Ok(Self { objects, server, bucket: bucket.to_owned(), base_url, bucket_url, credentials, transport })
+    }
+
+    pub(super) fn failure(&self, verb: &str, key: &str, cause: impl std::error::Error + 'static) -> Error {
+        classify(format!("cannot {verb} s3://{}/{key}", self.bucket), &self.base_url, &cause)
+    }
+
+    /// object_store's own listing takes the marker `a/` for an object `a`, and fails on a key with `//` in it.
+    pub(super) async fn list(&self, folder: &str, delimiter: Option<&str>) -> Result<Listing> {
+        let mut all = Listing::default();
+        loop {
+            let mut query = vec![("list-type", "2"), ("encoding-type", "url"), ("prefix", folder)];
+            query.extend(delimiter.map(|delimiter| ("delimiter", delimiter)));
+            query.extend(all.next_continuation_token.as_deref().map(|token| ("continuation-token", token)));
+            let mut page: Listing = self.query(("list", folder), "", &query).await?;
+            if page.encoding_type.is_some() {
+                page.contents.iter_mut().for_each(|object| object.key = decode_key(&object.key));
+                page.common_prefixes.iter_mut().for_each(|folder| folder.prefix = decode_key(&folder.prefix));
+            }
+            all.contents.append(&mut page.contents);
+            all.common_prefixes.append(&mut page.common_prefixes);
+            all.next_continuation_token = page.next_continuation_token.filter(|token| !token.is_empty());
+            if all.next_continuation_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Sends a signed GET for `key`, or for the bucket if that is empty, and reads the XML in the answer. An error
+    /// names `action`, a verb and its object.
+    pub(super) async fn query<T: DeserializeOwned>(
+        &self,
+        action: (&str, &str),
+        key: &str,
+        query: &[(&str, &str)],
+    ) -> Result<T> {
+        let pairs: Vec<_> =
+            query.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, QUERY))).collect();
+        let url = format!("{}/{}?{}", self.bucket_url, utf8_percent_encode(key, PATH), pairs.join("&"));
+        let (started, mut retries) = (Instant::now(), 0);
+        loop {
+            match self.query_once(action, &url).await {
+                Err(error)
+                    if error.kind() == ErrorKind::Transient && retries < RETRIES && started.elapsed() < RETRY_FOR =>
+                {
+                    tokio::time::sleep(FIRST_PAUSE * (1 << retries)).await;
+                    retries += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn query_once<T: DeserializeOwned>(&self, (verb, key): (&str, &str), url: &str) -> Result<T> {
+        let credential = self.credentials.current().await.map_err(|cause| self.failure(verb, key, cause))?;
+        let request = http::Request::get(url).body(HttpRequestBody::empty());
+        let mut request = request.map_err(|cause| self.failure(verb, key, cause).with_kind(ErrorKind::Refused))?;
+        AwsAuthorizer::new(&credential, "s3", &self.server.region)
+            .try_authorize(&mut request, None)
+            .map_err(|cause| self.failure(verb, key, cause))?;
+        let body = async { self.transport.call(request).await?.into_body().bytes().await };
+        let body = body.await.map_err(|cause| self.failure(verb, key, cause))?;
+        // Any web page would otherwise pass for an empty listing.
+        let is_listing = body.windows(5).take(200).any(|start| start == b"<List");
+        let answer = is_listing.then(|| quick_xml::de::from_reader(&*body).ok()).flatten();
+        answer.ok_or_else(|| {
+            let cause = Error::refused(format!("{} does not answer as S3 does", self.base_url));
+            self.failure(verb, key, cause.with_help("check AWS_ENDPOINT_URL"))
+        })
+    }
+}
+
+/// Undoes `encoding-type=url`, without which XML would lose a key's outer spaces.
+pub(super) fn decode_key(encoded: &str) -> String {
+    percent_decode_str(&encoded.replace('+', " ")).decode_utf8_lossy().into_owned()
+}
