@@ -1,1 +1,22 @@
 //! Parquet, CSV and JSON Lines outputs for fanfold, in folders and on S3.
+//!
+//! ```
+//! use fanfold::Output;
+//! use fanfold::output::Mode;
+//! use fanfold_sink_file::{FileOutput, Format};
+//!
+//! let files = FileOutput::new("s3://lake/orders", Format::Parquet).partition_by(["country"]).mode(Mode::Replace);
+//! let output = Output::new("lake", files).input("clean");
+//! ```
+
+mod commit;
+mod encode;
+mod format;
+mod layout;
+mod names;
+mod output;
+mod target;
+mod write;
+
+pub use format::{Compression, Format};
+pub use output::FileOutput;

@@ -1,0 +1,142 @@
+//! What the destination holds already, and which of it a run keeps, deletes or refuses to touch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fanfold::output::Mode;
+use fanfold::{Error, Result};
+
+use super::fit;
+use crate::layout::Layout;
+use crate::names::{PartName, folder_of, hash, partition_columns};
+use crate::target::{Entry, Target};
+use crate::{FileOutput, Format};
+
+/// Each job's files fit each other, so one from each of a few jobs is read.
+const MOST_FILES_COMPARED: usize = 8;
+
+pub(crate) struct Contents<'a> {
+    target: &'a dyn Target,
+    output: &'a FileOutput,
+    layout: &'a Layout,
+    job_hash: String,
+    entries: Vec<Entry>,
+}
+
+pub(super) struct Change {
+    pub(super) doomed: Vec<Entry>,
+    /// Whether the output would otherwise have no file at all.
+    pub(super) needs_schema_file: bool,
+}
+
+impl<'a> Contents<'a> {
+    pub(crate) async fn list(
+        target: &'a dyn Target,
+        output: &'a FileOutput,
+        layout: &'a Layout,
+        job: &str,
+    ) -> Result<Self> {
+        Ok(Self { target, output, layout, job_hash: hash(job), entries: target.list().await? })
+    }
+
+    /// Refuses what is sure to be refused, whatever the rows.
+    pub(crate) async fn check_before_reading(&self) -> Result<()> {
+        match self.output.mode {
+            // The run may replace every partition, and then their columns do not matter.
+            Mode::ReplacePartitions => self.check_partitioning(&self.with_rows(self.entries.iter())),
+            _ => self.change_for(&BTreeSet::new()).await.map(drop),
+        }
+    }
+
+    /// What publishing files in these folders does to the others.
+    pub(super) async fn change_for(&self, written: &BTreeSet<&str>) -> Result<Change> {
+        let is_replaced = |entry: &&Entry| match self.output.mode {
+            Mode::Replace => true,
+            Mode::ReplacePartitions => {
+                entry.key.match_indices('/').any(|(slash, _)| written.contains(&entry.key[..=slash]))
+            }
+            _ => false,
+        };
+        let (mut doomed, kept): (Vec<_>, Vec<_>) = self.entries.iter().partition(is_replaced);
+        self.check_ownership(&doomed)?;
+
+        let earlier = self.with_rows(kept.iter().copied());
+        self.check_partitioning(&earlier)?;
+        self.check_columns(&earlier).await?;
+
+        // Readers fail on a file that lies beside partition folders, and one without rows is no loss to anyone.
+        let schema_files: Vec<_> = kept.into_iter().filter(|entry| is_schema_file(entry)).collect();
+        let needs_schema_file = written.is_empty() && earlier.is_empty() && schema_files.is_empty();
+        if !written.is_empty() {
+            doomed.extend(schema_files);
+        }
+        Ok(Change { doomed: doomed.into_iter().cloned().collect(), needs_schema_file })
+    }
+
+    /// The highest sequence number among this job's files.
+    pub(super) fn latest_sequence(&self) -> u64 {
+        self.entries.iter().filter_map(|entry| self.own(entry)).map(|part| part.sequence).max().unwrap_or(0)
+    }
+
+    fn own<'e>(&self, entry: &'e Entry) -> Option<PartName<'e>> {
+        PartName::parse(&entry.key).filter(|part| part.job_hash == self.job_hash)
+    }
+
+    /// The files that a reader would take together with the new ones: any output's, and others of the same format.
+    fn with_rows<'e>(&self, entries: impl Iterator<Item = &'e Entry>) -> Vec<&'e Entry> {
+        let has_rows = |entry: &&Entry| match PartName::parse(&entry.key) {
+            Some(part) => part.has_rows,
+            None => {
+                partition_columns(&entry.key).is_some()
+                    && Format::of_file(&entry.key).is_some_and(|(format, _)| format == self.output.format)
+            }
+        };
+        entries.filter(has_rows).collect()
+    }
+
+    fn check_ownership(&self, doomed: &[&Entry]) -> Result<()> {
+        let foreign: Vec<_> = doomed.iter().filter(|entry| self.own(entry).is_none()).collect();
+        let Some(first) = foreign.first().filter(|_| !self.output.replace_foreign) else { return Ok(()) };
+        let (location, key) = (self.target.store().location(), &first.key);
+        let files = match foreign.len() {
+            1 => format!("a file that this job did not write, {key}"),
+            count => format!("{count} files that this job did not write, such as {key}"),
+        };
+        Err(Error::refused(format!("{location} holds {files}"))
+            .with_help("choose another path, or set `replace_foreign = true` to have such files deleted")
+            .with_setting("path"))
+    }
+
+    fn check_partitioning(&self, earlier: &[&Entry]) -> Result<()> {
+        let folders: BTreeSet<_> = earlier.iter().map(|entry| folder_of(&entry.key)).collect();
+        let mut found = folders.into_iter().filter_map(partition_columns);
+        let Some(theirs) = found.find(|columns| *columns != self.output.partition_by) else { return Ok(()) };
+        let describe = |columns: &[String]| match columns {
+            [] => "not partitioned".to_owned(),
+            columns => format!("partitioned by `{}`", columns.join("`, `")),
+        };
+        let problem =
+            format!("they are {}, and the new ones are {}", describe(&theirs), describe(&self.output.partition_by));
+        Err(self.misfit(&problem).with_setting("partition_by"))
+    }
+
+    async fn check_columns(&self, earlier: &[&Entry]) -> Result<()> {
+        let writer_of = |entry| PartName::parse(entry).map(|part| part.job_hash);
+        let last_of_each: BTreeMap<_, _> = earlier.iter().map(|entry| (writer_of(&entry.key), &entry.key)).collect();
+        for key in last_of_each.into_values().take(MOST_FILES_COMPARED) {
+            if let Some(problem) = fit::misfit(self.target.store(), key, self.output, &self.layout.stored).await? {
+                return Err(self.misfit(&format!("{key} {problem}")).with_setting("path"));
+            }
+        }
+        Ok(())
+    }
+
+    fn misfit(&self, problem: &str) -> Error {
+        let location = self.target.store().location();
+        Error::refused(format!("the rows' schema does not fit the earlier files in {location}: {problem}"))
+            .with_help("write to another path, make the rows match in a `sql` transform, or use `mode = \"replace\"`")
+    }
+}
+
+fn is_schema_file(entry: &Entry) -> bool {
+    PartName::parse(&entry.key).is_some_and(|part| !part.has_rows)
+}

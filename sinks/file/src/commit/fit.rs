@@ -1,0 +1,162 @@
+//! Compares an earlier file's columns with those about to be written, reading only its start or its footer.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use fanfold::Result;
+use fanfold::arrow::datatypes::{DataType, Schema};
+use fanfold::store::{ObjectInfo, Store};
+use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
+use parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
+use parquet::schema::types::SchemaDescriptor;
+use serde_json::Value;
+
+use crate::encode::csv;
+use crate::{Compression, FileOutput, Format};
+
+/// A first line that is longer than this is not compared.
+const START_BYTES: u64 = 1 << 20;
+const MOST_FOOTER_BYTES: u64 = 64 << 20;
+
+/// A column's name, and its type if that is known.
+type Column = (String, Option<String>);
+
+/// Says what is wrong, as the rest of a sentence about the file.
+pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, schema: &Schema) -> Result<Option<String>> {
+    let (Some((format, compression)), Some(file)) = (Format::of_file(key), store.head(key).await?) else {
+        return Ok(None);
+    };
+    if format != output.format {
+        return Ok(Some(format!("is {format}, not {}", output.format)));
+    }
+    Ok(match format {
+        Format::Parquet => {
+            let theirs =
+                footer(store, &file).await?.and_then(|footer| ParquetMetaDataReader::decode_schema(&footer).ok());
+            let ours = ArrowSchemaConverter::new().convert(schema).ok();
+            match theirs.and_then(|theirs| parquet_columns(&theirs).zip(parquet_columns(&ours?))) {
+                Some((theirs, ours)) => difference(&theirs, &ours),
+                None => Some("cannot be read as Parquet".to_owned()),
+            }
+        }
+        Format::Csv => {
+            let theirs = csv_columns(&start(store, &file, compression).await?);
+            let ours = csv_columns(&csv::header(schema, output.spreadsheet_safe));
+            theirs.zip(ours).filter(|(theirs, ours)| theirs != ours).map(|(theirs, ours)| {
+                difference(&theirs, &ours).unwrap_or_else(|| "has its columns in another order".to_owned())
+            })
+        }
+        Format::Jsonl => {
+            let ours = schema.fields().iter().map(|field| (field.name().clone(), json_kind_of_type(field.data_type())));
+            let theirs = json_columns(&start(store, &file, compression).await?);
+            theirs.and_then(|theirs| difference(&theirs, &ours.collect::<Vec<_>>()))
+        }
+    })
+}
+
+fn difference(theirs: &[Column], ours: &[Column]) -> Option<String> {
+    for (name, our_type) in ours {
+        match (theirs.iter().find(|(other, _)| other == name), our_type) {
+            (None, _) => return Some(format!("has no column `{name}`")),
+            (Some((_, Some(their_type))), Some(our_type)) if their_type != our_type => {
+                return Some(format!("has the column `{name}` as {their_type}, not {our_type}"));
+            }
+            _ => {}
+        }
+    }
+    let (extra, _) = theirs.iter().find(|(name, _)| ours.iter().all(|(other, _)| other != name))?;
+    Some(format!("has a column `{extra}`, which the rows lack"))
+}
+
+async fn footer(store: &Store, file: &ObjectInfo) -> Result<Option<Bytes>> {
+    let Some(end) = file.size.checked_sub(8) else { return Ok(None) };
+    let tail = store.get_range(&file.key, &file.stamp, end..file.size).await?;
+    let length = FooterTail::try_from(&*tail).ok().map(|tail| tail.metadata_length() as u64);
+    match length.filter(|&length| length <= end.min(MOST_FOOTER_BYTES)) {
+        Some(length) => store.get_range(&file.key, &file.stamp, end - length..end).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// Goes by Parquet's own types, so that another writer's way of holding them in memory makes no difference.
+fn parquet_columns(schema: &SchemaDescriptor) -> Option<Vec<Column>> {
+    let schema = parquet_to_arrow_schema(schema, None).ok()?;
+    Some(schema.fields().iter().map(|field| (field.name().clone(), Some(type_name(field.data_type())))).collect())
+}
+
+/// Leaves out what readers do not mind: whether values may be null, and the names of a list's or a map's parts.
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::List(item) => format!("List({})", type_name(item.data_type())),
+        DataType::Map(entries, _) if let DataType::Struct(parts) = entries.data_type() => {
+            let parts: Vec<_> = parts.iter().map(|part| type_name(part.data_type())).collect();
+            format!("Map({})", parts.join(", "))
+        }
+        DataType::Struct(fields) => {
+            let fields: Vec<_> =
+                fields.iter().map(|field| format!("{}: {}", field.name(), type_name(field.data_type()))).collect();
+            format!("Struct({})", fields.join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+async fn start(store: &Store, file: &ObjectInfo, compression: Compression) -> Result<Vec<u8>> {
+    let stored = store.get_range(&file.key, &file.stamp, 0..file.size.min(START_BYTES)).await?;
+    let mut text = Vec::new();
+    // The stream is cut off, so it may end in an error, after giving what it has.
+    let _ = match compression {
+        Compression::Gzip => flate2::read::GzDecoder::new(&*stored).take(START_BYTES).read_to_end(&mut text),
+        Compression::Zstd => zstd::Decoder::new(&*stored).and_then(|all| all.take(START_BYTES).read_to_end(&mut text)),
+        _ => (&*stored).read_to_end(&mut text),
+    };
+    Ok(text)
+}
+
+fn csv_columns(start: &[u8]) -> Option<Vec<Column>> {
+    let mut is_quoted = false;
+    let end = start.iter().position(|&byte| {
+        is_quoted ^= byte == b'"';
+        byte == b'\n' && !is_quoted
+    })?;
+    let header = String::from_utf8_lossy(&start[..end]);
+    let cells = header.trim_start_matches('\u{feff}').trim_end_matches('\r').split(|character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    });
+    let unquote = |cell: &str| match cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) => inner.replace("\"\"", "\""),
+        None => cell.to_owned(),
+    };
+    Some(cells.map(|cell| (unquote(cell), None)).collect())
+}
+
+fn json_columns(start: &[u8]) -> Option<Vec<Column>> {
+    let line = start.split(|&byte| byte == b'\n').next()?;
+    let row: serde_json::Map<String, Value> = serde_json::from_slice(line).ok()?;
+    Some(row.into_iter().map(|(name, value)| (name, json_kind(&value).map(str::to_owned))).collect())
+}
+
+fn json_kind(value: &Value) -> Option<&'static str> {
+    Some(match value {
+        Value::Null => return None,
+        Value::String(text) if ["NaN", "Infinity", "-Infinity"].contains(&text.as_str()) => return None,
+        Value::String(_) => "text",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::Array(_) => "an array",
+        Value::Object(_) => "an object",
+    })
+}
+
+fn json_kind_of_type(data_type: &DataType) -> Option<String> {
+    let example = match data_type {
+        DataType::Null => Value::Null,
+        DataType::Boolean => true.into(),
+        DataType::List(_) | DataType::FixedSizeList(..) => Value::Array(Vec::new()),
+        DataType::Struct(_) | DataType::Map(..) => Value::Object(serde_json::Map::new()),
+        number if number.is_numeric() => 0.into(),
+        _ => "".into(),
+    };
+    json_kind(&example).map(str::to_owned)
+}

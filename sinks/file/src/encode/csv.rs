@@ -1,0 +1,101 @@
+//! CSV as PostgreSQL writes it: null is nothing, and the empty string is `""`. Arrow's writer has one form for both.
+
+use fanfold::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, new_empty_array};
+use fanfold::arrow::buffer::NullBuffer;
+use fanfold::arrow::datatypes::{Field, Schema};
+use fanfold::arrow::error::ArrowError;
+use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
+use fanfold::{Error, Result};
+
+const FORMAT: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
+/// Some spreadsheets take the full-width forms too.
+const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+
+struct Column<'a> {
+    nulls: Option<NullBuffer>,
+    cells: Cells<'a>,
+}
+
+enum Cells<'a> {
+    Text(&'a StringArray),
+    /// Arrow shows bytes as hexadecimal digits.
+    Bytes(ArrayFormatter<'a>),
+    /// Numbers, times and booleans, which never need quotes.
+    Bare(ArrayFormatter<'a>),
+}
+
+impl<'a> Column<'a> {
+    fn new(array: &'a ArrayRef) -> Result<Self, ArrowError> {
+        let cells = match array.as_string_opt() {
+            Some(text) => Cells::Text(text),
+            None if array.data_type().is_binary() => Cells::Bytes(ArrayFormatter::try_new(array, &FORMAT)?),
+            None => Cells::Bare(ArrayFormatter::try_new(array, &FORMAT)?),
+        };
+        Ok(Self { nulls: array.logical_nulls(), cells })
+    }
+
+    fn write(&self, row: usize, spreadsheet_safe: bool, out: &mut String) -> Result<(), ArrowError> {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return Ok(());
+        }
+        match &self.cells {
+            Cells::Text(text) => write_text(text.value(row), spreadsheet_safe, out),
+            Cells::Bytes(digits) => {
+                out.push_str("\\x");
+                digits.value(row).write(out)?;
+            }
+            Cells::Bare(values) => values.value(row).write(out)?,
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn can_store(field: &Field) -> bool {
+    !field.data_type().is_nested() && Column::new(&new_empty_array(field.data_type())).is_ok()
+}
+
+pub(crate) fn header(schema: &Schema, spreadsheet_safe: bool) -> Vec<u8> {
+    let mut line = String::new();
+    for field in schema.fields() {
+        write_text(field.name(), spreadsheet_safe, &mut line);
+        line.push(',');
+    }
+    line.pop();
+    (line + "\n").into_bytes()
+}
+
+pub(super) fn lines_of(batch: &RecordBatch, spreadsheet_safe: bool) -> Result<Vec<u8>> {
+    let columns = batch.columns().iter().map(Column::new).collect::<Result<Vec<_>, _>>()?;
+    let mut lines = String::with_capacity(2 * crate::layout::bytes_in(batch));
+    for row in 0..batch.num_rows() {
+        for (index, column) in columns.iter().enumerate() {
+            column.write(row, spreadsheet_safe, &mut lines).map_err(|cause| {
+                let name = batch.schema_ref().field(index).name();
+                Error::data(format!("cannot write a value of the column `{name}` as text")).because(cause)
+            })?;
+            lines.push(if index + 1 == columns.len() { '\n' } else { ',' });
+        }
+    }
+    Ok(lines.into_bytes())
+}
+
+fn write_text(text: &str, spreadsheet_safe: bool, out: &mut String) {
+    let is_formula =
+        spreadsheet_safe && (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(FORMULA_STARTS));
+    // Readers that guess the separator would split at the last three, and others trim spaces or a byte order mark.
+    let needs_quotes = text.is_empty()
+        || text.starts_with([' ', '\u{feff}'])
+        || text.ends_with(' ')
+        || text.bytes().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t' | b'|'));
+    if !needs_quotes && !is_formula {
+        return out.push_str(text);
+    }
+    out.push_str(if is_formula { "\"'" } else { "\"" });
+    for piece in text.split_inclusive('"') {
+        out.push_str(piece);
+        if piece.ends_with('"') {
+            out.push('"');
+        }
+    }
+    out.push('"');
+}

@@ -1,0 +1,119 @@
+//! Turns batches into a file's bytes, with no I/O.
+
+pub(crate) mod csv;
+mod jsonl;
+mod parquet;
+mod parquet_columns;
+mod text;
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use fanfold::Result;
+use fanfold::arrow::array::RecordBatch;
+use fanfold::arrow::datatypes::{FieldRef, SchemaRef};
+
+use self::parquet::{ParquetEncoder, ParquetSettings};
+use self::text::TextEncoder;
+use crate::{Compression, FileOutput, Format};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// Encodes one file.
+pub(crate) trait Encoder: Send {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()>;
+
+    /// About how large the file would be if it ended now.
+    fn size(&self) -> u64;
+
+    /// Encodes the rows that it holds, after which `size` is no longer too high.
+    fn settle(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the bytes that are ready.
+    fn take(&mut self) -> Vec<Bytes>;
+
+    /// Ends the file, and gives its remaining bytes.
+    fn finish(self: Box<Self>) -> Result<Vec<Bytes>>;
+}
+
+/// Makes the encoders of one writer's files.
+pub(crate) struct Encoders {
+    schema: SchemaRef,
+    kind: Kind,
+}
+
+enum Kind {
+    Parquet(ParquetSettings),
+    Csv { compression: Compression, spreadsheet_safe: bool },
+    Jsonl(Compression),
+}
+
+impl Encoders {
+    /// An encoder holds about `memory` bytes at most.
+    pub(crate) fn new(output: &FileOutput, schema: &SchemaRef, memory: usize) -> Self {
+        let FileOutput { compression, spreadsheet_safe, .. } = *output;
+        let kind = match output.format {
+            Format::Parquet => Kind::Parquet(ParquetSettings::new(compression, memory)),
+            Format::Csv => Kind::Csv { compression, spreadsheet_safe },
+            Format::Jsonl => Kind::Jsonl(compression),
+        };
+        Self { schema: schema.clone(), kind }
+    }
+
+    pub(crate) fn start(&self) -> Result<Box<dyn Encoder>> {
+        Ok(match self.kind {
+            Kind::Parquet(ref settings) => Box::new(ParquetEncoder::new(&self.schema, settings)),
+            Kind::Csv { compression, spreadsheet_safe } => {
+                let rows = move |batch: &RecordBatch| csv::lines_of(batch, spreadsheet_safe);
+                Box::new(TextEncoder::new(compression, &csv::header(&self.schema, spreadsheet_safe), rows)?)
+            }
+            Kind::Jsonl(compression) => Box::new(TextEncoder::new(compression, b"", jsonl::lines_of)?),
+        })
+    }
+}
+
+/// Whether a format can hold a column of a plain type without loss.
+pub(crate) fn can_store(format: Format, field: &FieldRef) -> bool {
+    match format {
+        Format::Parquet => parquet_columns::can_store(field),
+        Format::Csv => csv::can_store(field),
+        Format::Jsonl => jsonl::can_store(field),
+    }
+}
+
+/// Collects bytes in pieces that are handed on without another copy.
+#[derive(Default)]
+struct Chunks {
+    full: Vec<Bytes>,
+    filling: Vec<u8>,
+    written: u64,
+}
+
+impl Chunks {
+    fn take_full(&mut self) -> Vec<Bytes> {
+        std::mem::take(&mut self.full)
+    }
+
+    fn take_all(&mut self) -> Vec<Bytes> {
+        self.full.push(std::mem::take(&mut self.filling).into());
+        self.take_full()
+    }
+}
+
+impl Write for Chunks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let taken = bytes.len().min(CHUNK_BYTES - self.filling.len());
+        self.filling.extend_from_slice(&bytes[..taken]);
+        self.written += taken as u64;
+        if self.filling.len() == CHUNK_BYTES {
+            self.full.push(std::mem::replace(&mut self.filling, Vec::with_capacity(CHUNK_BYTES)).into());
+        }
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

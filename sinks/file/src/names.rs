@@ -1,0 +1,99 @@
+//! The names of files and of partition folders. Later versions must keep reading them.
+
+use fanfold::output::RunContext;
+use fanfold::{Error, Result};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use twox_hash::XxHash3_64;
+
+pub(crate) const SUCCESS: &str = "_SUCCESS";
+/// Stands for the attempt in the name of a file that only keeps the schema. A real id has no underscore.
+pub(crate) const NO_ROWS: &str = "no_rows";
+
+const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+/// What common file systems allow.
+const MAX_FOLDER_BYTES: usize = 255;
+const ESCAPED_IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_COLUMN: &str = "\"#%'*/:<=>?[\\]^{|}";
+
+pub(crate) fn hash(text: &str) -> String {
+    format!("{:016x}", XxHash3_64::oneshot(text.as_bytes()))
+}
+
+/// What `part-<job hash>-<sequence>_<run>-<attempt>-<n>.<extension>` tells.
+pub(crate) struct PartName<'a> {
+    pub(crate) job_hash: &'a str,
+    pub(crate) sequence: u64,
+    pub(crate) has_rows: bool,
+}
+
+impl<'a> PartName<'a> {
+    /// A file's name up to its number.
+    pub(crate) fn stem(run: &RunContext, attempt: &str) -> String {
+        format!("part-{}-{:06}_{}-{attempt}", hash(run.job()), run.sequence(), run.run_id())
+    }
+
+    /// Gives `None` for a file that is not an output's, or is that of an output in a subfolder.
+    pub(crate) fn parse(key: &'a str) -> Option<Self> {
+        partition_columns(key)?;
+        let (stem, extension) = key.rsplit('/').next()?.split_once('.')?;
+        let fields: Vec<_> = stem.split('-').collect();
+        let ["part", job_hash, run, attempt, number] = fields[..] else { return None };
+        let is_whole = number.parse::<u64>().is_ok() && crate::Format::of_file(extension).is_some();
+        let sequence = run.split_once('_')?.0.parse().ok()?;
+        is_whole.then_some(Self { job_hash, sequence, has_rows: attempt != NO_ROWS })
+    }
+}
+
+/// The part of a key before the file's name: empty, or ending in `/`.
+pub(crate) fn folder_of(key: &str) -> &str {
+    key.rfind('/').map_or("", |slash| &key[..=slash])
+}
+
+/// Whether readers pass over a file or folder of this name.
+pub(crate) fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+}
+
+/// The columns that a file's folders name, or `None` if one of them is no partition.
+pub(crate) fn partition_columns(key: &str) -> Option<Vec<String>> {
+    let column = |folder: &str| Some(percent_decode_str(folder.split_once('=')?.0).decode_utf8_lossy().into_owned());
+    folder_of(key).split_terminator('/').map(column).collect()
+}
+
+/// `column=value`, escaped so that it is one folder and readers get the value back.
+pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<String> {
+    let refuse = |problem: String, help| {
+        Error::data(format!("a value of the partition column `{column}` {problem}"))
+            .with_help(help)
+            .with_setting("partition_by")
+    };
+    let mut folder = String::new();
+    for (index, character) in column.char_indices() {
+        let would_hide = index == 0 && "._".contains(character);
+        if would_hide || character.is_ascii_control() || ESCAPED_IN_COLUMN.contains(character) {
+            folder.push_str(&format!("%{:02X}", u32::from(character)));
+        } else {
+            folder.push(character);
+        }
+    }
+    folder.push('=');
+    match value {
+        None => folder.push_str(NULL_PARTITION),
+        Some(NULL_PARTITION) => {
+            let problem = format!("is {NULL_PARTITION}, which readers would take for null");
+            return Err(refuse(problem, "change that value in a transform"));
+        }
+        // DuckDB takes the bare word for null.
+        Some(word) if word.eq_ignore_ascii_case("null") => {
+            folder.push_str(&format!("%{:02X}{}", word.as_bytes()[0], &word[1..]));
+        }
+        Some(value) => folder.extend(utf8_percent_encode(value, ESCAPED_IN_VALUE)),
+    }
+    if folder.len() > MAX_FOLDER_BYTES {
+        let start: String = value.unwrap_or_default().chars().take(40).collect();
+        let problem =
+            format!("passes the limit of {MAX_FOLDER_BYTES} bytes for a folder's name\n  it starts {start:?}");
+        return Err(refuse(problem, "partition by a column with shorter values"));
+    }
+    Ok(folder)
+}

@@ -1,0 +1,194 @@
+//! The output's settings.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::output::{
+    Destination, JobContext, Mode, OutputCommitter, OutputFormat, RecordWriter, SinkId, TaskContext,
+};
+use fanfold::store::{S3Settings, Store};
+use fanfold::{Error, Result, async_trait};
+
+use crate::commit::{Contents, FileCommitter};
+use crate::layout::Layout;
+use crate::target::{self, Target};
+use crate::write::FileWriter;
+use crate::{Compression, Format};
+
+/// Writes files to a folder or an `s3://` prefix.
+#[derive(Debug, Clone)]
+pub struct FileOutput {
+    path: PathBuf,
+    pub(crate) format: Format,
+    pub(crate) compression: Compression,
+    pub(crate) partition_by: Vec<String>,
+    pub(crate) file_size: u64,
+    pub(crate) spreadsheet_safe: bool,
+    pub(crate) mode: Mode,
+    pub(crate) replace_foreign: bool,
+    s3: S3Settings,
+    /// Lets the writers and committers share connections and credentials.
+    bucket: Arc<OnceLock<Store>>,
+}
+
+impl FileOutput {
+    /// An output that appends files to a folder, or to an `s3://bucket/prefix`.
+    pub fn new(path: impl AsRef<Path>, format: Format) -> Self {
+        Self {
+            path: path.as_ref().to_owned(),
+            format,
+            compression: if format == Format::Parquet { Compression::Snappy } else { Compression::None },
+            partition_by: Vec::new(),
+            file_size: 512 << 20,
+            spreadsheet_safe: false,
+            mode: Mode::Append,
+            replace_foreign: false,
+            s3: S3Settings::from_env(),
+            bucket: Arc::default(),
+        }
+    }
+
+    /// Sets the compression; by default, Snappy for Parquet and none for text.
+    #[must_use]
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = compression;
+        self
+    }
+
+    /// Puts rows in `column=value` folders, as Hive does. The files leave these columns out.
+    #[must_use]
+    pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.partition_by = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Starts a new file at about this many bytes; by default, 512 MiB.
+    #[must_use]
+    pub fn file_size(mut self, bytes: u64) -> Self {
+        self.file_size = bytes;
+        self
+    }
+
+    /// For CSV, puts `'` before text that a spreadsheet would run as a formula.
+    #[must_use]
+    pub fn spreadsheet_safe(mut self, safe: bool) -> Self {
+        self.spreadsheet_safe = safe;
+        self
+    }
+
+    /// Appends, which is the default, replaces, or replaces partitions.
+    #[must_use]
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Lets a replace delete files that this job did not write.
+    #[must_use]
+    pub fn replace_foreign(mut self, replace: bool) -> Self {
+        self.replace_foreign = replace;
+        self
+    }
+
+    /// Sets how to reach S3; by default, as the environment says.
+    #[must_use]
+    pub fn s3(mut self, settings: S3Settings) -> Self {
+        (self.s3, self.bucket) = (settings, Arc::default());
+        self
+    }
+
+    fn store(&self) -> Result<Store> {
+        let path = self.path.to_str().filter(|path| !path.is_empty());
+        let path = path.ok_or_else(|| Error::invalid("the path is empty or not UTF-8").with_setting("path"))?;
+        self.open(path).map_err(|error| error.with_setting("path"))
+    }
+
+    fn open(&self, location: &str) -> Result<Store> {
+        let store = Store::open_with(location, &self.s3)?;
+        if store.local_path().is_some() {
+            return Ok(store);
+        }
+        let shared = self.bucket.get_or_init(|| store.clone());
+        Ok(if shared.location() == store.location() { shared.clone() } else { store })
+    }
+
+    /// The destination that the run recorded, which may not be today's `path`.
+    pub(crate) async fn recorded_target(&self, job: &JobContext) -> Result<Arc<dyn Target>> {
+        target::reopen(self.open(job.destination().location())?, job.destination()).await
+    }
+
+    fn mistakes(&self) -> Vec<Error> {
+        let mut mistakes = Vec::new();
+        let mut check = |is_wrong: bool, setting: &str, message: &str, help: &str| {
+            mistakes.extend(is_wrong.then(|| Error::invalid(message).with_help(help).with_setting(setting)));
+        };
+        check(
+            !matches!(self.mode, Mode::Append | Mode::Replace | Mode::ReplacePartitions),
+            "mode",
+            "files can only be appended or replaced",
+            "use `append`, `replace` or `replace_partitions`",
+        );
+        check(
+            self.mode == Mode::ReplacePartitions && self.partition_by.is_empty(),
+            "mode",
+            "`replace_partitions` needs `partition_by`",
+            "name the partition columns, or use `replace`",
+        );
+        check(
+            self.format.extension(self.compression).is_none(),
+            "compression",
+            &format!("{} files cannot be compressed with {}", self.format, self.compression),
+            "use `gzip`, `zstd` or `none`",
+        );
+        check(self.file_size == 0, "file_size", "`file_size` must be above zero", "give a size such as \"128MiB\"");
+        check(
+            self.spreadsheet_safe && self.format != Format::Csv,
+            "spreadsheet_safe",
+            "`spreadsheet_safe` applies to CSV only",
+            "remove it, or set `format` to `csv`",
+        );
+        // Resolving a folder's path would be I/O.
+        if self.path.to_str().is_none_or(|path| path.is_empty() || path.contains("://")) {
+            mistakes.extend(self.store().err());
+        }
+        mistakes
+    }
+}
+
+#[async_trait]
+impl OutputFormat for FileOutput {
+    fn sink(&self) -> SinkId {
+        SinkId::new("file", 1)
+    }
+
+    fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    fn is_remote(&self) -> bool {
+        self.path.to_str().is_some_and(|path| path.contains("://"))
+    }
+
+    fn check_settings(&self, schema: &SchemaRef) -> Result<()> {
+        Error::all(self.mistakes().into_iter().chain(Layout::new(self, schema).err()))
+    }
+
+    async fn destination(&self, job: &str, schema: &SchemaRef) -> Result<Destination> {
+        let store = self.store()?;
+        let destination = target::describe(&store).await.map_err(|error| error.with_setting("path"))?;
+        let target = target::reopen(store, &destination).await?;
+        let layout = Layout::new(self, schema)?;
+        Contents::list(&*target, self, &layout, job).await?.check_before_reading().await?;
+        Ok(destination)
+    }
+
+    async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
+        let target = self.recorded_target(task.job()).await?;
+        Ok(Box::new(FileWriter::new(self, &*target, task)?))
+    }
+
+    fn committer(&self) -> Box<dyn OutputCommitter> {
+        Box::new(FileCommitter::new(self.clone()))
+    }
+}

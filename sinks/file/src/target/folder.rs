@@ -1,0 +1,231 @@
+//! A folder on this machine, into which staged files are renamed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fanfold::output::JobContext;
+use fanfold::store::Store;
+use fanfold::testing::fail_point;
+use fanfold::{Error, Result, async_trait};
+
+use super::disk::{
+    blocking, check_writable, failed, if_present, nearest_existing, share_mount, size_of_file, sync_folder,
+};
+use super::folder_stage::FolderStage;
+use super::{AT_ONCE, AttemptFolders, Entry, LocalFile, Scope, Stage, StagedFile, Target, concurrently, mismatch};
+use crate::names::{SUCCESS, folder_of, is_hidden};
+
+const STAGING_LEAD: &str = ".fanfold-";
+
+#[derive(Clone)]
+pub(super) struct Folder {
+    pub(super) store: Store,
+    pub(super) root: PathBuf,
+    /// The root, or a folder above it.
+    pub(super) staging_in: PathBuf,
+}
+
+#[async_trait]
+impl Target for Folder {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    async fn list(&self) -> Result<Vec<Entry>> {
+        let root = self.root.clone();
+        blocking(move || {
+            let mut found = Vec::new();
+            walk(&root, "", &mut found).map_err(failed("list", &root))?;
+            found.sort_by(|a, b| a.key.cmp(&b.key));
+            Ok(found)
+        })
+        .await
+    }
+
+    fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage> {
+        Box::new(FolderStage::new(&self.staging_in, AttemptFolders::new(STAGING_LEAD, job).name(attempt)))
+    }
+
+    async fn verify(&self, files: &[StagedFile], doomed: &[&str]) -> Result<()> {
+        self.for_each(local(files)?, Self::verify_file).await?;
+        let folders: BTreeSet<_> = doomed.iter().map(|key| folder_of(key)).chain([""]).collect();
+        let folders = folders.into_iter().map(|folder| self.root.join(folder)).collect();
+        self.for_each(folders, |_, folder| check_writable(nearest_existing(folder)?)).await.map(drop)
+    }
+
+    async fn publish(&self, files: &[StagedFile]) -> Result<Vec<String>> {
+        let missing = self.for_each(local(files)?, Self::publish_file).await?;
+        self.sync_above(files.iter().map(StagedFile::key).collect(), &self.staging_in).await?;
+        Ok(missing.into_iter().flatten().collect())
+    }
+
+    async fn delete(&self, keys: &[&str]) -> Result<()> {
+        self.for_each(keys.iter().map(|key| self.root.join(key)).collect(), |folder, path| folder.delete_file(path))
+            .await?;
+        self.sync_above(keys.to_vec(), &self.root).await
+    }
+
+    async fn mark_success(&self) -> Result<()> {
+        let (root, marker) = (self.root.clone(), self.root.join(SUCCESS));
+        blocking(move || {
+            if size_of_file(&marker)? != Some(0) {
+                // Truncating would follow a link, and empty whatever it points to.
+                if_present(fs::remove_file(&marker)).map_err(failed("replace", &marker))?;
+                File::create(&marker).and_then(|file| file.sync_all()).map_err(failed("create", &marker))?;
+            }
+            sync_folder(&root)
+        })
+        .await
+    }
+
+    async fn discard(&self, job: &JobContext, scope: Scope<'_>) -> Result<()> {
+        let folders = AttemptFolders::new(STAGING_LEAD, job);
+        let names = match scope {
+            Scope::Attempt(attempt) => vec![self.staging_in.join(folders.name(attempt))],
+            Scope::Run => self.for_each(vec![self.staging_in.clone()], |_, place| staging_in(place)).await?.concat(),
+            // An earlier run may have staged higher up, before the folders in between existed.
+            Scope::RunAndEarlier => {
+                let places = self.root.ancestors().map(Path::to_owned).collect();
+                self.for_each(places, |_, place| Ok(staging_in(place).unwrap_or_default())).await?.concat()
+            }
+        };
+        let is_chosen =
+            |path: &PathBuf| path.file_name().is_some_and(|name| folders.includes(&name.to_string_lossy(), scope));
+        let remove = |_: &Self, path: &PathBuf| {
+            if_present(fs::remove_dir_all(path)).map_err(failed("remove", path))?;
+            fail_point("file.discarded");
+            Ok(())
+        };
+        self.for_each(names.into_iter().filter(is_chosen).collect(), remove).await.map(drop)
+    }
+}
+
+impl Folder {
+    /// Shares blocking steps among a few threads. The results come in any order.
+    async fn for_each<I: Send + 'static, T: Send + 'static>(
+        &self,
+        mut items: Vec<I>,
+        step: fn(&Self, &I) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (per_thread, mut shares) = (items.len().div_ceil(AT_ONCE), Vec::new());
+        while !items.is_empty() {
+            let (folder, share) = (self.clone(), items.split_off(items.len().saturating_sub(per_thread)));
+            shares.push(blocking(move || share.iter().map(|item| step(&folder, item)).collect::<Result<Vec<_>>>()));
+        }
+        Ok(concurrently(shares).await?.into_iter().flatten().collect())
+    }
+
+    fn verify_file(&self, file: &LocalFile) -> Result<()> {
+        if !self.is_staged(file)? {
+            let staged = self.staging_in.join(&file.staged_as);
+            return Err(Error::refused(format!("the staged file {} is gone", staged.display()))
+                .with_help("keep other programs away from .fanfold-* folders, and run the job again"));
+        }
+        let folder = self.root.join(folder_of(&file.key));
+        let nearest = nearest_existing(&folder)?;
+        if !share_mount(nearest, &self.staging_in) {
+            return Err(Error::refused(format!("{} is on another file system", nearest.display()))
+                .with_help("keep all of an output's partitions on one file system"));
+        }
+        check_writable(nearest)
+    }
+
+    /// It is an error if the file is there but has been altered.
+    fn is_staged(&self, file: &LocalFile) -> Result<bool> {
+        has_size(&self.staging_in.join(&file.staged_as), file.size)
+    }
+
+    /// Gives the key if the file is missing. Folders are made only for a file that is there to move into them.
+    fn publish_file(&self, file: &LocalFile) -> Result<Option<String>> {
+        let (from, to) = (self.staging_in.join(&file.staged_as), self.root.join(&file.key));
+        if self.is_staged(file)? {
+            let folder = self.root.join(folder_of(&file.key));
+            if !folder.is_dir() {
+                fs::create_dir_all(&folder).map_err(failed("create", &folder))?;
+                fail_point("file.folder_created");
+            }
+            if if_present(fs::rename(&from, &to)).map_err(failed("publish", &to))?.is_some() {
+                fail_point("file.published");
+                return Ok(None);
+            }
+            // Either another process has moved the file, or another job has removed the folder while it was empty.
+            if self.is_staged(file)? {
+                return Err(Error::transient(format!("{} was removed while publishing", folder.display())));
+            }
+        }
+        Ok((!has_size(&to, file.size)?).then(|| file.key.clone()))
+    }
+
+    fn delete_file(&self, path: &Path) -> Result<()> {
+        if_present(fs::remove_file(path)).map_err(failed("delete", path))?;
+        fail_point("file.deleted");
+        for folder in path.ancestors().skip(1).take_while(|folder| *folder != self.root) {
+            if if_present(fs::remove_dir(folder)).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs every folder from these files up to `top`.
+    async fn sync_above(&self, keys: Vec<&str>, top: &Path) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for path in keys.into_iter().map(|key| self.root.join(key)) {
+            folders.extend(path.ancestors().skip(1).take_while(|above| above.starts_with(top)).map(Path::to_owned));
+        }
+        self.for_each(folders.into_iter().collect(), |_, folder| sync_folder(folder)).await.map(drop)
+    }
+}
+
+fn has_size(path: &Path, expected: u64) -> Result<bool> {
+    match size_of_file(path)? {
+        Some(size) if size != expected => {
+            Err(Error::refused(format!("{} has {size} bytes, but {expected} were written", path.display())))
+        }
+        found => Ok(found.is_some()),
+    }
+}
+
+fn local(files: &[StagedFile]) -> Result<Vec<LocalFile>> {
+    let local = |file: &StagedFile| match file {
+        StagedFile::Local(file) => Ok(file.clone()),
+        StagedFile::Upload(_) => Err(mismatch()),
+    };
+    files.iter().map(local).collect()
+}
+
+/// Every job's staging folders in a place.
+fn staging_in(place: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in if_present(fs::read_dir(place)).map_err(failed("list", place))?.into_iter().flatten() {
+        let entry = entry.map_err(failed("list", place))?;
+        if entry.file_name().as_encoded_bytes().starts_with(STAGING_LEAD.as_bytes()) {
+            found.push(entry.path());
+        }
+    }
+    Ok(found)
+}
+
+/// A link counts as a file, so that a replace never reaches outside the folder.
+fn walk(folder: &Path, prefix: &str, found: &mut Vec<Entry>) -> io::Result<()> {
+    for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        // A mounted disk has `lost+found`, which only root may list.
+        if is_hidden(&name) || name == "lost+found" {
+            continue;
+        }
+        match if_present(entry.metadata())? {
+            Some(inner) if inner.is_dir() => walk(&entry.path(), &format!("{prefix}{name}/"), found)?,
+            Some(file) => {
+                let written = file.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+                let stamp = format!("{}-{}", file.len(), written.as_nanos());
+                found.push(Entry { key: format!("{prefix}{name}"), stamp });
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}

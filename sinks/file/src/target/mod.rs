@@ -1,0 +1,193 @@
+//! What differs between a folder and an S3 prefix: how files are staged, published and discarded.
+
+mod bucket;
+mod disk;
+mod folder;
+mod folder_stage;
+mod notes;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fanfold::output::{Destination, JobContext};
+use fanfold::store::{PendingUpload, Store};
+use fanfold::{Error, ErrorKind, Result, async_trait};
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::names::hash;
+
+/// Syncs and requests mostly wait, so many more run at once than there are cores.
+const AT_ONCE: usize = 32;
+
+/// A file that readers of the destination see.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) key: String,
+    /// Changes when the file is written again.
+    pub(crate) stamp: String,
+}
+
+/// A whole, durable file that no reader sees yet. Receipts and plans hold these.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StagedFile {
+    Local(LocalFile),
+    Upload(PendingUpload),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct LocalFile {
+    key: String,
+    /// Relative to the recorded staging place.
+    staged_as: String,
+    size: u64,
+}
+
+impl StagedFile {
+    pub(crate) fn key(&self) -> &str {
+        match self {
+            Self::Local(file) => &file.key,
+            Self::Upload(upload) => upload.key(),
+        }
+    }
+}
+
+/// Whose staged files to discard.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope<'a> {
+    /// An attempt whose writer has stopped.
+    Attempt(&'a str),
+    Run,
+    RunAndEarlier,
+}
+
+#[async_trait]
+pub(crate) trait Target: Send + Sync {
+    fn store(&self) -> &Store;
+
+    /// The files at any depth, in key order, without the hidden ones.
+    async fn list(&self) -> Result<Vec<Entry>>;
+
+    /// Where one attempt stages its files. It does no I/O yet.
+    fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage>;
+
+    /// Refuses unless these files could be published now, and these keys deleted.
+    async fn verify(&self, files: &[StagedFile], doomed: &[&str]) -> Result<()>;
+
+    /// Makes the files visible, durably. Gives the keys of those that are neither staged nor visible.
+    async fn publish(&self, files: &[StagedFile]) -> Result<Vec<String>>;
+
+    /// Deletes files, and the folders that this empties.
+    async fn delete(&self, keys: &[&str]) -> Result<()>;
+
+    /// Makes sure of an empty `_SUCCESS`.
+    async fn mark_success(&self) -> Result<()>;
+
+    async fn discard(&self, job: &JobContext, scope: Scope<'_>) -> Result<()>;
+}
+
+#[async_trait]
+pub(crate) trait Stage: Send {
+    /// Is told of every key before its file is created.
+    async fn announce(&mut self, _keys: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    fn create(&mut self, key: &str) -> Result<Box<dyn StagingFile>>;
+
+    /// Follows the attempt's last file, also on the way to an abort.
+    async fn seal(&mut self) -> Result<()>;
+}
+
+#[async_trait]
+pub(crate) trait StagingFile: Send {
+    async fn write(&mut self, bytes: Bytes) -> Result<()>;
+    async fn finish(self: Box<Self>) -> Result<StagedFile>;
+}
+
+/// What the journal records of a destination besides its location.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Details {
+    Folder { staging_in: PathBuf },
+    S3 { endpoint: Option<String> },
+}
+
+pub(crate) async fn describe(store: &Store) -> Result<Destination> {
+    let (location, endpoint) = (store.location(), store.endpoint().await?);
+    let identity = endpoint.as_ref().map_or(location.clone(), |endpoint| format!("{location} at {endpoint}"));
+    let details = match store.local_path() {
+        Some(folder) => Details::Folder { staging_in: folder_stage::choose_place(&folder)? },
+        None => Details::S3 { endpoint },
+    };
+    // The group is how a committer learns of another output with the same destination.
+    Destination::new(location).identified_by(&identity).in_group(identity).with_details(&details)
+}
+
+/// `store` is the destination's location, opened with today's settings.
+pub(crate) async fn reopen(store: Store, destination: &Destination) -> Result<Arc<dyn Target>> {
+    match (destination.details()?, store.local_path(), store.uploads()) {
+        (Details::Folder { staging_in }, Some(root), _) => Ok(Arc::new(folder::Folder { store, root, staging_in })),
+        (Details::S3 { endpoint }, _, Some(uploads)) => {
+            let present = store.endpoint().await?;
+            if present != endpoint {
+                let [recorded, present] = [endpoint, present].map(|server| server.unwrap_or_else(|| "AWS".to_owned()));
+                let location = destination.location();
+                return Err(Error::refused(format!("the run wrote to {location} at {recorded}, not at {present}"))
+                    .with_help("set AWS_ENDPOINT_URL as it was for that run"));
+            }
+            Ok(Arc::new(bucket::Bucket { store, uploads }))
+        }
+        _ => Err(mismatch()),
+    }
+}
+
+fn mismatch() -> Error {
+    Error::new(ErrorKind::Damaged, "the run's records mix up a folder and S3")
+}
+
+/// The folders in which attempts stage, or note what they stage: `<journal id>-<destination>-<sequence>-<attempt>`.
+struct AttemptFolders {
+    prefix: String,
+    sequence: u64,
+}
+
+impl AttemptFolders {
+    fn new(lead: &str, job: &JobContext) -> Self {
+        let prefix = format!("{lead}{}-{}-", job.run().journal_id(), hash(job.destination().identity()));
+        Self { prefix, sequence: job.run().sequence() }
+    }
+
+    fn name(&self, attempt: &str) -> String {
+        format!("{}{}-{attempt}", self.prefix, self.sequence)
+    }
+
+    fn includes(&self, name: &str, scope: Scope<'_>) -> bool {
+        let sequence = name.strip_prefix(&self.prefix).and_then(|rest| rest.split_once('-')?.0.parse::<u64>().ok());
+        match scope {
+            Scope::Attempt(attempt) => name == self.name(attempt),
+            Scope::Run => sequence == Some(self.sequence),
+            Scope::RunAndEarlier => sequence.is_some_and(|sequence| sequence <= self.sequence),
+        }
+    }
+}
+
+/// Runs steps side by side. After an error it starts no more, and waits for those under way.
+async fn concurrently<T, F: Future<Output = Result<T>>>(steps: Vec<F>) -> Result<Vec<T>> {
+    let mut waiting = steps.into_iter();
+    let mut running: stream::FuturesUnordered<_> = waiting.by_ref().take(AT_ONCE).collect();
+    let mut results = Vec::new();
+    while let Some(result) = running.next().await {
+        match result {
+            Ok(value) => results.push(value),
+            Err(error) => {
+                running.count().await;
+                return Err(error);
+            }
+        }
+        running.extend(waiting.next());
+    }
+    Ok(results)
+}

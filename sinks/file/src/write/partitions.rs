@@ -1,0 +1,78 @@
+//! Numbers the partitions that an attempt meets, and names their folders.
+
+use std::collections::HashMap;
+
+use fanfold::arrow::array::{ArrayRef, RecordBatch};
+use fanfold::arrow::row::{RowConverter, SortField};
+use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
+use fanfold::{Error, Result};
+
+use crate::layout::Layout;
+use crate::names::partition_folder;
+
+/// Fifty years of days, or two of hours. Past it, the column is more likely an id.
+const MOST_PARTITIONS: usize = 20_000;
+
+pub(super) struct Partitions {
+    columns: Vec<usize>,
+    names: Vec<String>,
+    converter: RowConverter,
+    numbers: HashMap<Box<[u8]>, usize>,
+    /// Each ends in `/`.
+    folders: Vec<String>,
+}
+
+impl Partitions {
+    pub(super) fn new(layout: &Layout) -> Result<Self> {
+        let fields = || layout.partition_columns.iter().map(|&column| layout.all.field(column));
+        Ok(Self {
+            columns: layout.partition_columns.clone(),
+            names: fields().map(|field| field.name().clone()).collect(),
+            converter: RowConverter::new(fields().map(|field| SortField::new(field.data_type().clone())).collect())?,
+            numbers: HashMap::new(),
+            folders: Vec::new(),
+        })
+    }
+
+    pub(super) fn folder(&self, partition: usize) -> &str {
+        &self.folders[partition]
+    }
+
+    /// Each row's partition.
+    pub(super) fn of_rows(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
+        let columns: Vec<_> = self.columns.iter().map(|&column| batch.column(column).clone()).collect();
+        let keys = self.converter.convert_columns(&columns)?;
+        let mut partitions = Vec::with_capacity(batch.num_rows());
+        let mut previous = None;
+        for (row, key) in keys.iter().map(|key| key.data()).enumerate() {
+            let partition = match previous {
+                Some((same, partition)) if same == key => partition,
+                _ => self.numbers.get(key).copied().map_or_else(|| self.add(key, &columns, row), Ok)?,
+            };
+            previous = Some((key, partition));
+            partitions.push(partition);
+        }
+        Ok(partitions)
+    }
+
+    fn add(&mut self, key: &[u8], columns: &[ArrayRef], row: usize) -> Result<usize> {
+        if self.folders.len() == MOST_PARTITIONS {
+            let names = self.names.join("`, `");
+            let message = format!("partitioning by `{names}` passes the limit of {MOST_PARTITIONS} open partitions");
+            return Err(Error::data(message)
+                .with_help("partition by columns with fewer values, such as the month in place of the time")
+                .with_setting("partition_by"));
+        }
+        let mut folder = String::new();
+        for (name, column) in self.names.iter().zip(columns) {
+            let values = ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
+            let is_null = column.logical_nulls().is_some_and(|nulls| nulls.is_null(row));
+            let value = (!is_null).then(|| values.value(row).try_to_string()).transpose()?;
+            folder += &partition_folder(name, value.as_deref())?;
+            folder.push('/');
+        }
+        self.numbers.insert(key.into(), self.folders.len());
+        self.folders.push(folder);
+        Ok(self.folders.len() - 1)
+    }
+}
