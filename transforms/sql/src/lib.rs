@@ -1,1 +1,26 @@
-//! SQL transforms for fanfold, on DataFusion.
+//! Transforms that are written in SQL: [`Validate`], [`Filter`], [`Route`] and [`Query`]; and [`RowId`].
+//!
+//! ```
+//! use fanfold::Vertex;
+//! use fanfold_transform_sql::{Query, Validate};
+//!
+//! let clean = Vertex::transform("clean", Validate::new().rule("positive_amount", "amount > 0")).input("raw");
+//! let totals = Query::new("select country, sum(amount) as revenue from clean group by country");
+//! let totals = Vertex::transform("totals", totals).input("clean");
+//! ```
+
+mod condition;
+mod dialect;
+mod errors;
+mod exact;
+mod filter;
+mod query;
+mod route;
+mod row_id;
+mod validate;
+
+pub use filter::Filter;
+pub use query::Query;
+pub use route::Route;
+pub use row_id::{IdFrom, RowId};
+pub use validate::Validate;

@@ -1,0 +1,185 @@
+//! The `command` transform.
+
+mod companion;
+mod reply;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::arrow::ipc::writer::StreamWriter;
+use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::runtime::{Collector, Input, Inputs};
+use fanfold::{Error, Result, async_trait};
+use futures::FutureExt;
+use futures::future::{Either, select, try_join3};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use self::companion::{Companion, Pipes};
+use self::reply::Reply;
+
+const READ_BYTES: usize = 256 << 10;
+/// How much of the end of stderr an error shows.
+const STDERR_BYTES: usize = 4 << 10;
+/// How long stderr is awaited after the program's end. Only a process that left its group can hold it open.
+const STDERR_GRACE: Duration = Duration::from_secs(2);
+
+/// Pipes each task's rows through a program that reads and writes Arrow IPC streams. No shell reads its arguments.
+///
+/// An exit status other than 0, a reply that is cut short, or input left unread fails the attempt, which is then
+/// tried again. The program and all that it started are killed when the attempt ends, however that happens.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Command {
+    argv: Vec<String>,
+    schema: Option<SchemaRef>,
+    working_folder: Option<PathBuf>,
+}
+
+impl Command {
+    /// `argv` is the program, then its arguments. A program named without a `/` is looked for in `PATH`.
+    pub fn new<S: Into<String>>(argv: impl IntoIterator<Item = S>) -> Self {
+        Self { argv: argv.into_iter().map(Into::into).collect(), schema: None, working_folder: None }
+    }
+
+    /// The columns that the program writes. The default is the input's.
+    pub fn schema(mut self, schema: SchemaRef) -> Self {
+        self.schema = Some(schema);
+        self
+    }
+
+    /// Where the program runs, and where a relative path to it starts. The default is this process's folder.
+    pub fn working_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.working_folder = Some(folder.into());
+        self
+    }
+
+    fn find_program(&self, folder: &Path) -> Result<PathBuf> {
+        let Some(name) = self.argv.first().filter(|name| !name.is_empty()) else {
+            return Err(Error::invalid("it names no program").with_help("write argv = [\"program\", \"argument\"]"));
+        };
+        let is_path = name.contains(std::path::is_separator);
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = if is_path { vec![PathBuf::new()] } else { std::env::split_paths(&path).collect() };
+        let mut candidates = folders.iter().map(|searched| folder.join(searched).join(name));
+        candidates.find(|candidate| companion::is_executable(candidate)).ok_or_else(|| {
+            let place = if is_path { format!("from {}", folder.display()) } else { "in PATH".to_owned() };
+            Error::refused(format!("cannot find an executable program `{name}` {place}"))
+                .with_help("no shell is used, so give the program and each argument as an item of its own")
+        })
+    }
+}
+
+#[async_trait]
+impl Transform for Command {
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        let input = inputs.merged()?;
+        let schema = self.schema.clone().unwrap_or(input);
+        let folder = Path::new(".").join(self.working_folder.clone().unwrap_or_default());
+        let folder = std::fs::canonicalize(&folder)
+            .map_err(|cause| Error::io(format!("cannot run a program in {}", folder.display()), cause))?;
+        let program = self.find_program(&folder).map_err(|error| error.with_setting("argv"))?;
+        Ok(Blueprint::new(RunProgram { program, argv: self.argv.clone(), folder, schema: schema.clone() })
+            .emits(schema))
+    }
+}
+
+struct RunProgram {
+    program: PathBuf,
+    argv: Vec<String>,
+    folder: PathBuf,
+    schema: SchemaRef,
+}
+
+#[async_trait]
+impl Processor for RunProgram {
+    async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
+        let input = inputs.merged()?;
+        let name = &self.argv[0];
+        let (mut companion, Pipes { stdin, stdout, stderr }) =
+            Companion::start(&self.program, &self.argv[1..], &self.folder)
+                .map_err(|cause| Error::io(format!("cannot start `{name}`"), cause).with_setting("argv"))?;
+
+        let mut reply = Reply::new(name, self.schema.clone());
+        let mut last_words = Vec::new();
+        let (ended, on_end) = tokio::sync::oneshot::channel::<()>();
+        let supervise = async {
+            let _ended = ended;
+            let (was_fed, status) = match select(feed(input, stdin).boxed(), companion.wait().boxed()).await {
+                Either::Left((fed, exit)) => (fed?, exit.await),
+                Either::Right((status, _)) => (false, status),
+            };
+            let status = status.map_err(|cause| Error::io(format!("cannot wait for `{name}`"), cause))?;
+            // What it started may still hold its pipes open.
+            companion.kill();
+            Ok((was_fed && !companion.left_input_unread(), status))
+        };
+        let listen = async {
+            let grace = on_end.then(|_| tokio::time::sleep(STDERR_GRACE));
+            select(keep_tail(stderr, &mut last_words).boxed(), grace.boxed()).await;
+            Ok(())
+        };
+        let ((read_all, status), (), ()) = try_join3(supervise, receive(stdout, &mut reply, &out), listen).await?;
+
+        let problem = if !status.success() {
+            format!("failed ({status})")
+        } else if !reply.is_complete() {
+            "ended without finishing an Arrow IPC stream on its standard output".to_owned()
+        } else if !read_all {
+            "ended before it had read all of its input".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::transient(format!("`{name}` {problem}{}", quote_stderr(&last_words)))
+            .with_help("it must read its input to the end, write one Arrow IPC stream, close that, and exit with 0"))
+    }
+}
+
+/// Gives whether the pipe took everything. If it did not, the program's exit says why.
+async fn feed(mut input: Input, mut stdin: impl AsyncWrite + Unpin) -> Result<bool> {
+    let mut writer = StreamWriter::try_new(Vec::new(), input.schema())?;
+    let mut is_last = false;
+    loop {
+        if stdin.write_all(writer.get_ref()).await.is_err() {
+            return Ok(false);
+        }
+        if is_last {
+            return Ok(true);
+        }
+        writer.get_mut().clear();
+        let batch = input.next_batch().await?;
+        is_last = batch.is_none();
+        match batch {
+            Some(batch) => writer.write(&batch)?,
+            None => writer.finish()?,
+        }
+    }
+}
+
+async fn receive(mut stdout: impl AsyncRead + Unpin, reply: &mut Reply, out: &Collector) -> Result<()> {
+    let mut chunk = vec![0; READ_BYTES];
+    loop {
+        let length =
+            stdout.read(&mut chunk).await.map_err(|cause| Error::io("cannot read the program's rows", cause))?;
+        if length == 0 {
+            return Ok(());
+        }
+        for batch in reply.decode(&chunk[..length])? {
+            out.emit(batch).await?;
+        }
+    }
+}
+
+async fn keep_tail(mut stderr: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+    tail.reserve(2 * STDERR_BYTES);
+    while stderr.read_buf(tail).await.is_ok_and(|length| length > 0) {
+        tail.drain(..tail.len().saturating_sub(STDERR_BYTES));
+    }
+}
+
+fn quote_stderr(tail: &[u8]) -> String {
+    let printable = |line: &str| line.replace(|character: char| character.is_control() && character != '\t', " ");
+    let lines: String =
+        String::from_utf8_lossy(tail).lines().map(|line| format!("\n  | {}", printable(line))).collect();
+    if lines.is_empty() { lines } else { format!("; its stderr ends with:{lines}") }
+}

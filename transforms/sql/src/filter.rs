@@ -1,0 +1,48 @@
+//! The `filter` transform.
+
+use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::runtime::{Collector, Inputs};
+use fanfold::{Result, async_trait};
+
+use crate::condition::{Condition, Conditions};
+
+const DROPPED: &str = "dropped";
+
+/// Passes on the rows for which a SQL condition is true, and counts the others as `dropped`.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Filter {
+    condition: String,
+}
+
+impl Filter {
+    /// `condition` is what would follow `WHERE`.
+    pub fn new(condition: impl Into<String>) -> Self {
+        Self { condition: condition.into() }
+    }
+}
+
+#[async_trait]
+impl Transform for Filter {
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        let schema = inputs.merged()?;
+        let condition = Conditions::new(&schema)?.compile(&self.condition, "where")?;
+        Ok(Blueprint::new(Keep(condition)).emits(schema))
+    }
+}
+
+struct Keep(Condition);
+
+#[async_trait]
+impl Processor for Keep {
+    async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
+        let mut input = inputs.merged()?;
+        out.count(DROPPED, 0);
+        while let Some(rows) = input.next_rows().await? {
+            let kept = rows.filter(&self.0.matches(&rows)?)?;
+            out.count(DROPPED, (rows.len() - kept.len()) as u64);
+            out.emit(kept).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! Runs part of a plan in one task. The logical plan is optimized once; a task only chooses the operators.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result as DfResult;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::dag::Processor;
+use fanfold::runtime::{Collector, Inputs};
+use fanfold::{Result, async_trait};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::cut::{any_node, scans};
+use super::feed::{Feed, Feeds, measure};
+use super::joins::ArrangeJoins;
+use super::memory::Budget;
+use super::output::OutputShape;
+use crate::dialect::session_config;
+use crate::errors::{external, run_error};
+
+/// How many spill files are merged at once. Each costs a batch of memory.
+const MERGE_WIDTH: usize = 16;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+pub(super) struct Fragment {
+    plan: LogicalPlan,
+    shape: OutputShape,
+    place: Place,
+}
+
+enum Place {
+    /// In the tasks that produce this input. An aggregate there stops at its partial states.
+    BeforeExchange { input: usize },
+    /// `rescanned` tells, for each input, whether the plan may read it more than once.
+    AfterExchange { rescanned: Vec<bool> },
+}
+
+impl Fragment {
+    /// Also gives the partial aggregate, if that is what the plan is.
+    pub(super) async fn before_exchange(
+        plan: LogicalPlan,
+        input: usize,
+    ) -> DfResult<(Self, Option<Arc<AggregateExec>>)> {
+        let shape = OutputShape::exchanged(plan.schema().as_arrow());
+        let mut fragment = Self { plan, shape, place: Place::BeforeExchange { input } };
+        let operators = fragment.try_planning().await?;
+        fragment.shape = OutputShape::exchanged(&operators.schema());
+        let partial = operators.downcast_ref::<AggregateExec>().filter(|_| fragment.is_partial());
+        Ok((fragment, partial.cloned().map(Arc::new)))
+    }
+
+    pub(super) async fn after_exchange(plan: LogicalPlan, shape: OutputShape, inputs: usize) -> DfResult<Self> {
+        // A recursion runs its body many times, and a join without keys starts again if it runs out of memory.
+        let repeats = any_node(&plan, |node| match node {
+            LogicalPlan::Join(join) => join.on.is_empty() && join.filter.is_some(),
+            other => matches!(other, LogicalPlan::RecursiveQuery(_)),
+        });
+        let scans = scans(&plan);
+        let rescanned = (0..inputs).map(|input| repeats || scans.iter().filter(|(of, _)| *of == input).count() > 1);
+        let fragment = Self { plan, shape, place: Place::AfterExchange { rescanned: rescanned.collect() } };
+        fragment.try_planning().await?;
+        Ok(fragment)
+    }
+
+    pub(super) fn schema(&self) -> SchemaRef {
+        self.shape.schema()
+    }
+
+    fn is_partial(&self) -> bool {
+        matches!((&self.place, &self.plan), (Place::BeforeExchange { .. }, LogicalPlan::Aggregate(_)))
+    }
+
+    /// Finds what DataFusion cannot run, before any row is read.
+    async fn try_planning(&self) -> DfResult<Plan> {
+        self.operators(&self.session(Vec::new(), usize::MAX, None)?).await
+    }
+
+    fn session(&self, feeds: Vec<Feed>, memory: usize, spill_folder: Option<PathBuf>) -> DfResult<SessionState> {
+        let budget = Arc::new(Budget::new(memory));
+        let disk = DiskManagerBuilder::default()
+            .with_mode(spill_folder.map_or(DiskManagerMode::Disabled, |path| DiskManagerMode::Directories(vec![path])));
+        let disk = disk.with_max_spill_merge_fan_in(MERGE_WIDTH);
+        let disk = if feeds.is_empty() { disk } else { disk.with_max_temp_directory_size(u64::MAX) };
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(budget.clone()).with_disk_manager_builder(disk);
+
+        let first_input = if let Place::BeforeExchange { input } = self.place { input } else { 0 };
+        let feeds = Arc::new(Feeds::new(feeds, first_input, budget));
+        let mut config = session_config().map_err(external)?.with_extension(feeds.clone());
+        let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+        *reserved = (*reserved).min(memory / 8);
+        let mut rules = PhysicalOptimizer::new().rules;
+        rules.insert(0, Arc::new(ArrangeJoins { feeds, memory: memory / 3 }));
+        let builder = SessionStateBuilder::new().with_config(config).with_physical_optimizer_rules(rules);
+        Ok(builder.with_runtime_env(runtime.build_arc()?).build())
+    }
+
+    async fn operators(&self, session: &SessionState) -> DfResult<Plan> {
+        let plan = session.query_planner().create_physical_plan(&self.plan, session).await?;
+        if self.is_partial() {
+            return partial_half(&plan);
+        }
+        // A recursion must be able to find the operators of its body.
+        if any_node(&self.plan, |node| matches!(node, LogicalPlan::RecursiveQuery(_))) {
+            return Ok(plan);
+        }
+        let in_turn = plan.transform_up(|node| {
+            let Some(merge) = node.downcast_ref::<CoalescePartitionsExec>() else { return Ok(Transformed::no(node)) };
+            let parts = Arc::new(InTurn::new(merge.input().clone()));
+            let rows = StreamingTableExec::try_new(node.schema(), vec![parts], None, [], false, node.fetch())?;
+            Ok(Transformed::yes(Arc::new(rows) as Plan))
+        });
+        Ok(in_turn?.data)
+    }
+
+    async fn feeds(&self, inputs: Inputs, out: &Collector) -> Result<Vec<Feed>> {
+        let feeds = inputs.into_iter().map(Feed::new);
+        let Place::AfterExchange { rescanned } = &self.place else { return Ok(feeds.collect()) };
+        let mut feeds: Vec<_> = feeds.map(Feed::evenly).collect();
+        for (feed, _) in feeds.iter_mut().zip(rescanned).filter(|(_, rescanned)| **rescanned) {
+            count_spilled(out, feed.store(out.memory() / 4 / rescanned.len(), &out.spill_folder()?).await?);
+        }
+        if any_node(&self.plan, |node| matches!(node, LogicalPlan::Join(_))) {
+            measure(&mut feeds, out.memory() / 2).await?;
+        }
+        Ok(feeds)
+    }
+}
+
+#[async_trait]
+impl Processor for Fragment {
+    async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
+        let feeds = self.feeds(inputs, &out).await?;
+        let session = self.session(feeds, out.memory(), Some(out.spill_folder()?)).map_err(run_error)?;
+        let operators = self.operators(&session).await.map_err(run_error)?;
+        let mut batches = InTurn::new(operators.clone()).execute(session.task_ctx());
+        while let Some(batch) = batches.next().await {
+            out.emit(batch.and_then(|batch| self.shape.apply(&batch)).map_err(run_error)?).await?;
+        }
+        count_spilled(&out, spilled_bytes(&operators));
+        Ok(())
+    }
+}
+
+fn count_spilled(out: &Collector, bytes: usize) {
+    if bytes > 0 {
+        out.count("spilled_bytes", bytes as u64);
+    }
+}
+
+fn spilled_bytes(plan: &Plan) -> usize {
+    let own = plan.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0);
+    own + plan.children().into_iter().map(spilled_bytes).sum::<usize>()
+}
+
+/// The first half of the topmost aggregate. Short of memory, it emits its states early and needs no disk.
+fn partial_half(plan: &Plan) -> DfResult<Plan> {
+    match (plan.downcast_ref::<AggregateExec>(), &plan.children()[..]) {
+        (Some(whole), _) if matches!(whole.mode(), AggregateMode::Single | AggregateMode::Partial) => {
+            Ok(Arc::new(AggregateExec::try_new(
+                AggregateMode::Partial,
+                whole.group_expr().clone(),
+                whole.aggr_expr().to_vec(),
+                whole.filter_expr().to_vec(),
+                whole.input().clone(),
+                whole.input_schema(),
+            )?))
+        }
+        (_, [only]) => partial_half(only),
+        _ => internal_err!("the plan has no aggregate to split"),
+    }
+}
+
+/// A plan's partitions, such as the arms of a union, one after another. DataFusion would run them at once, on the
+/// threads that do I/O, and mix their rows by chance.
+#[derive(Debug)]
+struct InTurn {
+    plan: Plan,
+    schema: SchemaRef,
+}
+
+impl InTurn {
+    fn new(plan: Plan) -> Self {
+        Self { schema: plan.schema(), plan }
+    }
+}
+
+impl PartitionStream for InTurn {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let plan = self.plan.clone();
+        let partitions = stream::iter(0..plan.output_partitioning().partition_count());
+        let batches = partitions.map(move |partition| plan.execute(partition, context.clone())).try_flatten();
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}

@@ -1,0 +1,72 @@
+//! The `sql` transform.
+//!
+//! A plan is cut in two. What needs only some of one input's rows runs in the tasks that produce them (`cut`). The
+//! rest runs after the exchange: in many tasks if `spread` finds a way to share it out, and otherwise in one.
+
+mod cut;
+mod feed;
+mod fragment;
+mod joins;
+mod memory;
+mod output;
+mod spread;
+mod steps;
+mod table;
+
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::dag::{Blueprint, InputSchemas, Transform};
+use fanfold::{Error, Result, async_trait};
+
+use self::fragment::Fragment;
+use self::output::OutputShape;
+use self::steps::Steps;
+pub(crate) use self::table::InputTable;
+use crate::dialect::Planner;
+use crate::errors::{in_setting, plain_message};
+
+/// Runs a SQL query in which each input is a table of its own name. It gives the same rows at any parallelism.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Query {
+    sql: String,
+}
+
+impl Query {
+    /// `sql` is one `SELECT`, in the dialect of DataFusion, which is close to PostgreSQL's.
+    pub fn new(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into() }
+    }
+
+    async fn blueprint(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        let mistake = |error| Error::invalid(plain_message(&error));
+        let (names, schemas): (Vec<&str>, Vec<&SchemaRef>) = inputs.iter().unzip();
+        let planner = Planner::new(inputs.iter())?;
+        let (plan, columns) = planner.query(&self.sql)?;
+        let shape = OutputShape::result(plan.schema(), columns, &schemas);
+
+        if names.len() == 1 && steps::row_by_row(&plan).is_some() {
+            let steps = Steps::compile(&plan, &planner.state, shape.clone()).map_err(mistake)?;
+            return Ok(Blueprint::new(steps.keeping_origins()).emits(shape.schema()));
+        }
+
+        let cut = cut::cut(plan, &planner, names.len()).await.map_err(mistake)?;
+        let sizes: Vec<_> = names.iter().map(|name| inputs.source_bytes(name)).collect();
+        let edges = spread::edges(&cut.rest, &sizes);
+        let rest = Fragment::after_exchange(cut.rest, shape.clone(), names.len()).await.map_err(mistake)?;
+        let mut blueprint = Blueprint::new(rest).emits(shape.schema()).holds_rows();
+        for (name, combiner) in names.iter().zip(cut.combiners) {
+            blueprint = blueprint.combiner(*name, combiner);
+        }
+        Ok(match edges {
+            Some(edges) => edges.into_iter().fold(blueprint, |so_far, (input, edge)| so_far.edge(names[input], edge)),
+            None => blueprint.single_task(),
+        })
+    }
+}
+
+#[async_trait]
+impl Transform for Query {
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        self.blueprint(inputs).await.map_err(|error| in_setting(error, "query"))
+    }
+}

@@ -1,0 +1,76 @@
+//! An input as a table of DataFusion's.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, TableScan, TableSource, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::async_trait;
+
+use super::feed::Feeds;
+
+/// It holds no rows: each task's session brings its own [`Feeds`].
+#[derive(Debug, Clone)]
+pub(crate) struct InputTable {
+    /// Its place among the vertex's inputs.
+    pub(crate) input: usize,
+    schema: SchemaRef,
+    /// Set if the input's rows are this aggregate's partial states, which a scan merges.
+    pub(super) partial: Option<Arc<AggregateExec>>,
+}
+
+impl InputTable {
+    pub(crate) fn new(input: usize, schema: SchemaRef) -> Self {
+        Self { input, schema, partial: None }
+    }
+
+    pub(crate) fn of(scan: &TableScan) -> Option<Arc<Self>> {
+        let provider: Arc<dyn Any + Send + Sync> = source_as_provider(&scan.source).ok()?;
+        provider.downcast().ok()
+    }
+
+    pub(crate) fn into_source(self) -> Arc<dyn TableSource> {
+        provider_as_source(Arc::new(self))
+    }
+}
+
+#[async_trait]
+impl TableProvider for InputTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let feeds = session.config().get_extension::<Feeds>();
+        let feeds = feeds.ok_or_else(|| internal_datafusion_err!("the session has no inputs"))?;
+        let schema = self.partial.as_ref().map_or_else(|| self.schema.clone(), |partial| partial.schema());
+        let stream = feeds.scan(self.input, schema.clone());
+        let rows = Arc::new(StreamingTableExec::try_new(schema, vec![stream], projection, [], false, None)?);
+        let Some(partial) = &self.partial else { return Ok(rows) };
+        Ok(Arc::new(AggregateExec::try_new(
+            AggregateMode::Final,
+            partial.group_expr().as_final(),
+            partial.aggr_expr().to_vec(),
+            vec![None; partial.aggr_expr().len()],
+            rows,
+            partial.input_schema(),
+        )?))
+    }
+}

@@ -1,0 +1,100 @@
+//! The `validate` transform.
+
+use fanfold::arrow::array::{Array, BooleanArray, BooleanBufferBuilder};
+use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::runtime::{Collector, Inputs, Rejection, Rows};
+use fanfold::{Error, Result, async_trait};
+
+use crate::condition::{Condition, Conditions, Verdicts};
+use crate::errors::all_or_mistakes;
+
+/// Sends each row that breaks a rule to the port `rejected`, and passes the others on.
+///
+/// As in a CHECK constraint, a rule that gives null is kept. A row is rejected once, for the first rule that is
+/// false or that raises an error on it.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Validate {
+    rules: Vec<(String, String)>,
+}
+
+impl Validate {
+    /// A transform with no rules yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a SQL condition. Its name is the `reason` of the rows that it rejects.
+    pub fn rule(mut self, name: impl Into<String>, condition: impl Into<String>) -> Self {
+        self.rules.push((name.into(), condition.into()));
+        self
+    }
+}
+
+#[async_trait]
+impl Transform for Validate {
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        if self.rules.is_empty() {
+            return Err(Error::invalid("it has no rules")
+                .with_help("add one, such as rules = { positive_amount = \"amount > 0\" }")
+                .with_setting("rules"));
+        }
+        let schema = inputs.merged()?;
+        let conditions = Conditions::new(&schema)?;
+        let rules = all_or_mistakes(self.rules.iter().enumerate().map(|(index, (name, sql))| {
+            let setting = format!("rules.{name}");
+            if name.is_empty() || self.rules[..index].iter().any(|(earlier, _)| earlier == name) {
+                return Err(Error::invalid(format!("the rule `{sql}` needs a name of its own")).with_setting(setting));
+            }
+            Ok((name.clone(), conditions.compile(sql, &setting)?))
+        }))?;
+        Ok(Blueprint::new(Validator { rules }).emits(schema).rejects())
+    }
+}
+
+struct Validator {
+    rules: Vec<(String, Condition)>,
+}
+
+#[async_trait]
+impl Processor for Validator {
+    async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
+        let mut input = inputs.merged()?;
+        while let Some(rows) = input.next_rows().await? {
+            let (keep, rejections) = self.check(&rows);
+            if rejections.is_empty() {
+                out.emit(rows).await?;
+            } else {
+                out.reject_rows(&rows, rejections).await?;
+                out.emit(rows.filter(&keep)?).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Validator {
+    fn check(&self, rows: &Rows) -> (BooleanArray, Vec<(usize, Rejection)>) {
+        let mut keep = BooleanBufferBuilder::new(rows.len());
+        keep.append_n(rows.len(), true);
+        let mut rejections = Vec::new();
+        for (name, rule) in &self.rules {
+            let Verdicts { values, errors } = rule.judge(rows.batch());
+            let not_true = !values.values();
+            let broken = not_true.set_indices().filter(|&row| values.is_valid(row)).map(|row| (row, None));
+            for (row, error) in broken.chain(errors.iter().map(|(row, cause)| (*row, Some(cause)))) {
+                if !keep.get_bit(row) {
+                    continue;
+                }
+                keep.set_bit(row, false);
+                let message = match error {
+                    Some(cause) => format!("`{}` failed: {cause}", rule.sql),
+                    None => format!("`{}` is false", rule.sql),
+                };
+                rejections.push((row, rule.column.iter().fold(Rejection::new(name, message), Rejection::column)));
+            }
+        }
+        rejections.sort_by_key(|(row, _)| *row);
+        (BooleanArray::new(keep.finish(), None), rejections)
+    }
+}
