@@ -16,6 +16,7 @@ mod safeguard;
 mod commit;
 pub mod dag;
 mod error;
+pub mod function;
 pub mod graph;
 mod host;
 mod job;

@@ -1,5 +1,7 @@
 //! Wording shared by the errors about names.
 
+use std::collections::HashSet;
+
 /// Formats names as "`a`, `b`".
 pub(crate) fn quoted<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
@@ -7,7 +9,8 @@ pub(crate) fn quoted<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Strin
 
 /// Help for an unknown name: the nearest real one, then all of them. `plural` is what they are, such as "inputs".
 pub(crate) fn known_names<S: AsRef<str>>(wrong: &str, plural: &str, names: impl IntoIterator<Item = S>) -> String {
-    let names: Vec<S> = names.into_iter().collect();
+    let mut seen = HashSet::new();
+    let names: Vec<S> = names.into_iter().filter(|name| seen.insert(name.as_ref().to_owned())).collect();
     if names.is_empty() {
         return format!("there are no {plural}");
     }

@@ -88,12 +88,24 @@ fn list(schema: &Schema) -> String {
 }
 
 /// A type that holds every value of both.
-fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(crate) fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     let wider = || if a.primitive_width() >= b.primitive_width() { a.clone() } else { b.clone() };
     match (a, b) {
         _ if a == b => Some(a.clone()),
         (DataType::Null, other) | (other, DataType::Null) => Some(other.clone()),
+        (DataType::Dictionary(_, values), other) | (other, DataType::Dictionary(_, values)) => {
+            common_type(other, values)
+        }
         _ if a.is_string() && b.is_string() => Some(a.clone()),
+        (
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView,
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView,
+        ) => Some(a.clone()),
+        // Writers name a list's items differently, and the name means nothing.
+        (DataType::List(a), DataType::List(b)) => {
+            let item = a.as_ref().clone().with_data_type(common_type(a.data_type(), b.data_type())?);
+            Some(DataType::List(Arc::new(item.with_nullable(a.is_nullable() || b.is_nullable()))))
+        }
         _ if a.is_signed_integer() && b.is_signed_integer() => Some(wider()),
         _ if a.is_unsigned_integer() && b.is_unsigned_integer() => Some(wider()),
         _ if a.is_floating() && b.is_floating() => Some(wider()),

@@ -8,9 +8,9 @@ mod transform;
 mod vertex;
 mod wiring;
 
-pub(crate) use columns::{align_columns, union_schema};
+pub(crate) use columns::{align_columns, common_type, union_schema};
 pub use edge::Edge;
-pub(crate) use edge::Routing;
+pub(crate) use edge::{Order, Partitioner, Routing, SortColumn};
 pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
 pub(crate) use resolve::{Reach, resolve};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};

@@ -96,9 +96,19 @@ impl Resolver<'_> {
             schema: self.dag.port(*port).schema.clone(),
             source_bytes: self.dag.nodes[port.node].source_bytes,
         };
-        let inputs = InputSchemas { inputs: vertex.inputs.iter().zip(&ports).map(describe).collect() };
-        let mut blueprint = catch_panic(transform.plan(&inputs)).await?;
+        let inputs =
+            InputSchemas { inputs: vertex.inputs.iter().zip(&ports).map(describe).collect(), side_inputs: Vec::new() };
+        let mut blueprint = match catch_panic(transform.plan(&inputs)).await {
+            Ok(blueprint) => blueprint,
+            Err(mistake) => {
+                let chosen = vertex.inputs.iter().zip(inputs.iter());
+                let edges = chosen.filter_map(|((name, edge), (_, schema))| edge.as_ref()?.check(name, schema).err());
+                return Error::all([mistake].into_iter().chain(edges)).map(|()| None);
+            }
+        };
 
+        // A wrong edge leaves the ports as they are, so the vertices downstream are still checked.
+        let mut mistakes = Vec::new();
         let parallelism = if blueprint.single_task { Some(1) } else { vertex.parallelism };
         let mut links = Vec::new();
         for ((name, chosen), mut from) in vertex.inputs.iter().zip(ports) {
@@ -106,20 +116,21 @@ impl Resolver<'_> {
                 from = self.add_combiner(vertex, name, from, combiner)?;
             }
             let edge = match (blueprint.edges.remove(name), chosen.clone()) {
-                (Some(_), Some(_)) => {
-                    let message = format!("the transform chooses its own edge from `{name}`");
-                    return Err(Error::invalid(message).with_help("give that input without an edge"));
+                (Some(required), Some(chosen)) if required != chosen => {
+                    let message = format!("the transform chooses its own edge from `{name}`: {required}");
+                    mistakes.push(Error::invalid(message).with_help("give that input without an edge"));
+                    required
                 }
-                (Some(edge), None) | (None, Some(edge)) => edge,
+                (Some(edge), _) | (None, Some(edge)) => edge,
                 (None, None) if self.needs_more_tasks(parallelism, from) => Edge::round_robin(),
                 (None, None) => Edge::one_to_one(),
             };
-            edge.check(name, &self.dag.port(from).schema)?;
+            mistakes.extend(edge.check(name, &self.dag.port(from).schema).err());
             links.push(Link { name: name.clone(), from, edge });
         }
-        if let Some(name) = blueprint.edges.keys().chain(blueprint.combiners.keys()).next() {
-            return Err(unknown_input(name, inputs.iter().map(|(input, _)| input)));
-        }
+        let unknown = blueprint.edges.keys().chain(blueprint.combiners.keys());
+        mistakes.extend(unknown.map(|name| unknown_input(name, inputs.iter().map(|(input, _)| input))));
+        self.mistakes.extend(mistakes.into_iter().map(|mistake| mistake.at(vertex.place())));
         let node = self.processing_node(vertex, blueprint, links, parallelism);
         Ok(Some(Node { max_rejected: vertex.max_rejected, ..node }))
     }

@@ -31,6 +31,7 @@ pub trait Processor: Send + Sync + 'static {
 #[derive(Debug, Clone)]
 pub struct InputSchemas {
     pub(crate) inputs: Vec<InputSchema>,
+    pub(crate) side_inputs: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -52,9 +53,10 @@ impl InputSchemas {
         found.ok_or_else(|| unknown_input(name, self.iter().map(|(input, _)| input)))
     }
 
-    /// The schema of the inputs' union by column name, which [`Inputs::merged`] gives.
+    /// The schema of the inputs' union by column name, which [`Inputs::merged`] gives. A function's side inputs are
+    /// not part of it.
     pub fn merged(&self) -> Result<SchemaRef> {
-        union_schema(self.iter())
+        union_schema(self.iter().filter(|(name, _)| self.side_inputs.iter().all(|side| side != name)))
     }
 
     /// The size of the files upstream of an input, where that is known. It is a hint for planning joins.

@@ -122,7 +122,7 @@ impl Output {
 pub enum RejectLimit {
     /// At most this many rows.
     Rows(u64),
-    /// At most this share, from 0 to 100, of the rows that it passed on or rejected.
+    /// At most this share, from 0 to 100, of the rows that it read.
     Percent(f64),
 }
 

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::collector::Route;
 use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
+use super::sort::SortSpace;
 use super::task::{TaskResult, TaskSpec};
 use super::{Collector, Input, Inputs, Rows, Schedule};
 use crate::dag::{Node, PortId, PortKind, Work};
@@ -66,11 +67,15 @@ pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<T
     outcome
 }
 
-/// How many parts of a stage share a task's memory: its writers, and the vertices that hold rows.
+/// How many parts of a stage share a task's memory: its writers, its sorts, and the vertices that hold rows.
 fn memory_users(schedule: &Schedule, stage: usize) -> usize {
     let nodes: BTreeSet<_> = schedule.stages[stage].stage.nodes.iter().copied().collect();
     let writers = schedule.dag.feeds.iter().filter(|feed| feed.from.iter().any(|port| nodes.contains(&port.node)));
-    writers.count() + nodes.iter().filter(|&&node| schedule.dag.nodes[node].holds_rows).count()
+    let holders = nodes
+        .iter()
+        .map(|&node| &schedule.dag.nodes[node])
+        .map(|node| usize::from(node.holds_rows) + node.inputs.iter().filter(|link| link.edge.is_sorted()).count());
+    writers.count() + holders.sum::<usize>()
 }
 
 impl Attempt {
@@ -83,7 +88,12 @@ impl Attempt {
     }
 
     pub(super) fn remember(&self, result: Result<()>, node: &Node) -> Result<()> {
-        result.map_err(|error| lock(&self.failure).get_or_insert(error.at(node.place())).clone())
+        result.map_err(|error| self.fail(error, node))
+    }
+
+    /// Gives the attempt's first failure, of which later ones are mostly echoes.
+    pub(super) fn fail(&self, error: Error, node: &Node) -> Error {
+        lock(&self.failure).get_or_insert(error.at(node.place())).clone()
     }
 
     pub(super) fn advance(&self, amount: u64) {
@@ -159,7 +169,13 @@ impl Attempt {
                 if !dag.nodes[link.from.node].is_combiner {
                     wiring.rows_read.push((index, read.clone()));
                 }
-                inputs.push(Input::new(&link.name, schema, rows, read));
+                let rows = rows.inspect_ok(move |rows| {
+                    read.fetch_add(rows.len() as u64, Ordering::Relaxed);
+                });
+                let space = SortSpace { memory, folder: self.worker.exchanges.spill_folder.clone() };
+                let attempt = self.clone();
+                let on_error = Arc::new(move |error| attempt.fail(error, &attempt.schedule().dag.nodes[index]));
+                inputs.push(Input::new(&link.name, schema, rows.boxed(), (&link.edge.order, space), on_error));
             }
 
             let mut routes = Vec::new();

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{RecordBatch, UInt32Array};
+use arrow::datatypes::SchemaRef;
 use tokio::sync::mpsc;
 
 use super::attempt::Attempt;
@@ -47,14 +48,12 @@ impl Collector {
 
     /// Passes rows on through a named port.
     pub async fn emit_to(&self, port: &str, rows: impl Into<Rows>) -> Result<()> {
-        let port = self.find_port(port, "port", |kind| matches!(kind, PortKind::Plain | PortKind::Guarded));
-        self.attempt.remember(self.pass_on(port, rows.into()).await, self.node())
+        self.emit_at(self.port_index(port)?, rows.into()).await
     }
 
     /// Writes rows straight to a named output that the vertex [declared](crate::dag::Blueprint::output).
     pub async fn write(&self, output: &str, batch: RecordBatch) -> Result<()> {
-        let port = self.find_port(output, "output", |kind| kind == PortKind::Output);
-        self.attempt.remember(self.pass_on(port, batch.into()).await, self.node())
+        self.emit_at(self.output_index(output)?, batch.into()).await
     }
 
     /// Sends bad records to the port `rejected`.
@@ -64,8 +63,13 @@ impl Collector {
 
     /// Rejects the rows at these indices, filling in each one's origin, and its record as JSON.
     pub async fn reject_rows(&self, rows: &Rows, rejections: Vec<(usize, Rejection)>) -> Result<()> {
-        let indices = UInt32Array::from_iter_values(rejections.iter().map(|(index, _)| *index as u32));
-        self.reject(describe_rows(&rows.take(&indices)?, rejections.into_iter().map(|(_, why)| why))?).await
+        if rejections.is_empty() {
+            return Ok(());
+        }
+        let indices = rejections.iter().map(|(index, _)| u32::try_from(*index).unwrap_or(u32::MAX));
+        let bad = rows.take(&UInt32Array::from_iter_values(indices));
+        let described = bad.and_then(|bad| describe_rows(&bad, rejections.into_iter().map(|(_, why)| why)));
+        self.reject(described.map_err(|error| self.fail(error))?).await
     }
 
     /// Adds to one of the vertex's plain counters.
@@ -117,7 +121,29 @@ impl Collector {
 
     /// A folder on this machine for spilling, which is removed when the run has ended.
     pub fn spill_folder(&self) -> Result<std::path::PathBuf> {
-        self.attempt.worker.exchanges.spill_folder()
+        self.attempt.worker.exchanges.spill_folder.path()
+    }
+
+    pub(crate) fn port_index(&self, port: &str) -> Result<usize> {
+        let found = self.find_port(port, "port", |kind| matches!(kind, PortKind::Plain | PortKind::Guarded));
+        found.map_err(|error| self.fail(error))
+    }
+
+    pub(crate) fn output_index(&self, output: &str) -> Result<usize> {
+        self.find_port(output, "output", |kind| kind == PortKind::Output).map_err(|error| self.fail(error))
+    }
+
+    pub(crate) fn port_schema(&self, index: usize) -> &SchemaRef {
+        &self.node().ports[index].schema
+    }
+
+    pub(crate) async fn emit_at(&self, index: usize, rows: Rows) -> Result<()> {
+        self.attempt.remember(self.pass_on(index, rows).await, self.node())
+    }
+
+    /// Fails the attempt, whatever the processor does with the error.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        self.attempt.fail(error, self.node())
     }
 
     /// Tells the fused vertices downstream that all rows have been sent.
@@ -146,10 +172,11 @@ impl Collector {
         })
     }
 
-    async fn pass_on(&self, port: Result<usize>, rows: Rows) -> Result<()> {
-        let index = port?;
+    async fn pass_on(&self, index: usize, rows: Rows) -> Result<()> {
         let port = &self.node().ports[index];
         let rows = rows.with_batch(align_columns(rows.batch(), &port.schema)?)?;
+        // Outputs that never wait would otherwise keep the task's other vertices, and a stop, waiting.
+        tokio::task::consume_budget().await;
         if rows.is_empty() {
             return self.attempt.check_stopped();
         }

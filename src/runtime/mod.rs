@@ -1,21 +1,30 @@
 //! What a running vertex sees, and the machinery that runs it.
 
 mod attempt;
+mod coalesce;
 mod collector;
 mod counters;
 mod engine;
 mod exchange;
+mod footprint;
+mod groups;
 mod inputs;
+mod keys;
+mod origins;
 mod rejection;
 mod rows;
 mod schedule;
 mod scheduler;
+mod sort;
+mod spill;
 mod task;
 
 pub use collector::Collector;
 pub use counters::{Counters, VertexCounters};
-pub use inputs::{Input, Inputs};
+pub use groups::Group;
+pub use inputs::{Input, Inputs, Interleaved};
+pub use origins::Origin;
 pub use rejection::{Rejection, rejected_schema};
-pub use rows::{Origin, Rows};
+pub use rows::Rows;
 pub(crate) use schedule::Schedule;
 pub(crate) use scheduler::{Limits, run_tasks};

@@ -36,7 +36,10 @@ pub fn rejected_schema() -> SchemaRef {
 /// One bad row, and why it is bad.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
-pub struct Rejection {
+pub struct Rejection(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
     source: Option<String>,
     line: Option<i64>,
     column: Option<String>,
@@ -49,46 +52,46 @@ impl Rejection {
     /// `reason` is a rule's name or a stable code, by which rejected rows are counted. `message` is for people.
     pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
         let (reason, message) = (reason.into(), message.into());
-        Self { source: None, line: None, column: None, reason, message, record: String::new() }
+        Self(Box::new(Details { source: None, line: None, column: None, reason, message, record: String::new() }))
     }
 
     /// Names the column at fault.
     pub fn column(mut self, column: impl Into<String>) -> Self {
-        self.column = Some(column.into());
+        self.0.column = Some(column.into());
         self
     }
 
     /// Gives the input, and the line on which the record starts.
     pub fn at(mut self, source: impl Into<String>, line: i64) -> Self {
-        (self.source, self.line) = (Some(source.into()), Some(line));
+        (self.0.source, self.0.line) = (Some(source.into()), Some(line));
         self
     }
 
     /// Gives the record's original text.
     pub fn record(mut self, record: impl Into<String>) -> Self {
-        self.record = record.into();
+        self.0.record = record.into();
         self
     }
 
     pub(super) fn reason(&self) -> &str {
-        &self.reason
+        &self.0.reason
     }
 }
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let (Some(source), Some(line)) = (&self.source, self.line) {
+        if let (Some(source), Some(line)) = (&self.0.source, self.0.line) {
             write!(f, "{source}, line {line}: ")?;
         }
-        if let Some(column) = &self.column {
+        if let Some(column) = &self.0.column {
             write!(f, "column `{column}`: ")?;
         }
-        write!(f, "{} ({})\n    ", self.message, self.reason)?;
+        write!(f, "{} ({})\n    ", self.0.message, self.0.reason)?;
         // Control characters in data must not reach a terminal.
-        for character in self.record.chars().take(SHOWN_CHARS) {
+        for character in self.0.record.chars().take(SHOWN_CHARS) {
             if character.is_control() { write!(f, "{}", character.escape_debug())? } else { write!(f, "{character}")? }
         }
-        if self.record.chars().nth(SHOWN_CHARS).is_some() { f.write_str("…") } else { Ok(()) }
+        if self.0.record.chars().nth(SHOWN_CHARS).is_some() { f.write_str("…") } else { Ok(()) }
     }
 }
 
@@ -118,12 +121,12 @@ pub(super) fn to_batch(run: &str, vertex: &str, rejections: &[Rejection]) -> Res
     let columns = vec![
         repeated(run),
         repeated(vertex),
-        text(|rejection| rejection.source.as_deref()),
-        Arc::new(rejections.iter().map(|rejection| rejection.line).collect::<Int64Array>()),
-        text(|rejection| rejection.column.as_deref()),
-        text(|rejection| Some(&rejection.reason)),
-        text(|rejection| Some(&rejection.message)),
-        text(|rejection| Some(&rejection.record)),
+        text(|rejection| rejection.0.source.as_deref()),
+        Arc::new(rejections.iter().map(|rejection| rejection.0.line).collect::<Int64Array>()),
+        text(|rejection| rejection.0.column.as_deref()),
+        text(|rejection| Some(&rejection.0.reason)),
+        text(|rejection| Some(&rejection.0.message)),
+        text(|rejection| Some(&rejection.0.record)),
     ];
     Ok(RecordBatch::try_new(rejected_schema(), columns)?)
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, Int64Array, RecordBatch};
-use arrow::array::{RecordBatchOptions, StringArray, UInt32Array, new_null_array};
-use arrow::compute::{FilterBuilder, take, take_record_batch};
-use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{FilterBuilder, concat, interleave, take};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 
+use super::footprint::{compact, footprint};
+use super::origins::{Origin, Origins};
 use crate::{Error, Result};
 
 /// A batch that remembers the file and line of each row, so that a later vertex can reject a row by its place.
@@ -17,21 +18,6 @@ pub struct Rows {
     batch: RecordBatch,
     origins: Option<Origins>,
 }
-
-/// Where one row came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Origin<'a> {
-    /// The input, such as a file's path.
-    pub source: &'a str,
-    /// The line on which the record starts, from 1; the row's number in an input that has no lines.
-    pub line: i64,
-    /// Tells the records of one input apart, even those that share a line.
-    pub position: i64,
-}
-
-/// The source (a dictionary of strings), the line and the position.
-type Origins = [ArrayRef; 3];
 
 impl From<RecordBatch> for Rows {
     fn from(batch: RecordBatch) -> Self {
@@ -47,9 +33,7 @@ impl Rows {
 
     /// Rows read from one input in which records may share a line; `positions` tells them apart.
     pub fn from_positions(batch: RecordBatch, source: &str, lines: Int64Array, positions: Int64Array) -> Result<Self> {
-        let keys = Int32Array::from(vec![0; lines.len()]);
-        let sources = DictionaryArray::try_new(keys, Arc::new(StringArray::from(vec![source])))?;
-        Self::checked(batch, Some([Arc::new(sources), Arc::new(lines), Arc::new(positions)]))
+        Self::checked(batch, Some(Origins::new(source, lines, positions)?))
     }
 
     /// The rows' columns.
@@ -74,13 +58,7 @@ impl Rows {
 
     /// Where a row came from, if that is known.
     pub fn origin(&self, row: usize) -> Option<Origin<'_>> {
-        let [sources, lines, positions] = self.origins.as_ref().filter(|_| row < self.len())?;
-        let sources = sources.as_dictionary::<Int32Type>();
-        Some(Origin {
-            source: sources.values().as_string::<i32>().value(sources.key(row)?),
-            line: lines.as_primitive::<Int64Type>().value(row),
-            position: positions.as_primitive::<Int64Type>().value(row),
-        })
+        self.origins.as_ref()?.get(row)
     }
 
     /// Other columns for the same rows, in the same order.
@@ -88,62 +66,113 @@ impl Rows {
         Self::checked(batch, self.origins.clone())
     }
 
-    /// The rows for which `keep` is true.
+    /// The rows for which `keep`, which has a value for each, is true.
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
+        if keep.len() != self.len() {
+            return Err(Error::invalid(format!("a filter of {} values was given {} rows", keep.len(), self.len())));
+        }
         let predicate = FilterBuilder::new(keep).optimize().build();
-        self.select(predicate.filter_record_batch(&self.batch)?, |column| predicate.filter(column))
+        self.select(predicate.count(), |column| predicate.filter(column))
     }
 
     /// The rows at these indices, which may repeat.
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
-        if indices.values().iter().any(|&index| index as usize >= self.len()) {
+        if indices.iter().flatten().any(|index| index as usize >= self.len()) {
             return Err(Error::invalid("a row index is past the end of its batch"));
         }
-        self.select(take_record_batch(&self.batch, indices)?, |column| take(column, indices, None))
+        self.select(indices.len(), |column| take(column, indices, None))
     }
 
-    fn select(
-        &self,
-        batch: RecordBatch,
-        select: impl Fn(&dyn Array) -> arrow::error::Result<ArrayRef>,
+    pub(crate) fn slice(&self, start: usize, end: usize) -> Self {
+        let slice = |origins: &Origins| Origins(origins.0.each_ref().map(|column| column.slice(start, end - start)));
+        Self { batch: self.batch.slice(start, end - start), origins: self.origins.as_ref().map(slice) }
+    }
+
+    /// New rows, each with the origin of the row that it was made from, if any.
+    pub(crate) fn derive(&self, batch: RecordBatch, parents: &UInt32Array) -> Result<Self> {
+        let origins = self.origins.as_ref().map(|origins| origins.select(|column| take(column, parents, None)));
+        Self::checked(batch, origins.transpose()?)
+    }
+
+    /// Joins pieces of one schema, of which there is at least one.
+    pub(super) fn concat(pieces: &[Self]) -> Result<Self> {
+        let picks = pieces.iter().enumerate().flat_map(|(index, piece)| (0..piece.len()).map(move |row| (index, row)));
+        Self::combine(pieces, pieces.iter().map(Self::len).sum(), concat, picks)
+    }
+
+    /// The picked rows, each a piece and a row in it.
+    pub(super) fn gather(pieces: &[Self], picks: &[(usize, usize)]) -> Result<Self> {
+        Self::combine(pieces, picks.len(), |columns| interleave(columns, picks), picks.iter().copied())?.compact()
+    }
+
+    /// The bytes that the rows keep alive.
+    pub(super) fn footprint(&self) -> usize {
+        footprint(self.batch.columns().iter().chain(self.origins.iter().flat_map(|origins| &origins.0)))
+    }
+
+    /// The same rows, in buffers not much larger than they need.
+    pub(super) fn compact(&self) -> Result<Self> {
+        /// Twice the three columns' width, and their overhead.
+        const fn roomy(rows: usize) -> usize {
+            40 * rows + 4096
+        }
+        let origins = match &self.origins {
+            Some(origins) if footprint(&origins.0) > roomy(self.len()) => {
+                Some(Origins::gather(&[Some(origins)], (0..self.len()).map(|row| (0, row)))?)
+            }
+            tight => tight.clone(),
+        };
+        Ok(Self { batch: compact(&self.batch)?, origins })
+    }
+
+    /// One batch with any origins as its last columns, to be stored.
+    pub(super) fn pack(&self) -> Result<RecordBatch> {
+        let Some(Origins(origins)) = &self.origins else { return Ok(self.batch.clone()) };
+        let mut fields = self.batch.schema_ref().fields().to_vec();
+        fields.extend(origins.iter().map(|column| Arc::new(Field::new("", column.data_type().clone(), true))));
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), [self.batch.columns(), origins].concat())?)
+    }
+
+    /// The inverse of `pack`.
+    pub(super) fn unpack(packed: &RecordBatch, schema: &SchemaRef) -> Result<Self> {
+        let (columns, origins) = packed.columns().split_at(schema.fields().len());
+        let batch = new_batch(schema, columns.to_vec(), packed.num_rows())?;
+        Ok(Self { batch, origins: origins.to_vec().try_into().ok().map(Origins) })
+    }
+
+    fn select(&self, rows: usize, select: impl Fn(&dyn Array) -> arrow::error::Result<ArrayRef>) -> Result<Self> {
+        let columns = self.batch.columns().iter().map(|column| select(column)).collect::<Result<_, _>>()?;
+        let origins = self.origins.as_ref().map(|origins| origins.select(&select)).transpose()?;
+        Ok(Self { batch: new_batch(self.batch.schema_ref(), columns, rows)?, origins })
+    }
+
+    fn combine(
+        pieces: &[Self],
+        rows: usize,
+        combine: impl Fn(&[&dyn Array]) -> arrow::error::Result<ArrayRef>,
+        picks: impl Iterator<Item = (usize, usize)>,
     ) -> Result<Self> {
-        let Some([sources, lines, positions]) = &self.origins else { return Ok(batch.into()) };
-        let selected_lines = select(lines)?;
-        let selected_positions =
-            if lines.to_data().ptr_eq(&positions.to_data()) { selected_lines.clone() } else { select(positions)? };
-        Ok(Self { batch, origins: Some([select(sources)?, selected_lines, selected_positions]) })
+        let schema = pieces[0].batch.schema_ref();
+        let column = |index| combine(&pieces.iter().map(|piece| &**piece.batch.column(index)).collect::<Vec<_>>());
+        let columns = (0..schema.fields().len()).map(column).collect::<Result<_, _>>()?;
+        let origins: Vec<_> = pieces.iter().map(|piece| piece.origins.as_ref()).collect();
+        let origins = origins.iter().any(Option::is_some).then(|| Origins::gather(&origins, picks)).transpose()?;
+        Ok(Self { batch: new_batch(schema, columns, rows)?, origins })
     }
 
     fn checked(batch: RecordBatch, origins: Option<Origins>) -> Result<Self> {
-        if origins.iter().flatten().any(|column| column.len() != batch.num_rows()) {
+        if origins.iter().flat_map(|origins| &origins.0).any(|column| column.len() != batch.num_rows()) {
             return Err(Error::invalid("a batch and its origins differ in length"));
         }
         Ok(Self { batch, origins })
     }
-
-    /// One batch with the origins as its last columns, for an exchange to store.
-    pub(super) fn pack(&self) -> Result<RecordBatch> {
-        let types = origin_types();
-        let origins =
-            self.origins.clone().unwrap_or_else(|| types.each_ref().map(|kind| new_null_array(kind, self.len())));
-        let mut fields = self.batch.schema_ref().fields().to_vec();
-        fields.extend(types.map(|kind| Arc::new(Field::new("", kind, true))));
-        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), [self.batch.columns(), &origins].concat())?)
-    }
-
-    /// The inverse of `pack`. A batch that has only the schema's columns has no origins.
-    pub(super) fn unpack(packed: &RecordBatch, schema: &SchemaRef) -> Result<Self> {
-        let (columns, origins) = packed.columns().split_at(schema.fields().len());
-        let options = RecordBatchOptions::new().with_row_count(Some(packed.num_rows()));
-        let batch = RecordBatch::try_new_with_options(schema.clone(), columns.to_vec(), &options)?;
-        Ok(Self { batch, origins: origins.to_vec().try_into().ok() })
-    }
-
-    pub(super) fn has_origins(&self) -> bool {
-        self.origins.is_some()
-    }
 }
 
-fn origin_types() -> [DataType; 3] {
-    [DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)), DataType::Int64, DataType::Int64]
+/// The count is given, since a query that only counts rows reads no columns.
+fn new_batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }

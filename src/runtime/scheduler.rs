@@ -49,7 +49,7 @@ pub(crate) async fn run_tasks(
     let worker = Arc::new(Worker {
         schedule,
         targets,
-        exchanges: Arc::new(Exchanges::new(exchange_memory, run)),
+        exchanges: Arc::new(Exchanges::new(exchange_memory, limits.parallelism, run)),
         run_id: run.run_id().to_owned(),
         host: host.clone(),
         observer: observer.clone(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::counters::{REJECTED, ROWS};
+use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeHandle, ExchangeId};
 use super::{Counters, Rejection};
 use crate::dag::Node;
@@ -60,7 +60,8 @@ impl TaskResult {
     pub(super) fn check_rejected(&self, index: usize, node: &Node) -> Result<()> {
         let counters = self.counters.vertex(&node.name);
         let rejected = counters.get(REJECTED);
-        let judged = rejected + counters.get(ROWS);
+        // A transform may drop or multiply its rows, so it is judged on those that it read.
+        let judged = if counters.get(READ) > 0 { counters.get(READ) } else { rejected + counters.get(ROWS) };
         let Some(limit) = node.max_rejected.filter(|limit| limit.is_passed(rejected, judged)) else { return Ok(()) };
         let samples: String = self.samples.get(&index).into_iter().flatten().map(|row| format!("\n  {row}")).collect();
         Err(Error::data(format!(

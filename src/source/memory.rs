@@ -44,7 +44,7 @@ impl Source for MemorySource {
 
     async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
         match self.batches.get(split.decode::<usize>()?) {
-            Some(batch) => out.emit(batch.clone()).await,
+            Some(batch) => out.emit(batch.clone()).await.map(|()| out.advance(split.size())),
             None => Err(crate::Error::invalid("the split belongs to another source")),
         }
     }

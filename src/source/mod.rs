@@ -3,6 +3,7 @@
 //! A [`Source`] first [discovers](Source::discover) its schema and its inputs, then cuts the inputs into
 //! [`Split`]s. Tasks read the splits, perhaps in another process and more than once.
 
+mod iter;
 mod memory;
 
 use arrow::datatypes::SchemaRef;
@@ -10,6 +11,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use iter::IterSource;
 pub use memory::MemorySource;
 
 use crate::output::Payload;

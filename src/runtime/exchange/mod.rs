@@ -1,22 +1,19 @@
 //! Rows on their way between stages: held in memory within a budget, and spilled beyond it.
 
-mod spill;
 mod writer;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use self::spill::{SpillFolder, Spilled};
 pub(super) use self::writer::ExchangeWriter;
 use super::Rows;
+use super::spill::{SpillFolder, Spilled};
 use crate::dag::{Edge, Routing};
 use crate::host::lock;
 use crate::output::RunContext;
@@ -36,7 +33,9 @@ pub(super) struct ExchangeHandle(u64);
 /// The exchanges of one run in this process.
 pub(super) struct Exchanges {
     free_memory: Arc<AtomicUsize>,
-    spill_folder: SpillFolder,
+    /// What each writer may hold back, to join tiny batches.
+    writer_memory: usize,
+    pub(super) spill_folder: Arc<SpillFolder>,
     kept: Mutex<HashMap<ExchangeHandle, Arc<Produced>>>,
     next_handle: AtomicU64,
 }
@@ -45,7 +44,7 @@ pub(super) struct Exchanges {
 pub(super) struct Produced(Vec<Vec<Chunk>>);
 
 enum Chunk {
-    Held { batch: RecordBatch, _memory: Reservation },
+    Held { rows: Rows, _memory: Reservation },
     Spilled(Spilled),
 }
 
@@ -61,13 +60,14 @@ impl Drop for Reservation {
 }
 
 impl Exchanges {
-    pub(super) fn new(memory: usize, run: &RunContext) -> Self {
-        let (kept, next_handle) = Default::default();
-        Self { free_memory: Arc::new(memory.into()), spill_folder: SpillFolder::new(run), kept, next_handle }
-    }
-
-    pub(super) fn spill_folder(&self) -> Result<PathBuf> {
-        self.spill_folder.path()
+    pub(super) fn new(memory: usize, parallelism: usize, run: &RunContext) -> Self {
+        Self {
+            free_memory: Arc::new((memory / 4 * 3).into()),
+            writer_memory: memory / 4 / parallelism,
+            spill_folder: Arc::new(SpillFolder::new(run)),
+            kept: Mutex::default(),
+            next_handle: AtomicU64::default(),
+        }
     }
 
     /// Keeps a successful attempt's rows until they are released.
@@ -92,16 +92,22 @@ impl Exchanges {
         let partition = if matches!(edge.routing, Routing::Broadcast) { 0 } else { task };
         let kept = lock(&self.kept);
         let producers = handles.iter().map(|handle| kept.get(handle).cloned().ok_or_else(Error::stopped));
-        let batches = producers.collect::<Result<Vec<_>>>()?.into_iter().flat_map(move |produced| {
-            (0..produced.0[partition].len()).map(move |chunk| produced.0[partition][chunk].load())
-        });
+        let chunks = producers
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flat_map(move |produced| (0..produced.0[partition].len()).map(move |chunk| (produced.clone(), chunk)));
         let schema = schema.clone();
-        let rows = stream::iter(batches).then(move |batch| {
-            let rows = batch.and_then(|batch| Rows::unpack(&batch, &schema));
-            // These rows are always ready, so without this a task that only reads could not be stopped.
+        let rows = stream::iter(chunks).then(move |(produced, chunk)| {
+            let rows = produced.0[partition][chunk].load(&schema);
+            // These rows are always ready, so without this a task that sorts them could not be stopped.
             tokio::task::consume_budget().map(|()| rows)
         });
         Ok(rows.boxed())
+    }
+
+    /// The size to which a writer with this many partitions joins tiny batches.
+    fn chunk_size(&self, partitions: usize) -> usize {
+        (self.writer_memory / partitions).min(256 << 10)
     }
 
     fn reserve(&self, bytes: usize) -> Option<Reservation> {
@@ -111,10 +117,10 @@ impl Exchanges {
 }
 
 impl Chunk {
-    fn load(&self) -> Result<RecordBatch> {
+    fn load(&self, schema: &SchemaRef) -> Result<Rows> {
         match self {
-            Self::Held { batch, .. } => Ok(batch.clone()),
-            Self::Spilled(spilled) => spilled.load(),
+            Self::Held { rows, .. } => Ok(rows.clone()),
+            Self::Spilled(spilled) => spilled.load(schema),
         }
     }
 }

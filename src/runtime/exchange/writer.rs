@@ -3,26 +3,29 @@
 use std::sync::Arc;
 
 use arrow::array::UInt32Array;
-use arrow::row::{RowConverter, SortField};
+use arrow::datatypes::DataType;
 use twox_hash::XxHash3_64;
 
-use super::spill::SpillFile;
 use super::{Chunk, ExchangeId, Exchanges, Produced};
-use crate::Result;
-use crate::dag::Routing;
+use crate::dag::{Dag, Link, Partitioner, Routing, common_type};
+use crate::runtime::coalesce::Coalescer;
+use crate::runtime::keys::KeyEncoder;
+use crate::runtime::spill::SpillFile;
 use crate::runtime::{Rows, Schedule};
+use crate::{Error, Result};
 
 pub(in crate::runtime) struct ExchangeWriter {
     exchanges: Arc<Exchanges>,
     dealer: Dealer,
-    partitions: Vec<Vec<Chunk>>,
+    partitions: Vec<(Coalescer, Vec<Chunk>)>,
     spill: Option<SpillFile>,
 }
 
 enum Dealer {
     Fixed(usize),
     RoundRobin { next: usize },
-    Hash { columns: Vec<usize>, converter: RowConverter },
+    Hash(KeyEncoder),
+    Custom { columns: Vec<usize>, partitioner: Partitioner, consumer: String },
 }
 
 impl ExchangeWriter {
@@ -32,63 +35,113 @@ impl ExchangeWriter {
         id: ExchangeId,
         task: usize,
     ) -> Result<Self> {
-        let link = &schedule.dag.nodes[id.consumer].inputs[id.input];
+        let (dag, consumer) = (&schedule.dag, &schedule.dag.nodes[id.consumer]);
+        let link = &consumer.inputs[id.input];
         let (producers, consumers) = (schedule.tasks_of(link.from.node), schedule.tasks_of(id.consumer));
         let dealer = match &link.edge.routing {
+            Routing::ScatterGather { key, partitioner: Some(partitioner) } => {
+                let mut columns: Vec<_> = key_columns(dag, link)?.into_iter().map(|(index, _)| index).collect();
+                if key.is_empty() {
+                    columns.extend(0..dag.port(link.from).schema.fields().len());
+                }
+                Dealer::Custom { columns, partitioner: partitioner.clone(), consumer: consumer.name.clone() }
+            }
             _ if consumers == 1 => Dealer::Fixed(0),
             Routing::Broadcast => Dealer::Fixed(0),
             Routing::OneToOne => Dealer::Fixed(task * consumers.min(producers) / producers),
             Routing::ScatterGather { key, .. } if key.is_empty() => Dealer::RoundRobin { next: task },
-            Routing::ScatterGather { key, .. } => {
-                let schema = &schedule.dag.port(link.from).schema;
-                let columns = key.iter().map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
-                let fields = columns.iter().map(|&column| SortField::new(schema.field(column).data_type().clone()));
-                Dealer::Hash { converter: RowConverter::new(fields.collect())?, columns }
+            Routing::ScatterGather { .. } => {
+                Dealer::Hash(KeyEncoder::for_hashing(hashed_columns(dag, link, &consumer.inputs)?)?)
             }
         };
-        Ok(Self { exchanges, dealer, partitions: (0..consumers).map(|_| Vec::new()).collect(), spill: None })
+        let target = exchanges.chunk_size(if matches!(dealer, Dealer::Fixed(_)) { 1 } else { consumers });
+        let partitions = (0..consumers).map(|_| (Coalescer::new(target), Vec::new())).collect();
+        Ok(Self { exchanges, dealer, partitions, spill: None })
     }
 
     pub(in crate::runtime) fn write(&mut self, rows: &Rows) -> Result<()> {
         let consumers = self.partitions.len();
         match &mut self.dealer {
-            &mut Dealer::Fixed(partition) => self.store(partition, rows),
+            &mut Dealer::Fixed(partition) => self.add(partition, rows),
             Dealer::RoundRobin { next } => {
                 let partition = *next % consumers;
                 *next += 1;
-                self.store(partition, rows)
+                self.add(partition, rows)
             }
-            Dealer::Hash { columns, converter } => {
-                let key: Vec<_> = columns.iter().map(|&column| rows.batch().column(column).clone()).collect();
-                let mut indices = vec![Vec::new(); consumers];
-                for (index, key) in converter.convert_columns(&key)?.iter().enumerate() {
-                    indices[(XxHash3_64::oneshot(key.as_ref()) % consumers as u64) as usize].push(index as u32);
+            Dealer::Hash(encoder) => {
+                let keys = encoder.encode(rows.batch())?;
+                self.scatter(rows, keys.iter().map(|key| (XxHash3_64::oneshot(key.data()) % consumers as u64) as usize))
+            }
+            Dealer::Custom { columns, partitioner, consumer } => {
+                let tasks = partitioner.0(&rows.batch().project(columns)?, consumers)?;
+                let wrong = |what| Err(Error::invalid(format!("the partitioner of its edge to `{consumer}` {what}")));
+                if tasks.len() != rows.len() {
+                    return wrong(format!("gave {} tasks for {} rows", tasks.len(), rows.len()));
                 }
-                let mut shares = indices.into_iter().enumerate().filter(|(_, indices)| !indices.is_empty());
-                shares.try_for_each(|(partition, indices)| {
-                    self.store(partition, &rows.take(&UInt32Array::from(indices))?)
-                })
+                if let Some(task) = tasks.iter().find(|&&task| task >= consumers) {
+                    return wrong(format!("chose task {task}, but the tasks are 0 to {}", consumers - 1));
+                }
+                self.scatter(rows, tasks.into_iter())
             }
         }
     }
 
     pub(in crate::runtime) fn finish(&mut self) -> Result<Produced> {
-        Ok(Produced(self.partitions.iter_mut().map(std::mem::take).collect()))
+        for partition in 0..self.partitions.len() {
+            let rest = self.partitions[partition].0.finish();
+            self.store(partition, rest)?;
+        }
+        Ok(Produced(self.partitions.drain(..).map(|(_, chunks)| chunks).collect()))
     }
 
-    fn store(&mut self, partition: usize, rows: &Rows) -> Result<()> {
-        let batch = if rows.has_origins() { rows.pack()? } else { rows.batch().clone() };
-        let chunk = match self.exchanges.reserve(batch.get_array_memory_size()) {
-            Some(memory) => Chunk::Held { batch, _memory: memory },
-            None => {
-                let file = match &self.spill {
-                    Some(file) => file,
-                    None => self.spill.insert(SpillFile::create(self.exchanges.spill_folder()?)?),
-                };
-                Chunk::Spilled(file.append(&batch)?)
+    fn scatter(&mut self, rows: &Rows, tasks: impl Iterator<Item = usize>) -> Result<()> {
+        let mut shares = vec![Vec::new(); self.partitions.len()];
+        for (row, task) in tasks.enumerate() {
+            shares[task].push(row as u32);
+        }
+        for (partition, share) in shares.into_iter().enumerate() {
+            if share.len() == rows.len() {
+                self.add(partition, rows)?;
+            } else if !share.is_empty() {
+                self.add(partition, &rows.take(&UInt32Array::from(share))?)?;
             }
-        };
-        self.partitions[partition].push(chunk);
+        }
         Ok(())
     }
+
+    fn add(&mut self, partition: usize, rows: &Rows) -> Result<()> {
+        // A collector can outlive its attempt, in a thread that a processor started.
+        let complete = self.partitions.get_mut(partition).ok_or_else(Error::stopped)?.0.push(rows)?;
+        self.store(partition, complete)
+    }
+
+    fn store(&mut self, partition: usize, batches: Vec<Rows>) -> Result<()> {
+        for rows in batches {
+            let chunk = match (self.exchanges.reserve(rows.footprint()), &self.spill) {
+                (Some(memory), _) => Chunk::Held { rows, _memory: memory },
+                (None, Some(file)) => Chunk::Spilled(file.append(&rows)?),
+                (None, None) => Chunk::Spilled(self.spill.insert(self.exchanges.spill_folder.file()?).append(&rows)?),
+            };
+            self.partitions[partition].1.push(chunk);
+        }
+        Ok(())
+    }
+}
+
+fn key_columns(dag: &Dag, link: &Link) -> Result<Vec<(usize, DataType)>> {
+    let schema = &dag.port(link.from).schema;
+    let column =
+        |name: &String| Ok(schema.index_of(name).map(|index| (index, schema.field(index).data_type().clone()))?);
+    link.edge.key().iter().map(column).collect()
+}
+
+/// Equal keys of several inputs must meet in one task, so each is hashed in the widest type that any gives it.
+fn hashed_columns(dag: &Dag, link: &Link, siblings: &[Link]) -> Result<Vec<(usize, DataType)>> {
+    let mut columns = key_columns(dag, link)?;
+    for sibling in siblings.iter().filter(|sibling| sibling.edge.key().len() == link.edge.key().len()) {
+        for ((_, own), (_, other)) in columns.iter_mut().zip(key_columns(dag, sibling)?) {
+            *own = common_type(own, &other).unwrap_or_else(|| own.clone());
+        }
+    }
+    Ok(columns)
 }

@@ -5,10 +5,12 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
+use arrow::buffer::Buffer;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
+use super::Rows;
 use crate::host::lock;
 use crate::output::RunContext;
 use crate::{Error, Result};
@@ -28,6 +30,12 @@ impl SpillFolder {
         fs::create_dir_all(&self.0).map_err(|cause| failed(&self.0, cause))?;
         Ok(self.0.clone())
     }
+
+    pub(super) fn file(&self) -> Result<SpillFile> {
+        let folder = self.path()?;
+        let file = tempfile::tempfile_in(&folder).map_err(|cause| failed(&folder, cause))?;
+        Ok(SpillFile(Arc::new((Mutex::new(file), folder))))
+    }
 }
 
 impl Drop for SpillFolder {
@@ -46,15 +54,11 @@ pub(super) struct Spilled {
 }
 
 impl SpillFile {
-    pub(super) fn create(folder: PathBuf) -> Result<Self> {
-        let file = tempfile::tempfile_in(&folder).map_err(|cause| failed(&folder, cause))?;
-        Ok(Self(Arc::new((Mutex::new(file), folder))))
-    }
-
     /// Each batch is a stream of its own, so that it can be read alone.
-    pub(super) fn append(&self, batch: &RecordBatch) -> Result<Spilled> {
-        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-        writer.write(batch)?;
+    pub(super) fn append(&self, rows: &Rows) -> Result<Spilled> {
+        let batch = rows.pack()?;
+        let mut writer = StreamWriter::try_new(Vec::with_capacity(rows.footprint()), batch.schema_ref())?;
+        writer.write(&batch)?;
         let bytes = writer.into_inner()?;
         let offset = self.with_file(|file| {
             let offset = file.seek(SeekFrom::End(0))?;
@@ -70,12 +74,12 @@ impl SpillFile {
 }
 
 impl Spilled {
-    pub(super) fn load(&self) -> Result<RecordBatch> {
+    pub(super) fn load(&self, schema: &SchemaRef) -> Result<Rows> {
         let mut bytes = vec![0; self.length];
         self.file
             .with_file(|file| file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(&mut bytes)))?;
-        let batch = StreamReader::try_new(bytes.as_slice(), None)?.next();
-        Ok(batch.ok_or_else(|| Error::transient("a spilled batch is missing"))??)
+        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
+        Rows::unpack(&batch.ok_or_else(|| Error::transient("a spilled batch is missing"))?, schema)
     }
 }
 

@@ -1,0 +1,109 @@
+//! Vertices in a few lines of Rust: closures, row functions over serde structs, and batch functions over Arrow.
+//!
+//! Every attempt at a task gets a new function from the factory that was given to [`rows`] or [`batches`]. So its
+//! fields serve as its typed settings and as its state, and a retry never sees what a failed attempt did.
+//!
+//! ```
+//! use fanfold::function::{self, Emitter, RowFunction};
+//! use fanfold::runtime::Rejection;
+//! use fanfold::{Result, Vertex};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Order {
+//!     id: i64,
+//!     cents: i64,
+//! }
+//!
+//! struct AtMost {
+//!     cents: i64,
+//! }
+//!
+//! impl RowFunction for AtMost {
+//!     type In = Order;
+//!     type Out = Order;
+//!
+//!     async fn call(&mut self, order: Order, out: &mut Emitter<Order>) -> Result<()> {
+//!         if order.cents > self.cents {
+//!             out.reject(Rejection::new("too_large", "the order needs an approval").column("cents"));
+//!             return Ok(());
+//!         }
+//!         out.emit(order).await
+//!     }
+//! }
+//!
+//! let paid = Vertex::transform("paid", function::filter(|order: &Order| order.cents > 0)).input("orders");
+//! let checked = Vertex::transform("checked", function::rows(|| AtMost { cents: 500_000 })).input("paid");
+//! ```
+
+mod batch;
+mod closures;
+mod decoder;
+mod emitter;
+mod encoder;
+mod row;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+
+pub use batch::{BatchFunction, batches};
+pub use closures::{filter, flat_map, map, try_map};
+pub use decoder::{TypedInput, from_batch};
+pub use emitter::Emitter;
+pub(crate) use encoder::Encoder;
+pub use encoder::{schema_of, to_batch};
+pub use row::{RowFunction, rows};
+
+use crate::Result;
+use crate::dag::{Blueprint, Edge, InputSchemas, MAIN_PORT, PortKind, Transform};
+
+/// A function as a [`Transform`], for [`Vertex::transform`](crate::Vertex::transform).
+///
+/// It reads the union of its inputs, and always has the port `rejected`.
+#[derive(Clone)]
+#[must_use]
+pub struct Function {
+    declare: Arc<Declare>,
+    emits: Option<SchemaRef>,
+}
+
+type Declare = dyn Fn(&InputSchemas) -> Result<Declared> + Send + Sync;
+
+struct Declared {
+    vertex: Blueprint,
+    /// The main port's schema, unless another is given.
+    default_schema: Option<Result<SchemaRef>>,
+}
+
+impl Function {
+    /// Sets the main port's schema, for columns that a struct's fields do not imply, such as dates and decimals.
+    pub fn emits(self, schema: SchemaRef) -> Self {
+        Self { emits: Some(schema), ..self }
+    }
+
+    fn new(declare: impl Fn(&InputSchemas) -> Result<Declared> + Send + Sync + 'static) -> Self {
+        Self { declare: Arc::new(declare), emits: None }
+    }
+}
+
+#[async_trait]
+impl Transform for Function {
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        let Declared { mut vertex, default_schema } = (self.declare)(inputs)?;
+        let declared = vertex.ports.iter().position(|port| port.name == MAIN_PORT && port.kind != PortKind::Output);
+        let declared = declared.map(|index| vertex.ports.remove(index).schema);
+        if let Some(schema) = self.emits.clone().or(declared).map(Ok).or(default_schema) {
+            vertex = vertex.emits(schema?);
+        }
+        let rejects = vertex.ports.iter().any(|port| port.kind == PortKind::Rejected);
+        Ok(if rejects { vertex } else { vertex.rejects() })
+    }
+}
+
+/// Broadcasts the side inputs, and leaves them out of the union of the others.
+fn set_aside(names: Vec<String>, inputs: &InputSchemas, vertex: Blueprint) -> Result<(InputSchemas, Blueprint)> {
+    crate::Error::all(names.iter().filter_map(|name| inputs.get(name).err()))?;
+    let vertex = names.iter().fold(vertex, |vertex, name| vertex.edge(name, Edge::broadcast()));
+    Ok((InputSchemas { side_inputs: names, ..inputs.clone() }, vertex))
+}
