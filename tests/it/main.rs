@@ -2,4 +2,5 @@
 #![cfg(test)]
 
 mod conformance;
+mod dag;
 mod memory_output;

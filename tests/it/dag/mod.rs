@@ -1,0 +1,12 @@
+//! The DAG, its runtime, and functions.
+
+mod checks;
+mod edges;
+mod examples;
+mod functions;
+mod graph;
+mod random;
+mod rejects;
+mod retries;
+mod support;
+mod typed;
