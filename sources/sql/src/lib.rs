@@ -1,1 +1,22 @@
-//! SQLite, PostgreSQL and MySQL sources for fanfold.
+//! A fanfold source that reads a table or a query from SQLite, PostgreSQL, MySQL or MariaDB.
+//!
+//! ```
+//! use fanfold::{Job, Vertex};
+//! use fanfold_source_sql::SqlSource;
+//!
+//! let orders = SqlSource::query("sqlite://shop.db", "select id, amount from orders").relative_to("/srv/jobs");
+//! let job = Job::new("copy").vertex(Vertex::source("orders", orders));
+//! ```
+
+mod batch;
+mod calendar;
+mod cell;
+mod column;
+mod literal;
+mod mysql;
+mod postgres;
+mod selection;
+mod source;
+mod sqlite;
+
+pub use source::SqlSource;
