@@ -1,1 +1,32 @@
 //! SQLite, PostgreSQL and MySQL outputs for fanfold.
+//!
+//! Tasks encode their rows and stage them in the journal's store. Preparing loads them in one open transaction per
+//! database, and publishing commits it. A row in `_fanfold_commits`, advanced by that same transaction, tells a
+//! recovery whether to load them again.
+//!
+//! ```
+//! use fanfold::Output;
+//! use fanfold::output::Mode;
+//! use fanfold_sink_sql::SqlOutput;
+//!
+//! let table = SqlOutput::new("sqlite://out/shop.db", "orders").mode(Mode::Upsert).key(["order_id"]);
+//! let output = Output::new("warehouse", table).input("clean");
+//! ```
+
+mod committer;
+mod encode;
+mod engine;
+mod group;
+mod inspect;
+mod keep_alive;
+mod ledger;
+mod load;
+mod output;
+mod session;
+mod settings;
+mod staging;
+mod target;
+mod types;
+mod writer;
+
+pub use output::SqlOutput;

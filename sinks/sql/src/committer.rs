@@ -1,0 +1,227 @@
+//! Takes a database's outputs through the commit.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use fanfold::output::{JobContext, OutputCommitter, Plan, Receipt};
+use fanfold::testing::fail_point;
+use fanfold::{Error, ErrorKind, Result};
+use fanfold_database::{Dialect, SqliteAccess};
+
+use crate::SqlOutput;
+use crate::engine::{self, Limits, sqlite, unpublished};
+use crate::group::{LoadPlan, Member};
+use crate::keep_alive::KeptAlive;
+use crate::ledger::{self, Progress};
+use crate::load::load;
+use crate::session::Session;
+use crate::target::Target;
+
+/// A COMMIT that takes this many idle limits is taken for lost, and the ledger decides what became of it.
+const COMMIT_PATIENCE: u32 = 10;
+
+pub(crate) struct SqlCommitter {
+    /// Gives the credentials, and nothing else: all the rest is as the run recorded it.
+    output: SqlOutput,
+    loaded: Option<KeptAlive>,
+    /// The SQLite file that the transaction has open.
+    file: Option<sqlite::FileId>,
+}
+
+#[async_trait]
+impl OutputCommitter for SqlCommitter {
+    async fn setup_job(&mut self, job: &JobContext) -> Result<()> {
+        let members = Member::all(job, LoadPlan::default())?;
+        let Some(own) = members.iter().find(|member| member.name == job.output()) else { return Ok(()) };
+        own.check_shared_table(&members)?;
+        own.check_cascades(&own.target.cascades_into, &members)?;
+        if members[0].name == own.name {
+            self.check_privileges_of_others(job, &members).await?;
+        }
+        Ok(())
+    }
+
+    async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
+        self.release().await;
+        let mut staged = LoadPlan::default();
+        for receipt in receipts {
+            staged.outputs.entry(receipt.output().to_owned()).or_default().push(receipt.decode()?);
+        }
+        let plan = Plan::new(&staged)?;
+        let members = Member::all(job, staged)?;
+        let mut session = self.connect_to_load(job, &members).await?;
+        let loading = async {
+            match begin(&mut session, job, &members).await? {
+                Progress::NotLoaded => load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await,
+                _ => Err(ledger::journal_is_behind(&session, job)),
+            }
+        };
+        if let Err(error) = loading.await {
+            session.close().await;
+            return Err(error);
+        }
+        self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
+        Ok(plan)
+    }
+
+    async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
+        let members = Member::all(job, plan.decode()?)?;
+        if let Some(session) = self.take_session().await {
+            match self.commit(session, job, &members).await {
+                Ok(()) => return Ok(()),
+                Err(busy) if self.loaded.is_some() => return Err(busy),
+                Err(error) => {
+                    tracing::debug!(error = error.message().lines().next(), "asking the ledger about a COMMIT")
+                }
+            }
+        }
+        let mut session = self.connect_to_load(job, &members).await?;
+        match load_again(&mut session, job, &members).await {
+            Ok(true) => self.commit(session, job, &members).await,
+            result => {
+                session.close().await;
+                result.map(drop)
+            }
+        }
+    }
+
+    async fn abort_job(&mut self, job: &JobContext) -> Result<()> {
+        self.release().await;
+        let target: Target = job.destination().details()?;
+        if target.dialect == Dialect::Sqlite {
+            sqlite::clear_stale_journal(Path::new(&target.database)).await;
+        }
+        self.drop_unpublished(job, &target, false).await
+    }
+
+    async fn sweep(&mut self, job: &JobContext) -> Result<()> {
+        self.drop_unpublished(job, &job.destination().details()?, true).await
+    }
+}
+
+impl SqlCommitter {
+    pub(crate) fn new(output: SqlOutput) -> Self {
+        Self { output, loaded: None, file: None }
+    }
+
+    async fn take_session(&mut self) -> Option<Session> {
+        self.loaded.take()?.take().await
+    }
+
+    async fn release(&mut self) {
+        if let Some(session) = self.take_session().await {
+            session.close().await;
+            fail_point("sql.rolled_back");
+        }
+    }
+
+    /// The first member's connection loads every table, so its user needs the others' privileges too.
+    async fn check_privileges_of_others(&self, job: &JobContext, members: &[Member]) -> Result<()> {
+        let first = &members[0];
+        for other in members.iter().filter(|other| other.target.user != first.target.user) {
+            let mut session = self.connect(job, &first.target).await?;
+            let target = Target { ledger: first.target.ledger.clone(), ..other.target.clone() };
+            let checked = engine::catalog(target.dialect).check_privileges(&mut session, &target, other.mode).await;
+            session.close().await;
+            let help = format!("outputs to one database share a transaction, as the user of output `{}`", first.name);
+            checked.map_err(|error| error.with_help(help).at(other.place()))?;
+        }
+        Ok(())
+    }
+
+    async fn connect_to_load(&mut self, job: &JobContext, members: &[Member]) -> Result<Session> {
+        let target = &members[0].target;
+        if target.dialect != Dialect::Sqlite {
+            return self.connect(job, target).await;
+        }
+        let path = Path::new(&target.database);
+        let session = sqlite::open(path, members.iter().all(|member| !member.target.existed)).await?;
+        self.file = sqlite::FileId::of(path);
+        Ok(session)
+    }
+
+    /// Connects to the server that the job names today, which must hold the database that the run recorded.
+    async fn connect(&self, job: &JobContext, target: &Target) -> Result<Session> {
+        let url = self.output.url()?;
+        let other_database = || {
+            Error::refused(format!("{url} is not the database that this run began with, at {}", target.address))
+                .with_help("set the output's `url` to that database")
+                .with_setting("url")
+        };
+        if url.dialect() != target.dialect {
+            return Err(other_database());
+        }
+        let mut session = Session::open(&url, SqliteAccess::Write).await?;
+        if engine::catalog(target.dialect).identify(&mut session).await?.database == target.database {
+            return Ok(session);
+        }
+        // After a failover or an upgrade the server has a new identity, but the same address and this journal's past.
+        let past = ledger::rows_of_journal(&mut session, &target.ledger, job.run().journal_id()).await;
+        if url.to_string() == target.address && past.is_ok_and(|rows| !rows.is_empty()) {
+            return Ok(session);
+        }
+        session.close().await;
+        Err(other_database())
+    }
+
+    /// Keeps the transaction for the next try if SQLite is only waiting for its readers.
+    async fn commit(&mut self, mut session: Session, job: &JobContext, members: &[Member]) -> Result<()> {
+        let (target, limits) = (&members[0].target, Limits::of(job));
+        session.on_failure(format!("cannot commit to {}", target.address));
+        let committing = engine::loader(target.dialect).commit(&mut session);
+        let mut result = tokio::time::timeout(limits.idle * COMMIT_PATIENCE, committing)
+            .await
+            .unwrap_or_else(|_| Err(Error::transient(format!("{} did not answer a COMMIT", target.address))));
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
+            self.loaded = Some(KeptAlive::new(session, &limits));
+            return Err(Error::transient(format!("cannot commit to {}: a reader has it locked", target.address)));
+        }
+        if result.is_ok() {
+            fail_point("sql.committed");
+            result = match target.dialect {
+                Dialect::MySql => unpublished::publish(&mut session, job, members).await,
+                Dialect::Sqlite if sqlite::FileId::of(Path::new(&target.database)) != self.file => {
+                    Err(Error::transient(format!("{} was moved or removed while it was being loaded", target.database)))
+                }
+                _ => Ok(()),
+            };
+        }
+        session.close().await;
+        result
+    }
+
+    /// Connects only if a note says that there may be a table to drop.
+    async fn drop_unpublished(&self, job: &JobContext, target: &Target, of_earlier_runs: bool) -> Result<()> {
+        if target.dialect != Dialect::MySql {
+            return Ok(());
+        }
+        let noted = unpublished::noted(job, target, of_earlier_runs).await?;
+        if noted.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.connect(job, target).await?;
+        let result = unpublished::drop_all(&mut session, job, target, noted).await;
+        session.close().await;
+        result
+    }
+}
+
+async fn begin(session: &mut Session, job: &JobContext, members: &[Member]) -> Result<Progress> {
+    session.on_failure(format!("cannot start loading {}", members[0].target.address));
+    engine::loader(session.dialect()).begin(session, job, members).await?;
+    let progress = ledger::claim(session, job, members).await?;
+    fail_point("sql.claimed");
+    Ok(progress)
+}
+
+/// Loads whatever of the run the database lacks, and says whether there is anything to commit.
+async fn load_again(session: &mut Session, job: &JobContext, members: &[Member]) -> Result<bool> {
+    let missing = match begin(session, job, members).await? {
+        Progress::NotLoaded => members.iter().collect(),
+        Progress::Loaded if session.dialect() == Dialect::MySql => {
+            unpublished::unload_stranded(session, job, members).await?
+        }
+        Progress::Loaded | Progress::Superseded => return Ok(false),
+    };
+    load(session, job, members, &missing).await.map(|()| true)
+}

@@ -1,0 +1,106 @@
+//! Turns Arrow rows into a database's own form, refusing any value that its column would change.
+//!
+//! Each value is read ([`reader`]), converted to its column's type ([`fit`]), and written ([`postgres`], [`mysql`] or
+//! [`sqlite`]). Types are looked at once per batch, and nothing is allocated per value.
+
+mod fit;
+mod json;
+mod mysql;
+mod number;
+mod postgres;
+mod reader;
+pub(crate) mod sqlite;
+mod value;
+
+use fanfold::arrow::array::RecordBatch;
+use fanfold::{Error, Result};
+use fanfold_database::Dialect;
+
+use self::fit::{Misfit, Scratch, fit};
+use self::reader::Reader;
+use self::value::Value;
+use crate::target::{Column, Target};
+
+/// How much of a refused value an error shows.
+const SHOWN_CHARS: usize = 200;
+
+/// Encodes the rows of one batch.
+pub(crate) struct Encoder<'a> {
+    target: &'a Target,
+    columns: Vec<(&'a Column, Reader)>,
+    scratch: Scratch,
+}
+
+impl<'a> Encoder<'a> {
+    pub(crate) fn new(target: &'a Target, columns: &'a [Column], batch: &RecordBatch) -> Result<Self> {
+        let read = |(column, array): (&'a Column, _)| match Reader::new(array, &column.holds) {
+            Ok(reader) => Ok((column, reader)),
+            Err(cause) => Err(Error::data(format!("cannot convert the rows' column `{}`", column.name)).because(cause)),
+        };
+        let columns = columns.iter().zip(batch.columns()).map(read).collect::<Result<_>>()?;
+        Ok(Self { target, columns, scratch: Scratch::default() })
+    }
+
+    /// Appends one row.
+    pub(crate) fn encode(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        match self.target.dialect {
+            Dialect::Postgres => {
+                out.extend_from_slice(&(self.columns.len() as u16).to_be_bytes());
+                self.each_value(row, |value, column, scratch| postgres::put(value, &column.holds, scratch, out))
+            }
+            Dialect::MySql => {
+                out.push(b'(');
+                self.each_value(row, |value, column, scratch| mysql::put(fit(value, &column.holds, scratch)?, out))?;
+                // Every value and every row ends in a comma.
+                out.pop();
+                out.extend_from_slice(b"),");
+                Ok(())
+            }
+            Dialect::Sqlite => {
+                self.each_value(row, |value, column, scratch| sqlite::put(fit(value, &column.holds, scratch)?, out))
+            }
+        }
+    }
+
+    #[inline]
+    fn each_value(
+        &mut self,
+        row: usize,
+        mut put: impl FnMut(Value<'_>, &Column, &mut Scratch) -> Result<(), Misfit>,
+    ) -> Result<()> {
+        for (column, reader) in &self.columns {
+            let result = match reader.get(row) {
+                Value::Null if !column.nullable => Err(Misfit::Null),
+                value => put(value, column, &mut self.scratch),
+            };
+            if let Err(misfit) = result {
+                return Err(refusal(self.target, column, reader.get(row), misfit));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The value goes on the second line, which the journal does not keep.
+#[cold]
+fn refusal(target: &Target, column: &Column, value: Value<'_>, misfit: Misfit) -> Error {
+    let place = format!("column `{}` of table `{}`", column.name, target.table);
+    let help = "mend the value, add a `validate` rule that sends such rows to a quarantine, or change the column";
+    let what = match misfit {
+        Misfit::Null => return Error::data(format!("{place} cannot be null, but a row has a null")).with_help(help),
+        Misfit::Rounded => "would round a value",
+        Misfit::Cut => "would cut a value",
+        Misfit::Changed => "would change a value",
+        Misfit::OutOfRange => "cannot hold a value that is out of its range",
+        Misfit::Nul => "cannot hold a value with a NUL character",
+        Misfit::Invalid => "cannot hold a value",
+    };
+    let mut shown = value.to_string();
+    if let Some((end, _)) = shown.char_indices().nth(SHOWN_CHARS) {
+        shown.replace_range(end.., "…");
+    }
+    if matches!(value, Value::Text(_)) {
+        shown = format!("{shown:?}");
+    }
+    Error::data(format!("{place} is {}, and {what}\nthe value is {shown}", column.declared)).with_help(help)
+}

@@ -1,0 +1,126 @@
+//! The fields of PostgreSQL's binary COPY.
+
+use super::fit::{Misfit, Scratch, fit};
+use super::number::Number;
+use super::value::{SECONDS_PER_DAY, Value};
+use crate::types::{ColumnType, JsonStorage};
+
+/// PostgreSQL counts from 2000, and from 4714 BC at the earliest.
+const EPOCH_DAYS: i32 = 10_957;
+const FIRST_DAY: i32 = -2_451_545;
+const MAX_FIELD_BYTES: usize = (1 << 30) - 1;
+
+/// Appends a value's length and bytes.
+#[inline(always)]
+pub(super) fn put(
+    value: Value<'_>,
+    column: &ColumnType,
+    scratch: &mut Scratch,
+    out: &mut Vec<u8>,
+) -> Result<(), Misfit> {
+    if let (Value::List { .. }, ColumnType::Array { element_oid, element }) = (value, column) {
+        return put_array(value, *element_oid, element, scratch, out);
+    }
+    match fit(value, column, scratch)? {
+        Value::Null => out.extend_from_slice(&(-1_i32).to_be_bytes()),
+        Value::Boolean(value) => fixed([value.into()], out),
+        Value::Integer(value) => match column {
+            ColumnType::Integer { max: ..=0x7fff, .. } => fixed((value as i16).to_be_bytes(), out),
+            ColumnType::Integer { max: ..=0xffff_ffff, .. } => fixed((value as i32).to_be_bytes(), out),
+            _ => fixed(value.to_be_bytes(), out),
+        },
+        Value::Number(number) => put_numeric(number, out),
+        Value::Double(special) if matches!(column, ColumnType::Decimal { .. }) => {
+            let sign = if special.is_nan() { 0xc0 } else { 0xd0 + 0x20 * u8::from(special < 0.0) };
+            fixed([0, 0, 0, 0, sign, 0, 0, 0], out);
+        }
+        Value::Real(value) => fixed(value.to_be_bytes(), out),
+        Value::Double(value) => fixed(value.to_be_bytes(), out),
+        Value::Text(text) if text.as_bytes().contains(&0) => return Err(Misfit::Nul),
+        Value::Text(text) => {
+            let is_jsonb = matches!(column, ColumnType::Json { storage: JsonStorage::Jsonb });
+            out.extend_from_slice(&length(text.len() + usize::from(is_jsonb))?);
+            if is_jsonb {
+                // The version of the format.
+                out.push(1);
+            }
+            out.extend_from_slice(text.as_bytes());
+        }
+        Value::Bytes(bytes) => {
+            out.extend_from_slice(&length(bytes.len())?);
+            out.extend_from_slice(bytes);
+        }
+        Value::Uuid(bytes) => fixed(bytes, out),
+        Value::Date(days) => {
+            let days = days.checked_sub(EPOCH_DAYS).filter(|days| *days >= FIRST_DAY).ok_or(Misfit::OutOfRange)?;
+            fixed(days.to_be_bytes(), out);
+        }
+        Value::Time(nanos) => fixed((nanos / 1000).to_be_bytes(), out),
+        Value::Timestamp { seconds, nanos, .. } => {
+            let seconds = seconds.saturating_sub(i64::from(EPOCH_DAYS) * SECONDS_PER_DAY);
+            if seconds < i64::from(FIRST_DAY) * SECONDS_PER_DAY {
+                return Err(Misfit::OutOfRange);
+            }
+            fixed(micros(seconds, nanos.into())?.to_be_bytes(), out);
+        }
+        Value::Interval { months, days, seconds, nanos } => {
+            out.extend_from_slice(&length(16)?);
+            out.extend_from_slice(&micros(seconds, nanos.into())?.to_be_bytes());
+            out.extend_from_slice(&days.to_be_bytes());
+            out.extend_from_slice(&months.to_be_bytes());
+        }
+        Value::Decimal(..) | Value::Digits(_) | Value::List { .. } => return Err(Misfit::Invalid),
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn fixed<const N: usize>(bytes: [u8; N], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(N as u32).to_be_bytes());
+    out.extend_from_slice(&bytes);
+}
+
+fn length(bytes: usize) -> Result<[u8; 4], Misfit> {
+    if bytes <= MAX_FIELD_BYTES { Ok((bytes as u32).to_be_bytes()) } else { Err(Misfit::Cut) }
+}
+
+/// The largest value would read as infinity.
+fn micros(seconds: i64, nanos: i64) -> Result<i64, Misfit> {
+    let micros = seconds.checked_mul(1_000_000).and_then(|micros| micros.checked_add(nanos / 1000));
+    micros.filter(|micros| *micros < i64::MAX).ok_or(Misfit::OutOfRange)
+}
+
+/// The count of base-10,000 digits, the power of the first, the sign and the scale; then those digits.
+fn put_numeric(number: &Number, out: &mut Vec<u8>) {
+    let (first, last) = ((number.point - 1).div_euclid(4), (-number.places()).div_euclid(4));
+    let (count, weight) = if number.is_zero() { (0, 0) } else { (first - last + 1, first) };
+    out.extend_from_slice(&(8 + 2 * count).to_be_bytes());
+    for word in [count, weight, if number.is_negative { 0x4000 } else { 0 }, number.scale] {
+        out.extend_from_slice(&(word as i16).to_be_bytes());
+    }
+    for group in (weight - count + 1..=weight).rev() {
+        let digit = (0..4).rev().fold(0, |sum, place| sum * 10 + u16::from(number.digit(group * 4 + place)));
+        out.extend_from_slice(&digit.to_be_bytes());
+    }
+}
+
+#[inline(never)]
+fn put_array(
+    list: Value<'_>,
+    oid: u32,
+    element: &ColumnType,
+    scratch: &mut Scratch,
+    out: &mut Vec<u8>,
+) -> Result<(), Misfit> {
+    let Value::List { elements, start, end } = list else { return Err(Misfit::Invalid) };
+    let field = out.len();
+    let has_nulls = (start..end).any(|index| matches!(elements.get(index), Value::Null));
+    // The field's length, filled in below; one dimension; and that dimension's length and first index.
+    for word in [0, 1, has_nulls.into(), oid, (end - start) as u32, 1] {
+        out.extend_from_slice(&u32::to_be_bytes(word));
+    }
+    (start..end).try_for_each(|index| put(elements.get(index), element, scratch, out))?;
+    let bytes = length(out.len() - field - 4)?;
+    out[field..field + 4].copy_from_slice(&bytes);
+    Ok(())
+}

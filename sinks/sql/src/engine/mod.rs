@@ -1,0 +1,205 @@
+//! What differs between the databases: reading their catalogs, and loading rows.
+
+mod mysql;
+mod postgres;
+pub(crate) mod sqlite;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fanfold::Result;
+use fanfold::arrow::datatypes::DataType;
+use fanfold::output::{JobContext, Mode};
+use fanfold_database::{Dialect, TableName};
+
+pub(crate) use self::mysql::unpublished;
+use crate::group::Member;
+use crate::session::{Row, Session};
+use crate::staging::Frames;
+use crate::target::{Column, Target, each, names};
+use crate::types::ColumnType;
+
+/// The temporary table through which rows pass when they cannot go straight to theirs.
+pub(crate) const INCOMING: &str = "_fanfold_incoming";
+
+pub(crate) fn catalog(dialect: Dialect) -> &'static dyn Catalog {
+    match dialect {
+        Dialect::Sqlite => &sqlite::Sqlite,
+        Dialect::Postgres => &postgres::Postgres,
+        Dialect::MySql => &mysql::MySql,
+    }
+}
+
+pub(crate) fn loader(dialect: Dialect) -> &'static dyn Loader {
+    match dialect {
+        Dialect::Sqlite => &sqlite::Sqlite,
+        Dialect::Postgres => &postgres::Postgres,
+        Dialect::MySql => &mysql::MySql,
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Server {
+    /// The database, whatever host name it was reached by.
+    pub(crate) database: String,
+    /// Tells running servers apart, since one restored from another's backup has the same `database`.
+    pub(crate) instance: String,
+    pub(crate) user: String,
+    /// In MySQL, the collation under which only equal texts are equal.
+    pub(crate) exact_collation: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    pub(crate) columns: Vec<TableColumn>,
+    /// Each unique index that an upsert can use, as its columns' names and, in SQLite, their collations.
+    pub(crate) unique_keys: Vec<Vec<(String, String)>>,
+    /// The tables that its foreign keys point at.
+    pub(crate) parents: Vec<TableName>,
+    pub(crate) cascades_into: Vec<TableName>,
+    /// Rows must arrive in one `INSERT … SELECT`.
+    pub(crate) needs_single_insert: bool,
+    /// SQLite would skip or overwrite a row that breaks a constraint, unless told otherwise.
+    pub(crate) resolves_conflicts: bool,
+}
+
+pub(crate) struct TableColumn {
+    pub(crate) column: Column,
+    pub(crate) has_default: bool,
+    pub(crate) is_generated: bool,
+}
+
+impl Table {
+    pub(crate) fn column(&self, name: &str) -> Option<&TableColumn> {
+        self.columns.iter().find(|found| found.column.name == name)
+    }
+
+    pub(crate) fn unique_key(&self, key: &[Column]) -> Option<&[(String, String)]> {
+        let is_in_key = |(name, _): &(String, String)| key.iter().any(|column| column.name == *name);
+        self.unique_keys.iter().find(|index| index.len() == key.len() && index.iter().all(is_in_key)).map(Vec::as_slice)
+    }
+}
+
+/// Looks at a database, and changes nothing.
+#[async_trait]
+pub(crate) trait Catalog: Sync {
+    async fn identify(&self, session: &mut Session) -> Result<Server>;
+
+    /// The whole name of the table that `name` means, or that creating it would make.
+    async fn resolve(&self, session: &mut Session, name: &TableName) -> Result<TableName>;
+
+    /// Gives `None` for a missing table, and refuses one that cannot be loaded in a transaction.
+    async fn describe(&self, session: &mut Session, name: &TableName) -> Result<Option<Table>>;
+
+    /// Where `_fanfold_commits` is, or is to be created.
+    async fn find_ledger(&self, session: &mut Session, table: &TableName) -> Result<TableName>;
+
+    async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()>;
+
+    /// The type of a new table's column, such that `describe` will find the same. `compared_among` is set for a column
+    /// of the key or the partition, to the number of columns that share the primary key's index.
+    fn declare(
+        &self,
+        data_type: &DataType,
+        compared_among: Option<usize>,
+        server: &Server,
+    ) -> Option<(String, ColumnType)>;
+}
+
+/// The steps of the loading transaction that each database takes in its own way.
+#[async_trait]
+pub(crate) trait Loader: Sync {
+    /// Begins the transaction, once no other of the same journal is open. The ledger exists afterwards.
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()>;
+
+    /// Keeps others from creating or altering the table, and from replacing it at the same time.
+    async fn lock(&self, _session: &mut Session, _member: &Member) -> Result<()> {
+        Ok(())
+    }
+
+    /// Creates the missing table where no reader sees it yet, and gives the name under which to load it.
+    async fn create(&self, session: &mut Session, _job: &JobContext, target: &Target) -> Result<TableName> {
+        session.execute(target.create_statement(&target.table)).await?;
+        Ok(target.table.clone())
+    }
+
+    /// Creates [`INCOMING`], with some of the columns of `table`.
+    async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()>;
+
+    async fn drop_incoming(&self, session: &mut Session) -> Result<()>;
+
+    /// Loads staged rows. `insert` is the verb, for the databases that use one.
+    async fn copy(
+        &self,
+        session: &mut Session,
+        insert: &str,
+        table: &str,
+        columns: &[Column],
+        frames: Frames,
+    ) -> Result<()>;
+
+    /// Adds the rows of [`INCOMING`] to `table`; with `upsert`, in place of those with the same key.
+    async fn merge(
+        &self,
+        session: &mut Session,
+        insert: &str,
+        table: &str,
+        target: &Target,
+        upsert: bool,
+    ) -> Result<()>;
+
+    /// Deletes the rows of `table` that match a row of [`INCOMING`], where null matches null.
+    async fn delete_partitions(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
+        let dialect = session.dialect();
+        let list = names(dialect, columns);
+        session.execute(format!("DELETE FROM {table} WHERE ({list}) IN (SELECT {list} FROM {INCOMING})")).await?;
+        // No index or hash serves the comparison of nulls, so it is left for the few partitions that need it.
+        let has_null = each(dialect, columns, " OR ", |name| format!("p.{name} IS NULL"));
+        if !session.query(format!("SELECT '' FROM {INCOMING} p WHERE {has_null} LIMIT 1"), &[]).await?.is_empty() {
+            let same = each(dialect, columns, " AND ", |name| format!("t.{name} IS NOT DISTINCT FROM p.{name}"));
+            let partition = format!("SELECT 1 FROM {INCOMING} p WHERE ({has_null}) AND {same}");
+            session.execute(format!("DELETE FROM {table} AS t WHERE EXISTS ({partition})")).await?;
+        }
+        Ok(())
+    }
+
+    /// Checks now what COMMIT would check.
+    async fn check_deferred(&self, _session: &mut Session, _members: &[Member]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Commits, or fails.
+    async fn commit(&self, session: &mut Session) -> Result<()> {
+        session.execute("COMMIT").await
+    }
+}
+
+/// How long the loading transaction waits for a lock, and may itself stay silent.
+pub(crate) struct Limits {
+    pub(crate) lock_wait: Duration,
+    pub(crate) idle: Duration,
+    pub(crate) ping_every: Duration,
+}
+
+impl Limits {
+    /// With its retries, a wait for a lock outlasts a frozen driver that holds it.
+    pub(crate) fn of(job: &JobContext) -> Self {
+        let lease = job.run().lease().clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        Self { lock_wait: lease * 2, idle: lease * 3, ping_every: lease / 3 }
+    }
+}
+
+/// The clause that makes an INSERT an upsert, in PostgreSQL and SQLite.
+fn on_conflict(target: &Target) -> String {
+    let key = names(target.dialect, &target.key_columns());
+    match each(target.dialect, &target.value_columns(), ", ", |name| format!("{name} = excluded.{name}")) {
+        changes if changes.is_empty() => format!("ON CONFLICT ({key}) DO NOTHING"),
+        changes => format!("ON CONFLICT ({key}) DO UPDATE SET {changes}"),
+    }
+}
+
+/// Gathers rows of an index's name, a column's name and a collation into the keys of [`Table::unique_keys`].
+fn unique_keys(rows: &[Row]) -> Vec<Vec<(String, String)>> {
+    let columns = |index: &[Row]| index.iter().map(|row| (row.text(1).into(), row.text(2).into())).collect();
+    rows.chunk_by(|a, b| a.text(0) == b.text(0)).map(columns).collect()
+}

@@ -1,0 +1,136 @@
+//! Loads MySQL and MariaDB with multi-row INSERTs.
+
+use async_trait::async_trait;
+use fanfold::output::JobContext;
+use fanfold::testing::fail_point;
+use fanfold::{Error, Result};
+use fanfold_database::{Dialect, TableName};
+
+use super::catalog::exists;
+use super::{MySql, unpublished};
+use crate::engine::{INCOMING, Limits, Loader};
+use crate::group::Member;
+use crate::ledger::{self, Progress};
+use crate::session::Session;
+use crate::staging::Frames;
+use crate::target::{Column, Target, each, hash, names};
+
+const DIALECT: Dialect = Dialect::MySql;
+/// Whatever the server's own mode is, nothing is cut, a zero stays zero, and a backslash is a character.
+const SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_BACKSLASH_ESCAPES,NO_ENGINE_SUBSTITUTION,\
+                        ERROR_FOR_DIVISION_BY_ZERO";
+
+#[async_trait]
+impl Loader for MySql {
+    /// Any DDL commits the open transaction, so every table is created before it begins.
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()> {
+        configure(session, job).await?;
+        let ledger = &members[0].target.ledger;
+        // Even with IF NOT EXISTS, the statement needs the privilege to create.
+        if !exists(session, ledger).await? {
+            session.execute(ledger::create_statement(ledger, DIALECT)).await?;
+            fail_point("sql.ledger_created");
+        }
+        named_lock(session, job, &format!("{ledger} {}", job.run().journal_id())).await?;
+        let mut new: Vec<&Member> = members.iter().filter(|member| !member.target.existed).collect();
+        new.sort_by_key(|member| &member.target.table);
+        let is_needed = !new.is_empty() && ledger::read(session, job, members).await? == Progress::NotLoaded;
+        for member in new {
+            // Held until the rename, so that of two jobs one creates the table and the other finds it.
+            named_lock(session, job, &member.target.table.to_string()).await?;
+            if is_needed && !exists(session, &member.target.table).await? {
+                unpublished::create(session, job, &member.target).await.map_err(|error| error.at(member.place()))?;
+            }
+        }
+        // At this level a DELETE also locks the gaps, so two replaces cannot leave their union.
+        session.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION").await
+    }
+
+    async fn create(&self, _session: &mut Session, job: &JobContext, target: &Target) -> Result<TableName> {
+        Ok(unpublished::name(job, target))
+    }
+
+    async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
+        let list = names(DIALECT, columns);
+        session
+            .execute(format!("CREATE TEMPORARY TABLE {INCOMING} ENGINE = InnoDB SELECT {list} FROM {table} LIMIT 0"))
+            .await
+    }
+
+    async fn drop_incoming(&self, session: &mut Session) -> Result<()> {
+        session.execute(format!("DROP TEMPORARY TABLE {INCOMING}")).await
+    }
+
+    async fn copy(
+        &self,
+        session: &mut Session,
+        _: &str,
+        table: &str,
+        columns: &[Column],
+        mut frames: Frames,
+    ) -> Result<()> {
+        let start = format!("INSERT INTO {table} ({}) VALUES ", names(DIALECT, columns));
+        let limit =
+            session.query_one("SELECT CAST(@@max_allowed_packet AS char)", &[]).await?.number(0).unwrap_or(usize::MAX);
+        while let Some(frame) = frames.next().await? {
+            let rows =
+                str::from_utf8(&frame).map_err(|cause| Error::refused("the staged rows are damaged").because(cause))?;
+            if start.len() + rows.len() + 1 >= limit {
+                return Err(Error::data(format!(
+                    "a statement of {} bytes for table {table} is over the server's limit of {limit}",
+                    start.len() + rows.len()
+                ))
+                .with_help("raise the server's `max_allowed_packet` to 1 MiB more than twice the largest row"));
+            }
+            session.execute([&start, rows.trim_end_matches(',')].concat()).await?;
+        }
+        fail_point("sql.copying");
+        Ok(())
+    }
+
+    /// ON DUPLICATE KEY UPDATE would also overwrite a row that shares any other unique value.
+    async fn merge(&self, session: &mut Session, _: &str, table: &str, target: &Target, upsert: bool) -> Result<()> {
+        let (list, values) =
+            (names(DIALECT, &target.columns), each(DIALECT, &target.columns, ", ", |name| format!("i.{name}")));
+        let mut insert = format!("INSERT INTO {table} ({list}) SELECT {values} FROM {INCOMING} i");
+        if upsert {
+            let key = target.key_columns();
+            let same = each(DIALECT, &key, " AND ", |name| format!("t.{name} = i.{name}"));
+            let changes = each(DIALECT, &target.value_columns(), ", ", |name| format!("t.{name} = i.{name}"));
+            if !changes.is_empty() {
+                session.execute(format!("UPDATE {INCOMING} i STRAIGHT_JOIN {table} t ON {same} SET {changes}")).await?;
+            }
+            let is_new = each(DIALECT, &key, " AND ", |name| format!("t.{name} IS NULL"));
+            insert = format!("{insert} LEFT JOIN {table} t ON {same} WHERE {is_new}");
+        }
+        session.execute(insert).await
+    }
+
+    async fn delete_partitions(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
+        let partitions = format!("SELECT DISTINCT {} FROM {INCOMING}", names(DIALECT, columns));
+        let same = each(DIALECT, columns, " AND ", |name| format!("{table}.{name} <=> p.{name}"));
+        session.execute(format!("DELETE {table} FROM {table} JOIN ({partitions}) p ON {same}")).await
+    }
+}
+
+/// `wait_timeout` and `net_read_timeout` end the session of a frozen driver, between statements or inside one.
+pub(super) async fn configure(session: &mut Session, job: &JobContext) -> Result<()> {
+    let Limits { lock_wait, idle, .. } = Limits::of(job);
+    let (lock_wait, idle) = (lock_wait.as_secs(), idle.as_secs());
+    let sql = format!(
+        "SET SESSION sql_mode = '{SQL_MODE}', autocommit = 1, foreign_key_checks = 1, unique_checks = 1, \
+         sql_safe_updates = 0, innodb_lock_wait_timeout = {lock_wait}, lock_wait_timeout = {lock_wait}, \
+         wait_timeout = {idle}, net_read_timeout = {idle}"
+    );
+    session.execute(sql).await
+}
+
+/// Takes a lock that lasts until the session ends.
+async fn named_lock(session: &mut Session, job: &JobContext, name: &str) -> Result<()> {
+    let seconds = Limits::of(job).lock_wait.as_secs();
+    let sql = format!("SELECT CAST(GET_LOCK('fanfold {:016x}', {seconds}) AS char)", hash(name));
+    if session.query_one(sql, &[]).await?.is_true(0) {
+        return Ok(());
+    }
+    Err(Error::transient(format!("another run held a lock in {} for over {seconds} s", session.url)))
+}

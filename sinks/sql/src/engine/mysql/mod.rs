@@ -1,0 +1,8 @@
+//! MySQL and MariaDB.
+
+mod catalog;
+mod load;
+mod types;
+pub(crate) mod unpublished;
+
+pub(super) struct MySql;

@@ -1,0 +1,207 @@
+//! Reads PostgreSQL's catalog, as any role may.
+
+use async_trait::async_trait;
+use fanfold::arrow::datatypes::DataType;
+use fanfold::output::Mode;
+use fanfold::{Error, Result};
+use fanfold_database::{Dialect, TableName};
+
+use super::{Postgres, types};
+use crate::engine::{Catalog, Server, Table, TableColumn, unique_keys};
+use crate::ledger;
+use crate::session::{Row, Session};
+use crate::target::{Column, Target};
+use crate::types::ColumnType;
+
+const RELATIONS: &str = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace";
+
+#[async_trait]
+impl Catalog for Postgres {
+    async fn identify(&self, session: &mut Session) -> Result<Server> {
+        let sql = "SELECT oid::text, datname::text, pg_postmaster_start_time()::text, current_user::text, \
+                   has_function_privilege('pg_control_system()', 'execute')::text \
+                   FROM pg_database WHERE datname = current_database()";
+        let row = session.query_one(sql, &[]).await?;
+        // Every role may call it, unless an administrator has revoked that.
+        let cluster = match row.is_true(4) {
+            true => {
+                session.query_one("SELECT system_identifier::text FROM pg_control_system()", &[]).await?.text(0).into()
+            }
+            false => row.text(1).to_owned(),
+        };
+        Ok(Server {
+            database: format!("postgres:{cluster}:{}", row.text(0)),
+            instance: row.text(2).to_owned(),
+            user: row.text(3).to_owned(),
+            ..Server::default()
+        })
+    }
+
+    async fn resolve(&self, session: &mut Session, name: &TableName) -> Result<TableName> {
+        let row = match &name.schema {
+            Some(schema) => {
+                session.query_one("SELECT nspname::text FROM pg_namespace WHERE nspname = $1", &[schema]).await?
+            }
+            None => {
+                let sql = format!("SELECT coalesce(({}), current_schema())::text", on_search_path());
+                session.query_one(sql, &[&name.name]).await?
+            }
+        };
+        match (row.text(0), &name.schema) {
+            ("", Some(schema)) => Err(Error::refused(format!("{} has no schema `{schema}`", session.url))
+                .with_help("create the schema; a name in `table` is taken literally, case included")),
+            ("", None) => Err(Error::refused(format!("the search path has no schema in which to find table `{name}`"))
+                .with_help("write the table as `schema.table`")),
+            (schema, _) => Ok(TableName { schema: Some(schema.to_owned()), name: name.name.clone() }),
+        }
+    }
+
+    async fn describe(&self, session: &mut Session, name: &TableName) -> Result<Option<Table>> {
+        let Some(oid) = find(session, name).await? else { return Ok(None) };
+        // Bits 1, 2 and 4 make a trigger that runs before each inserted row, and so may fill in a column.
+        let sql = format!(
+            "SELECT relkind::text, row_security_active(oid)::text, \
+             EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgtype & 7 = 7)::text FROM pg_class WHERE oid = {oid}"
+        );
+        let relation = session.query_one(sql, &[]).await?;
+        if !matches!(relation.text(0), "r" | "p") {
+            return Err(Error::refused(format!(
+                "`{name}` is not an ordinary table, but a view, a foreign table or the like"
+            )));
+        }
+        let sql = format!(
+            "SELECT i.indexrelid::text, a.attname::text, '' FROM pg_index i JOIN pg_attribute a \
+             ON a.attrelid = i.indrelid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) \
+             WHERE i.indrelid = {oid} AND i.indisunique AND i.indisvalid AND i.indimmediate \
+             AND i.indpred IS NULL AND i.indexprs IS NULL ORDER BY 1"
+        );
+        let unique_keys = unique_keys(&session.query(sql, &[]).await?);
+        // A DELETE also reaches the table's partitions and heirs.
+        let family = format!(
+            "WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION \
+             SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) SELECT oid FROM family"
+        );
+        let linked = |side: &str, condition: String| {
+            format!(
+                "SELECT DISTINCT n.nspname::text, c.relname::text FROM {RELATIONS} \
+                 JOIN pg_constraint k ON c.oid = {side} WHERE k.contype = 'f' AND {condition} ORDER BY 1, 2"
+            )
+        };
+        let parents = linked("k.confrelid", format!("k.conrelid IN ({family})"));
+        let cascades = format!("k.confrelid IN ({family}) AND k.confdeltype IN ('c', 'n', 'd')");
+        let cascades = linked("coalesce(pg_partition_root(k.conrelid)::oid, k.conrelid)", cascades);
+        Ok(Some(Table {
+            columns: columns(session, oid, relation.is_true(2)).await?,
+            unique_keys,
+            parents: session.query(parents, &[]).await?.iter().map(table_name).collect(),
+            cascades_into: session.query(cascades, &[]).await?.iter().map(table_name).collect(),
+            // COPY does not work under row-level security.
+            needs_single_insert: relation.is_true(1),
+            resolves_conflicts: false,
+        }))
+    }
+
+    async fn find_ledger(&self, session: &mut Session, table: &TableName) -> Result<TableName> {
+        let sql = format!(
+            "SELECT coalesce(({}), (SELECT n.nspname FROM {RELATIONS} WHERE c.relname = $1 AND n.nspname = $2), \
+             (SELECT current_schema() WHERE has_schema_privilege(current_schema(), 'CREATE')), $2::name)::text",
+            on_search_path()
+        );
+        let row = session.query_one(sql, &[ledger::NAME, schema_of(table)]).await?;
+        Ok(ledger::name_in(Some(row.text(0))))
+    }
+
+    async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()> {
+        let sql = "SELECT current_user::text, (current_setting('transaction_read_only') = 'on')::text, \
+                   has_database_privilege(current_database(), 'TEMPORARY')::text, current_database()::text";
+        let row = session.query_one(sql, &[]).await?;
+        if row.is_true(1) {
+            return Err(
+                Error::refused(format!("{} is read-only", session.url)).with_help("connect to the primary server")
+            );
+        }
+        let on_table: &[&str] = match mode {
+            Mode::Replace => &["INSERT", "DELETE"],
+            Mode::ReplacePartitions => &["SELECT", "INSERT", "DELETE"],
+            Mode::Upsert => &["SELECT", "INSERT", "UPDATE"],
+            _ => &["INSERT"],
+        };
+        let mut lacking = lacking_on(session, &target.table, on_table).await?;
+        lacking.extend(lacking_on(session, &target.ledger, &["SELECT", "INSERT", "UPDATE"]).await?);
+        let needs_temporary = matches!(mode, Mode::Upsert | Mode::ReplacePartitions)
+            || target.columns.iter().any(|column| column.holds == ColumnType::Parsed);
+        if needs_temporary && !row.is_true(2) {
+            lacking.push((format!("TEMPORARY ON DATABASE {}", quote(row.text(3))), "use a temporary table".to_owned()));
+        }
+        let role = row.text(0);
+        Error::all(lacking.into_iter().map(|(privilege, purpose)| {
+            Error::refused(format!("permission denied: role `{role}` lacks {privilege}, and needs it to {purpose}"))
+                .with_help(format!("GRANT {privilege} TO {}", quote(role)))
+        }))
+    }
+
+    fn declare(&self, data_type: &DataType, _: Option<usize>, _: &Server) -> Option<(String, ColumnType)> {
+        types::declare(data_type)
+    }
+}
+
+/// Finds the schema of the table `$1`.
+fn on_search_path() -> String {
+    format!("SELECT n.nspname FROM {RELATIONS} WHERE c.relname = $1 AND pg_table_is_visible(c.oid)")
+}
+
+/// Reads the catalog itself, which unlike the session's cache shows a table that was committed a moment ago.
+pub(super) async fn find(session: &mut Session, name: &TableName) -> Result<Option<u32>> {
+    let sql = format!("SELECT c.oid::text FROM {RELATIONS} WHERE n.nspname = $1 AND c.relname = $2");
+    Ok(session.query_one(sql, &[schema_of(name), &name.name]).await?.number(0))
+}
+
+async fn columns(session: &mut Session, oid: u32, has_trigger: bool) -> Result<Vec<TableColumn>> {
+    let sql = format!(
+        "SELECT attname::text, format_type(atttypid, atttypmod), atttypid::text, atttypmod::text, \
+         (attnotnull OR typnotnull)::text, (atthasdef OR attidentity <> '' OR typdefaultbin IS NOT NULL)::text, \
+         (attgenerated <> '')::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+         WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+    );
+    let mut columns = Vec::new();
+    for row in session.query(sql, &[]).await? {
+        let holds = types::resolve(session, row.number(2).unwrap_or_default(), row.number(3).unwrap_or(-1)).await?;
+        let nullable = has_trigger || !row.is_true(4);
+        let column = Column { name: row.text(0).to_owned(), declared: row.text(1).to_owned(), holds, nullable };
+        columns.push(TableColumn { column, has_default: row.is_true(5), is_generated: row.is_true(6) });
+    }
+    Ok(columns)
+}
+
+/// The privileges that the role lacks to use or create a table, as GRANT spells them, and what each is for.
+async fn lacking_on(session: &mut Session, table: &TableName, needed: &[&str]) -> Result<Vec<(String, String)>> {
+    let schema = schema_of(table);
+    let oid = find(session, table).await?;
+    let (on_schema, verb): (&[&str], _) =
+        if oid.is_some() { (&["USAGE"], "write") } else { (&["USAGE", "CREATE"], "create") };
+    let mut lacking = Vec::new();
+    for privilege in on_schema {
+        if !session.query_one("SELECT has_schema_privilege($1, $2)::text", &[schema, privilege]).await?.is_true(0) {
+            lacking.push(format!("{privilege} ON SCHEMA {}", quote(schema)));
+        }
+    }
+    if let Some(oid) = oid {
+        let sql =
+            format!("SELECT p FROM unnest(string_to_array($1, ',')) p WHERE NOT has_table_privilege({oid}::oid, p)");
+        let rows = session.query(sql, &[&needed.join(",")]).await?;
+        lacking.extend(rows.iter().map(|row| format!("{} ON {}", row.text(0), table.quoted(Dialect::Postgres))));
+    }
+    Ok(lacking.into_iter().map(|privilege| (privilege, format!("{verb} table `{table}`"))).collect())
+}
+
+fn table_name(row: &Row) -> TableName {
+    TableName { schema: Some(row.text(0).to_owned()), name: row.text(1).to_owned() }
+}
+
+fn schema_of(table: &TableName) -> &str {
+    table.schema.as_deref().unwrap_or_default()
+}
+
+fn quote(name: &str) -> String {
+    Dialect::Postgres.quote(name)
+}

@@ -1,0 +1,175 @@
+//! Loads PostgreSQL with binary COPY.
+
+use async_trait::async_trait;
+use fanfold::output::JobContext;
+use fanfold::testing::fail_point;
+use fanfold::{Error, Result};
+use fanfold_database::{Connection, Dialect};
+use sqlx::PgConnection;
+use sqlx::postgres::PgDatabaseError;
+
+use super::Postgres;
+use super::catalog::find;
+use crate::engine::{INCOMING, Limits, Loader, on_conflict};
+use crate::group::Member;
+use crate::ledger;
+use crate::session::Session;
+use crate::staging::Frames;
+use crate::target::{Column, Target, hash, names};
+use crate::types::ColumnType;
+
+const DIALECT: Dialect = Dialect::Postgres;
+/// The signature, no flags and no extension.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = b"\xff\xff";
+
+#[async_trait]
+impl Loader for Postgres {
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()> {
+        let ledger = &members[0].target.ledger;
+        if find(session, ledger).await?.is_none() {
+            // In a transaction of its own, so that other jobs need not wait for this one's load.
+            let (lock, create) = (advisory_lock(&ledger.to_string()), ledger::create_statement(ledger, DIALECT));
+            session.execute(format!("{}; {lock}; {create}; COMMIT", begin_statements(job))).await?;
+            fail_point("sql.ledger_created");
+        }
+        session.execute(begin_statements(job)).await?;
+        end_earlier_runs(session, job).await?;
+        let lock = advisory_lock(&format!("journal {}", job.run().journal_id()));
+        session.execute(format!("{lock}; SET CONSTRAINTS ALL DEFERRED")).await
+    }
+
+    async fn lock(&self, session: &mut Session, member: &Member) -> Result<()> {
+        let target = &member.target;
+        if find(session, &target.table).await?.is_none() {
+            session.execute(advisory_lock(&target.table.to_string())).await?;
+            if find(session, &target.table).await?.is_none() {
+                return Ok(());
+            }
+        }
+        // Two replaces that only deleted would not see each other's new rows, and would leave their union.
+        let mode = if member.deletes() { "SHARE ROW EXCLUSIVE" } else { "ROW EXCLUSIVE" };
+        session.execute(format!("LOCK TABLE {} IN {mode} MODE", target.quoted_table())).await
+    }
+
+    async fn create_incoming(&self, session: &mut Session, _table: &str, columns: &[Column]) -> Result<()> {
+        let define = |column: &Column| {
+            let declared = if column.holds == ColumnType::Parsed { "text" } else { &column.declared };
+            format!("{} {declared}", DIALECT.quote(&column.name))
+        };
+        let columns = columns.iter().map(define).collect::<Vec<_>>().join(", ");
+        session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} ({columns}) ON COMMIT DROP")).await
+    }
+
+    async fn drop_incoming(&self, session: &mut Session) -> Result<()> {
+        session.execute(format!("DROP TABLE pg_temp.{INCOMING}")).await
+    }
+
+    /// One statement for all the rows, so that a row may point at a later one.
+    async fn copy(
+        &self,
+        session: &mut Session,
+        _: &str,
+        table: &str,
+        columns: &[Column],
+        frames: Frames,
+    ) -> Result<()> {
+        let statement = format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", names(DIALECT, columns));
+        copy_in(driver(session)?, &statement, frames).await.map_err(|cause| session.error(cause))??;
+        if table == INCOMING {
+            let casts = columns.iter().filter(|column| column.holds == ColumnType::Parsed).map(|column| {
+                let (name, declared) = (DIALECT.quote(&column.name), &column.declared);
+                format!("ALTER {name} TYPE {declared} USING {name}::{declared}")
+            });
+            let casts = casts.collect::<Vec<_>>().join(", ");
+            if !casts.is_empty() {
+                session.execute(format!("ALTER TABLE {INCOMING} {casts}")).await?;
+            }
+            session.execute(format!("ANALYZE {INCOMING}")).await?;
+        }
+        Ok(())
+    }
+
+    async fn merge(&self, session: &mut Session, _: &str, table: &str, target: &Target, upsert: bool) -> Result<()> {
+        let list = names(DIALECT, &target.columns);
+        // In key order, two upserts lock their rows without a deadlock.
+        let ending = match upsert {
+            true => format!("ORDER BY {} {}", names(DIALECT, &target.key_columns()), on_conflict(target)),
+            false => String::new(),
+        };
+        let sql =
+            format!("INSERT INTO {table} ({list}) OVERRIDING SYSTEM VALUE SELECT {list} FROM {INCOMING} {ending}");
+        session.execute(sql).await
+    }
+
+    async fn check_deferred(&self, session: &mut Session, members: &[Member]) -> Result<()> {
+        let Err(cause) = sqlx::raw_sql("SET CONSTRAINTS ALL IMMEDIATE").execute(driver(session)?).await else {
+            return Ok(());
+        };
+        let details = cause.as_database_error().and_then(|cause| cause.try_downcast_ref::<PgDatabaseError>());
+        let table = details.and_then(PgDatabaseError::table);
+        let culprit = members.iter().find(|member| Some(member.target.table.name.as_str()) == table);
+        Err(session.error(cause).at(culprit.unwrap_or(&members[0]).place()))
+    }
+
+    async fn commit(&self, session: &mut Session) -> Result<()> {
+        // COMMIT on a failed transaction rolls back and reports success, whereas the SELECT fails.
+        session.execute("SELECT 1; COMMIT").await
+    }
+}
+
+/// Every setting is local to the transaction, so a pooler may hand the connection on afterwards.
+fn begin_statements(job: &JobContext) -> String {
+    let Limits { lock_wait, idle, .. } = Limits::of(job);
+    let (lock_wait, idle_seconds, idle) = (lock_wait.as_millis(), idle.as_secs(), idle.as_millis());
+    // Nothing reads notices during a COPY, so a trigger's could fill the connection. The staged rows are deleted after
+    // the COMMIT, so that must be durable.
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {lock_wait}; \
+         SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL tcp_keepalives_idle = {idle_seconds}; \
+         SET LOCAL tcp_keepalives_interval = 5; SET LOCAL client_min_messages = error; \
+         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+    )
+}
+
+/// No timeout ends a COPY whose sender has frozen. A run begins only once the earlier ones of its journal have ended,
+/// so it may disconnect any of theirs that is still loading.
+async fn end_earlier_runs(session: &mut Session, job: &JobContext) -> Result<()> {
+    let prefix = format!("fanfold {:016x} ", hash(job.run().journal_id()));
+    let own = format!("{prefix}{:020}", job.run().sequence());
+    let sql = "SELECT set_config('application_name', $1, true), \
+               has_function_privilege((SELECT min(oid) FROM pg_proc WHERE proname = 'pg_terminate_backend'), 'execute')::text";
+    if session.query_one(sql, &[&own]).await?.is_true(1) {
+        let sql = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datname = current_database() \
+                   AND usename = current_user AND starts_with(application_name, $1) AND application_name < $2 COLLATE \"C\"";
+        session.query(sql, &[&prefix, &own]).await?;
+    }
+    Ok(())
+}
+
+fn advisory_lock(name: &str) -> String {
+    format!("SELECT pg_advisory_xact_lock({})", hash(&format!("fanfold {name}")) >> 1)
+}
+
+/// The inner error is one from the staged files.
+async fn copy_in(connection: &mut PgConnection, statement: &str, mut frames: Frames) -> sqlx::Result<Result<()>> {
+    let mut copy = connection.copy_in_raw(statement).await?;
+    copy.send(COPY_HEADER).await?;
+    loop {
+        match frames.next().await {
+            Ok(Some(frame)) => copy.send(frame).await?,
+            Ok(None) => break,
+            Err(error) => return copy.abort("the staged rows cannot be read").await.map(|()| Err(error)),
+        };
+    }
+    fail_point("sql.copying");
+    copy.send(COPY_TRAILER).await?;
+    copy.finish().await.map(|_| Ok(()))
+}
+
+fn driver(session: &mut Session) -> Result<&mut PgConnection> {
+    match &mut session.connection {
+        Connection::Postgres(connection) => Ok(connection),
+        _ => Err(Error::invalid("the database is not PostgreSQL")),
+    }
+}

@@ -1,0 +1,7 @@
+//! PostgreSQL.
+
+mod catalog;
+mod load;
+mod types;
+
+pub(super) struct Postgres;

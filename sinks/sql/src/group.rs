@@ -1,0 +1,119 @@
+//! The outputs to one database, which share a transaction.
+
+use std::collections::BTreeMap;
+
+use fanfold::output::{JobContext, Mode};
+use fanfold::store::Store;
+use fanfold::{Error, Place, Result};
+use fanfold_database::TableName;
+use serde::{Deserialize, Serialize};
+
+use crate::staging::Staged;
+use crate::target::Target;
+
+/// What the accepted attempts staged, by output.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LoadPlan {
+    pub(crate) outputs: BTreeMap<String, Vec<Staged>>,
+}
+
+pub(crate) struct Member {
+    pub(crate) name: String,
+    pub(crate) mode: Mode,
+    pub(crate) target: Target,
+    pub(crate) scratch: Store,
+    pub(crate) staged: Vec<Staged>,
+}
+
+impl Member {
+    /// The members of the job's group, of which there is at least one.
+    pub(crate) fn all(job: &JobContext, mut plan: LoadPlan) -> Result<Vec<Self>> {
+        let mut members = Vec::new();
+        for member in job.group() {
+            members.push(Self {
+                name: member.name().to_owned(),
+                mode: member.mode(),
+                target: member.destination().details()?,
+                scratch: job.scratch_of(member),
+                staged: plan.outputs.remove(member.name()).unwrap_or_default(),
+            });
+        }
+        Ok(members)
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        Place::Output(self.name.clone())
+    }
+
+    pub(crate) fn deletes(&self) -> bool {
+        matches!(self.mode, Mode::Replace | Mode::ReplacePartitions)
+    }
+
+    fn partition_names(&self) -> Vec<String> {
+        self.target.pick(&self.target.partition_by).into_iter().map(|column| column.name).collect()
+    }
+
+    /// Refuses to delete rows if the database would then delete or change others that the run does not write again.
+    pub(crate) fn check_cascades(&self, children: &[TableName], members: &[Member]) -> Result<()> {
+        let is_rewritten = |child: &TableName| {
+            members.iter().filter(|other| other.target.table == *child).any(|other| match other.mode {
+                Mode::Replace => true,
+                Mode::ReplacePartitions => other.name != self.name && other.partition_names() == self.partition_names(),
+                _ => false,
+            })
+        };
+        let Some(child) = children.iter().find(|child| self.deletes() && !is_rewritten(child)) else { return Ok(()) };
+        let table = &self.target.table;
+        Err(Error::refused(format!(
+            "replacing rows of table `{table}` would cascade into table `{child}`, which this job does not replace"
+        ))
+        .with_help("use mode `upsert`, or make that table an output that is replaced too")
+        .with_setting("mode")
+        .at(self.place()))
+    }
+
+    /// Two outputs may share a table only where the result is plainly the union of their rows.
+    pub(crate) fn check_shared_table(&self, members: &[Member]) -> Result<()> {
+        let mut earlier = members.iter().take_while(|other| other.name != self.name);
+        let Some(other) = earlier.find(|other| other.target.table == self.target.table) else { return Ok(()) };
+        let definition = |member: &Member| member.target.create_statement(&member.target.table);
+        let why = if self.mode != other.mode || self.mode == Mode::Upsert {
+            "and their modes would undo each other's work"
+        } else if !self.target.existed && definition(self) != definition(other) {
+            "which is missing, and would create it differently"
+        } else {
+            return Ok(());
+        };
+        let (name, table) = (&other.name, &self.target.table);
+        Err(Error::refused(format!("this output and `{name}` both write to table `{table}`, {why}"))
+            .with_help("make them one output with several inputs")
+            .with_setting("table"))
+    }
+}
+
+/// Sorts tables so that each follows those that it points at. In a cycle, the job's own order decides.
+pub(crate) fn parents_first<T>(mut waiting: Vec<T>, points_at: impl Fn(&T, &T) -> bool) -> Vec<T> {
+    let mut sorted = Vec::new();
+    while !waiting.is_empty() {
+        let parent_of =
+            |child: usize| (0..waiting.len()).find(|at| *at != child && points_at(&waiting[child], &waiting[*at]));
+        let root = (0..waiting.len()).find(|at| parent_of(*at).is_none());
+        // With no root, following parents for long enough ends inside a cycle.
+        let next = root.unwrap_or_else(|| {
+            let ancestors = std::iter::successors(Some(0), |at| parent_of(*at));
+            ancestors.skip(waiting.len()).take(waiting.len()).min().unwrap_or_default()
+        });
+        sorted.push(waiting.remove(next));
+    }
+    sorted
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn child_of_a_cycle_comes_after_it() {
+        let keys = [('c', 'b'), ('a', 'b'), ('b', 'a'), ('a', 'r')];
+        let sorted = super::parents_first(vec!['c', 'b', 'a', 'r'], |child, parent| keys.contains(&(*child, *parent)));
+        assert_eq!(sorted, ['r', 'b', 'c', 'a']);
+    }
+}

@@ -1,0 +1,161 @@
+//! Applies a group's staged rows to its tables, inside the open transaction.
+
+use fanfold::output::{JobContext, Mode};
+use fanfold::testing::fail_point;
+use fanfold::{Error, Result};
+use fanfold_database::Dialect;
+
+use crate::engine::{self, INCOMING, Table};
+use crate::group::{Member, parents_first};
+use crate::ledger::as_text;
+use crate::session::Session;
+use crate::settings::listed;
+use crate::staging::Frames;
+use crate::target::{Column, each};
+use crate::types::ColumnType;
+
+/// One member, with its table as it is now that it is locked.
+struct Load<'a> {
+    member: &'a Member,
+    table: Table,
+    /// The quoted name under which the table is loaded.
+    into: String,
+}
+
+/// Loads the `chosen` ones of the group's members.
+pub(crate) async fn load(
+    session: &mut Session,
+    job: &JobContext,
+    members: &[Member],
+    chosen: &[&Member],
+) -> Result<()> {
+    let loader = engine::loader(session.dialect());
+    // Every job locks tables in the same order, so that two cannot deadlock.
+    let mut by_name = chosen.to_vec();
+    by_name.sort_by_key(|member| &member.target.table);
+    for member in by_name {
+        session.on_failure(format!("cannot lock table `{}`", member.target.table));
+        loader.lock(session, member).await.map_err(|error| error.at(member.place()))?;
+    }
+    let mut loads = Vec::new();
+    for member in chosen {
+        let load = Load::new(session, job, member).await.map_err(|error| error.at(member.place()))?;
+        member.check_cascades(&load.table.cascades_into, members)?;
+        loads.push(load);
+    }
+    let loads = parents_first(loads, |child, parent| {
+        child.into != parent.into && child.table.parents.contains(&parent.member.target.table)
+    });
+    for load in loads.iter().rev().filter(|load| load.member.deletes()) {
+        load.delete(session).await.map_err(|error| error.at(load.member.place()))?;
+        fail_point("sql.deleted");
+    }
+    for load in loads.iter().filter(|load| !load.member.staged.is_empty()) {
+        load.insert(session).await.map_err(|error| error.at(load.member.place()))?;
+        fail_point("sql.loaded");
+    }
+    session.on_failure("the rows break a deferred constraint".to_owned());
+    loader.check_deferred(session, members).await
+}
+
+impl<'a> Load<'a> {
+    async fn new(session: &mut Session, job: &JobContext, member: &'a Member) -> Result<Self> {
+        let target = &member.target;
+        let catalog = engine::catalog(target.dialect);
+        session.on_failure(format!("cannot open or create table `{}`", target.table));
+        let (name, table) = match catalog.describe(session, &target.table).await? {
+            Some(table) => (target.table.clone(), Some(table)),
+            None if target.existed => (target.table.clone(), None),
+            None => {
+                let name = engine::loader(target.dialect).create(session, job, target).await?;
+                fail_point("sql.table_created");
+                let table = catalog.describe(session, &name).await?;
+                (name, table)
+            }
+        };
+        let Some(table) = table else {
+            return Err(Error::refused(format!("table `{}` has gone since the run began", target.table))
+                .with_help("put it back, with the same columns"));
+        };
+        let load = Self { member, table, into: name.quoted(target.dialect) };
+        load.check_unchanged().map(|()| load)
+    }
+
+    /// The rows were encoded and checked for the columns as they were when the run began.
+    fn check_unchanged(&self) -> Result<()> {
+        let is_same = |column: &Column| {
+            self.table.column(&column.name).is_some_and(|now| match column.holds {
+                ColumnType::Parsed => now.column.declared == column.declared,
+                _ => now.column.holds == column.holds,
+            })
+        };
+        let target = &self.member.target;
+        let Some(Column { name, declared, .. }) = target.columns.iter().find(|column| !is_same(column)) else {
+            return Ok(());
+        };
+        Err(Error::refused(format!("table `{}` has changed since the run began", target.table))
+            .with_help(format!("the rows were staged for a column `{name}` of type {declared}")))
+    }
+
+    async fn delete(&self, session: &mut Session) -> Result<()> {
+        let Member { target, scratch, staged, mode, .. } = self.member;
+        session.on_failure(format!("cannot delete the old rows of table `{}`", target.table));
+        if *mode == Mode::Replace {
+            return session.execute(format!("DELETE FROM {}", self.into)).await;
+        }
+        let files: Vec<_> = staged.iter().filter_map(|staged| staged.partitions.clone()).collect();
+        if files.is_empty() {
+            return Ok(());
+        }
+        let (loader, columns) = (engine::loader(target.dialect), target.pick(&target.partition_by));
+        loader.create_incoming(session, &self.into, &columns).await?;
+        loader.copy(session, "INSERT", INCOMING, &columns, Frames::read(scratch.clone(), files)).await?;
+        loader.delete_partitions(session, &self.into, &columns).await?;
+        loader.drop_incoming(session).await
+    }
+
+    async fn insert(&self, session: &mut Session) -> Result<()> {
+        let Member { target, scratch, staged, mode, .. } = self.member;
+        let loader = engine::loader(target.dialect);
+        session.on_failure(format!("cannot load table `{}`", target.table));
+        let frames = Frames::read(scratch.clone(), staged.iter().map(|staged| staged.rows.clone()).collect());
+        let insert = if self.table.resolves_conflicts { "INSERT OR ABORT" } else { "INSERT" };
+        let is_upsert = *mode == Mode::Upsert;
+        let has_casts = target.dialect == Dialect::Postgres
+            && target.columns.iter().any(|column| column.holds == ColumnType::Parsed);
+        if !(is_upsert || has_casts || self.table.needs_single_insert) {
+            return loader.copy(session, insert, &self.into, &target.columns, frames).await;
+        }
+        loader.create_incoming(session, &self.into, &target.columns).await?;
+        loader.copy(session, "INSERT", INCOMING, &target.columns, frames).await?;
+        if is_upsert {
+            self.check_keys_differ(session).await?;
+        }
+        loader.merge(session, insert, &self.into, target, is_upsert).await?;
+        loader.drop_incoming(session).await
+    }
+
+    /// Tasks finish in any order, so there is no telling which of two rows with one key should win.
+    async fn check_keys_differ(&self, session: &mut Session) -> Result<()> {
+        let target = &self.member.target;
+        let (dialect, key) = (target.dialect, target.key_columns());
+        let names = listed(key.iter().map(|column| &column.name));
+        let Some(index) = self.table.unique_key(&key) else {
+            return Err(Error::refused(format!("table `{}` no longer has a unique index on {names}", target.table)));
+        };
+        let compared = index.iter().map(|(name, collation)| match collation.as_str() {
+            "" => format!("i.{}", dialect.quote(name)),
+            _ => format!("i.{} COLLATE {}", dialect.quote(name), dialect.quote(collation)),
+        });
+        let compared = compared.collect::<Vec<_>>().join(", ");
+        let shown = each(dialect, &key, ", ", |name| as_text(&format!("i.{name}"), dialect));
+        let sql = format!("SELECT {shown} FROM {INCOMING} i GROUP BY {compared} HAVING count(*) > 1 LIMIT 1");
+        let Some(row) = session.query(sql, &[]).await?.pop() else { return Ok(()) };
+        Err(Error::data(format!(
+            "two rows have the same key {names}, so the upsert into table `{}` cannot tell which to keep\nthe key is {}",
+            target.table,
+            row.texts().join(", ")
+        ))
+        .with_help("keep one row for each key, in a `sql` transform"))
+    }
+}

@@ -1,0 +1,111 @@
+//! The settings of a `sql` output.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use fanfold::Result;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::output::{Destination, Mode, OutputCommitter, OutputFormat, RecordWriter, SinkId, TaskContext};
+use fanfold_database::{DatabaseUrl, Dialect};
+
+use crate::committer::SqlCommitter;
+use crate::writer::SqlWriter;
+use crate::{inspect, settings};
+
+/// A table in SQLite, PostgreSQL, MySQL or MariaDB.
+///
+/// The rows' columns are matched to the table's by name, and a missing table is created. A value that its column
+/// would round, cut or shift fails the run. A job's outputs to one database are loaded in one transaction.
+#[derive(Clone)]
+pub struct SqlOutput {
+    url: String,
+    folder: Option<PathBuf>,
+    pub(crate) table: String,
+    pub(crate) mode: Mode,
+    pub(crate) key: Vec<String>,
+    pub(crate) partition_by: Vec<String>,
+}
+
+impl SqlOutput {
+    /// Appends to `table`, which may be `schema.table`, at a `sqlite:`, `postgres:` or `mysql:` URL.
+    pub fn new(url: impl Into<String>, table: impl Into<String>) -> Self {
+        let (url, table) = (url.into(), table.into());
+        Self { url, folder: None, table, mode: Mode::Append, key: Vec::new(), partition_by: Vec::new() }
+    }
+
+    /// Sets how the run's rows combine with those in the table.
+    #[must_use]
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Names the columns by which [`Mode::Upsert`] finds a row. In any mode they are a new table's primary key.
+    #[must_use]
+    pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.key = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names the columns whose values make a partition, for [`Mode::ReplacePartitions`].
+    #[must_use]
+    pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.partition_by = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets the folder at which a relative SQLite path starts; by default, the current one.
+    #[must_use]
+    pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folder = Some(folder.into());
+        self
+    }
+
+    pub(crate) fn url(&self) -> Result<DatabaseUrl> {
+        DatabaseUrl::parse(&self.url, self.folder.as_deref())
+    }
+}
+
+#[async_trait]
+impl OutputFormat for SqlOutput {
+    fn sink(&self) -> SinkId {
+        SinkId::new("sql", 1)
+    }
+
+    fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    fn is_remote(&self) -> bool {
+        self.url().is_ok_and(|url| url.dialect() != Dialect::Sqlite)
+    }
+
+    fn check_settings(&self, schema: &SchemaRef) -> Result<()> {
+        settings::check(self, schema)
+    }
+
+    async fn destination(&self, _job: &str, schema: &SchemaRef) -> Result<Destination> {
+        inspect::destination(self, schema).await
+    }
+
+    async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
+        Ok(Box::new(SqlWriter::start(task).await?))
+    }
+
+    fn committer(&self) -> Box<dyn OutputCommitter> {
+        Box::new(SqlCommitter::new(self.clone()))
+    }
+}
+
+impl fmt::Debug for SqlOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqlOutput")
+            .field("url", &self.url().ok())
+            .field("table", &self.table)
+            .field("mode", &self.mode)
+            .field("key", &self.key)
+            .field("partition_by", &self.partition_by)
+            .finish()
+    }
+}

@@ -1,0 +1,109 @@
+//! One connection, to any of the databases.
+
+use std::time::Duration;
+
+use fanfold::{Error, Result};
+use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess, database_error};
+use sqlx::{AssertSqlSafe, Connection as _, Executor, Row as _};
+
+const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Session {
+    pub(crate) connection: Connection,
+    pub(crate) url: DatabaseUrl,
+    /// What the statements are for, as errors put it: "cannot load table `orders`".
+    doing: String,
+}
+
+/// A row of a query whose every column is text. Null reads as empty.
+pub(crate) struct Row(Vec<String>);
+
+/// Runs the same code on whichever driver's connection this is.
+macro_rules! with_driver {
+    ($connection:expr, $driver:ident => $body:expr) => {
+        match $connection {
+            Connection::Sqlite($driver) => $body,
+            Connection::Postgres($driver) => $body,
+            Connection::MySql($driver) => $body,
+        }
+    };
+}
+
+impl Session {
+    /// Connects. SQLite is opened to write even for a look, since it may have to undo a dead process's transaction.
+    pub(crate) async fn open(url: &DatabaseUrl, access: SqliteAccess) -> Result<Self> {
+        Ok(Self { connection: url.connect(access).await?, url: url.clone(), doing: format!("cannot use {url}") })
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.url.dialect()
+    }
+
+    /// Sets how the errors of the following statements begin.
+    pub(crate) fn on_failure(&mut self, doing: String) {
+        self.doing = doing;
+    }
+
+    pub(crate) fn error(&self, cause: sqlx::Error) -> Error {
+        database_error(&self.doing, cause)
+    }
+
+    /// Runs statements in which every name is quoted and every value escaped.
+    pub(crate) async fn execute(&mut self, sql: impl Into<String>) -> Result<()> {
+        let sql = AssertSqlSafe(sql.into());
+        let result = with_driver!(&mut self.connection, driver => driver.execute(sql).await.map(drop));
+        result.map_err(|cause| self.error(cause))
+    }
+
+    /// Runs one statement with text parameters: `$1` in PostgreSQL, and `?` elsewhere.
+    pub(crate) async fn query(&mut self, sql: impl Into<String>, parameters: &[&str]) -> Result<Vec<Row>> {
+        let sql = AssertSqlSafe(sql.into());
+        let result = with_driver!(&mut self.connection, driver => {
+            let query = parameters.iter().fold(sqlx::query(sql).persistent(false), |query, value| query.bind(*value));
+            driver.fetch_all(query).await.and_then(|rows| {
+                let read = rows.iter().map(|row| {
+                    let cells = (0..row.len()).map(|index| row.try_get_unchecked::<Option<Vec<u8>>, _>(index));
+                    let text = |cell: Option<Vec<u8>>| String::from_utf8_lossy(&cell.unwrap_or_default()).into_owned();
+                    cells.map(|cell| cell.map(text)).collect::<Result<_, _>>().map(Row)
+                });
+                read.collect()
+            })
+        });
+        result.map_err(|cause| self.error(cause))
+    }
+
+    /// The first row of a query, or a row of nulls.
+    pub(crate) async fn query_one(&mut self, sql: impl Into<String>, parameters: &[&str]) -> Result<Row> {
+        Ok(self.query(sql, parameters).await?.into_iter().next().unwrap_or(Row(Vec::new())))
+    }
+
+    /// Rolls back what is not committed, so that its locks are free when this returns, and disconnects.
+    pub(crate) async fn close(mut self) {
+        // A server that does not hear this rolls back when the connection drops.
+        let _ = tokio::time::timeout(CLOSE_LIMIT, async {
+            if self.dialect() != Dialect::Sqlite {
+                let _ = self.execute("ROLLBACK").await;
+            }
+            with_driver!(self.connection, driver => driver.close().await)
+        })
+        .await;
+    }
+}
+
+impl Row {
+    pub(crate) fn text(&self, index: usize) -> &str {
+        self.0.get(index).map_or("", String::as_str)
+    }
+
+    pub(crate) fn number<T: std::str::FromStr>(&self, index: usize) -> Option<T> {
+        self.text(index).parse().ok()
+    }
+
+    pub(crate) fn is_true(&self, index: usize) -> bool {
+        matches!(self.text(index), "true" | "1")
+    }
+
+    pub(crate) fn texts(&self) -> &[String] {
+        &self.0
+    }
+}

@@ -1,0 +1,182 @@
+//! Files of encoded rows in the journal's store.
+//!
+//! A file is a series of frames. Each has a 12-byte header, little-endian: the length of its payload (4 bytes),
+//! and the payload's XXH3 hash (8), seeded with the previous frame's. The payload is whole rows
+//! in the database's own form.
+
+use bytes::{Buf, Bytes, BytesMut};
+use fanfold::store::{ObjectWriter, Store};
+use fanfold::testing::fail_point;
+use fanfold::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+use twox_hash::XxHash3_64;
+
+const HEADER_BYTES: usize = 12;
+const BLOCK_BYTES: u64 = 4 << 20;
+const BLOCKS_IN_FLIGHT: usize = 3;
+const FRAMES_AHEAD: usize = 8;
+const CONCURRENT_HEADS: usize = 16;
+
+/// What one attempt staged for one output: its receipt, and a part of the plan.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Staged {
+    pub(crate) rows: StagedFile,
+    /// The values of `partition_by` that the rows have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) partitions: Option<StagedFile>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct StagedFile {
+    /// Relative to the output's scratch folder.
+    key: String,
+    bytes: u64,
+    /// The last frame's hash.
+    checksum: u64,
+}
+
+pub(crate) struct FrameWriter {
+    object: Box<dyn ObjectWriter>,
+    file: StagedFile,
+    frame_bytes: usize,
+    /// Room for the header, then the rows so far.
+    buffer: Vec<u8>,
+}
+
+impl FrameWriter {
+    pub(crate) async fn create(store: &Store, key: String, frame_bytes: usize) -> Result<Self> {
+        let object = store.create(&key).await?;
+        let file = StagedFile { key, bytes: 0, checksum: 0 };
+        Ok(Self { object, file, frame_bytes, buffer: vec![0; HEADER_BYTES] })
+    }
+
+    /// Where the next row is to be appended, whole.
+    pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.buffer
+    }
+
+    /// Whether it is time to [`Self::flush`].
+    pub(crate) fn is_full(&self) -> bool {
+        self.buffer.len() >= self.frame_bytes
+    }
+
+    pub(crate) async fn flush(&mut self) -> Result<()> {
+        let mut next = Vec::with_capacity(self.frame_bytes + self.frame_bytes / 16);
+        next.resize(HEADER_BYTES, 0);
+        let frame = std::mem::replace(&mut self.buffer, next);
+        self.write(frame).await
+    }
+
+    pub(crate) async fn finish(mut self) -> Result<StagedFile> {
+        if self.buffer.len() > HEADER_BYTES {
+            let frame = std::mem::take(&mut self.buffer);
+            self.write(frame).await?;
+        }
+        self.object.finish().await?;
+        fail_point("sql.staged");
+        Ok(self.file)
+    }
+
+    async fn write(&mut self, mut frame: Vec<u8>) -> Result<()> {
+        let (header, payload) = frame.split_at_mut(HEADER_BYTES);
+        let length = u32::try_from(payload.len()).map_err(|_| Error::data("a row is over the limit of 4 GiB"))?;
+        self.file.checksum = XxHash3_64::oneshot_with_seed(self.file.checksum, payload);
+        header[..4].copy_from_slice(&length.to_le_bytes());
+        header[4..].copy_from_slice(&self.file.checksum.to_le_bytes());
+        self.file.bytes += frame.len() as u64;
+        self.object.write(frame.into()).await
+    }
+}
+
+/// The checked frames of several files, in order. A task of its own reads ahead, so the database never waits.
+pub(crate) struct Frames {
+    /// `Ok(None)` marks the end, so that a reader that died is never taken for one that finished.
+    receiver: mpsc::Receiver<Result<Option<Bytes>>>,
+    has_ended: bool,
+    _reader: AbortOnDropHandle<()>,
+}
+
+impl Frames {
+    pub(crate) fn read(store: Store, files: Vec<StagedFile>) -> Self {
+        let (sender, receiver) = mpsc::channel(FRAMES_AHEAD);
+        let reader = tokio::spawn(async move {
+            let result = send_frames(&store, files, &sender).await;
+            let _ = sender.send(result.map(|()| None)).await;
+        });
+        Self { receiver, has_ended: false, _reader: AbortOnDropHandle::new(reader) }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        let frame =
+            self.receiver.recv().await.ok_or_else(|| Error::transient("the reader of the staged rows stopped"))??;
+        self.has_ended = frame.is_none();
+        Ok(frame)
+    }
+}
+
+async fn send_frames(
+    store: &Store,
+    files: Vec<StagedFile>,
+    sender: &mpsc::Sender<Result<Option<Bytes>>>,
+) -> Result<()> {
+    let stamping = stream::iter(files.clone()).map(|file| async move { stamp(store, &file).await });
+    let stamps: Vec<String> = stamping.buffered(CONCURRENT_HEADS).try_collect().await?;
+    let mut ranges = Vec::new();
+    for (file, stamp) in files.iter().zip(&stamps) {
+        let starts = (0..file.bytes.div_ceil(BLOCK_BYTES)).map(|block| block * BLOCK_BYTES);
+        ranges
+            .extend(starts.map(|start| (file.key.clone(), stamp.clone(), start..file.bytes.min(start + BLOCK_BYTES))));
+    }
+    let mut blocks = stream::iter(ranges)
+        .map(|(key, stamp, range)| async move { store.get_range(&key, &stamp, range).await })
+        .buffered(BLOCKS_IN_FLIGHT);
+    for file in &files {
+        let mut pending = BytesMut::new();
+        let mut checksum = 0;
+        for _ in 0..file.bytes.div_ceil(BLOCK_BYTES) {
+            pending.extend_from_slice(&blocks.try_next().await?.unwrap_or_default());
+            while let Some((frame, recorded)) = split_frame(&mut pending) {
+                checksum = XxHash3_64::oneshot_with_seed(checksum, &frame);
+                if checksum != recorded {
+                    return Err(lost(store, file, "has been altered"));
+                }
+                if sender.send(Ok(Some(frame))).await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+        if !pending.is_empty() || checksum != file.checksum {
+            return Err(lost(store, file, "has been altered"));
+        }
+    }
+    Ok(())
+}
+
+fn split_frame(pending: &mut BytesMut) -> Option<(Bytes, u64)> {
+    let mut header = pending.get(..HEADER_BYTES)?;
+    let (length, checksum) = (header.get_u32_le() as usize, header.get_u64_le());
+    if pending.len() - HEADER_BYTES < length {
+        return None;
+    }
+    pending.advance(HEADER_BYTES);
+    Some((pending.split_to(length).freeze(), checksum))
+}
+
+async fn stamp(store: &Store, file: &StagedFile) -> Result<String> {
+    match store.head(&file.key).await? {
+        Some(found) if found.size == file.bytes => Ok(found.stamp),
+        Some(found) => Err(lost(store, file, &format!("has {} bytes in place of {}", found.size, file.bytes))),
+        None => Err(lost(store, file, "is missing")),
+    }
+}
+
+fn lost(store: &Store, file: &StagedFile, how: &str) -> Error {
+    Error::refused(format!("the staged file {}/{} {how}", store.location(), file.key))
+        .with_help("make sure that nothing else changes or cleans the journal's folder")
+}

@@ -1,0 +1,85 @@
+//! One output's table, as found before any row was read. The journal stores it as the destination's details.
+
+use fanfold_database::{Dialect, TableName};
+use serde::{Deserialize, Serialize};
+
+use crate::types::ColumnType;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Target {
+    pub(crate) dialect: Dialect,
+    /// The database as its server identifies it, or a SQLite file's absolute path.
+    pub(crate) database: String,
+    /// The URL without its secrets.
+    pub(crate) address: String,
+    /// A hash of the user's name.
+    pub(crate) user: u64,
+    pub(crate) ledger: TableName,
+    pub(crate) table: TableName,
+    /// If not, the run may create it.
+    pub(crate) existed: bool,
+    /// One for each of the rows' columns, in their order.
+    pub(crate) columns: Vec<Column>,
+    /// Indexes into `columns`.
+    pub(crate) key: Vec<usize>,
+    pub(crate) partition_by: Vec<usize>,
+    /// The tables in which deleting this one's rows would delete or change others.
+    pub(crate) cascades_into: Vec<TableName>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Column {
+    /// As the table spells it.
+    pub(crate) name: String,
+    /// The type in SQL.
+    pub(crate) declared: String,
+    pub(crate) holds: ColumnType,
+    pub(crate) nullable: bool,
+}
+
+impl Target {
+    pub(crate) fn quoted_table(&self) -> String {
+        self.table.quoted(self.dialect)
+    }
+
+    pub(crate) fn pick(&self, indexes: &[usize]) -> Vec<Column> {
+        indexes.iter().filter_map(|index| self.columns.get(*index)).cloned().collect()
+    }
+
+    pub(crate) fn key_columns(&self) -> Vec<Column> {
+        self.pick(&self.key)
+    }
+
+    /// The columns that an upsert updates.
+    pub(crate) fn value_columns(&self) -> Vec<Column> {
+        self.pick(&(0..self.columns.len()).filter(|index| !self.key.contains(index)).collect::<Vec<_>>())
+    }
+
+    /// The statement that creates the missing table under `name`.
+    pub(crate) fn create_statement(&self, name: &TableName) -> String {
+        let define = |column: &Column| {
+            let constraint = if column.nullable { "" } else { " NOT NULL" };
+            format!("{} {}{constraint}", self.dialect.quote(&column.name), column.declared)
+        };
+        let mut parts: Vec<String> = self.columns.iter().map(define).collect();
+        if !self.key.is_empty() {
+            parts.push(format!("PRIMARY KEY ({})", names(self.dialect, &self.key_columns())));
+        }
+        format!("CREATE TABLE {} ({})", name.quoted(self.dialect), parts.join(", "))
+    }
+}
+
+/// The columns' quoted names, with commas between.
+pub(crate) fn names(dialect: Dialect, columns: &[Column]) -> String {
+    each(dialect, columns, ", ", str::to_owned)
+}
+
+/// Makes a piece of SQL of each column's quoted name, and joins the pieces.
+pub(crate) fn each(dialect: Dialect, columns: &[Column], between: &str, piece: impl Fn(&str) -> String) -> String {
+    columns.iter().map(|column| piece(&dialect.quote(&column.name))).collect::<Vec<_>>().join(between)
+}
+
+/// A stable hash, for the names of locks and of unpublished tables.
+pub(crate) fn hash(text: &str) -> u64 {
+    twox_hash::XxHash3_64::oneshot(text.as_bytes())
+}

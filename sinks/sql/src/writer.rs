@@ -1,0 +1,100 @@
+//! Encodes and stages one attempt's rows.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use fanfold::Result;
+use fanfold::arrow::array::RecordBatch;
+use fanfold::output::{Receipt, RecordWriter, TaskContext};
+
+use crate::encode::Encoder;
+use crate::staging::{FrameWriter, Staged};
+use crate::target::{Column, Target};
+
+/// A frame becomes one statement in MySQL, whose smallest usual `max_allowed_packet` is 4 MiB.
+const FRAME_BYTES: std::ops::RangeInclusive<usize> = (64 << 10)..=(1 << 20);
+
+pub(crate) struct SqlWriter {
+    target: Target,
+    rows: FrameWriter,
+    partitions: Option<Partitions>,
+}
+
+/// The distinct values of `partition_by`, staged as rows of their own.
+struct Partitions {
+    columns: Vec<Column>,
+    file: FrameWriter,
+    seen: HashSet<Vec<u8>>,
+    seen_bytes: usize,
+}
+
+impl SqlWriter {
+    pub(crate) async fn start(task: &TaskContext) -> Result<Self> {
+        let target: Target = task.job().destination().details()?;
+        let store = task.job().scratch();
+        let frame_bytes = (task.memory() / 4).clamp(*FRAME_BYTES.start(), *FRAME_BYTES.end());
+        let create = |name| FrameWriter::create(&store, format!("{}/{name}", task.attempt_id()), frame_bytes);
+        let rows = create("rows").await?;
+        let mut partitions = None;
+        if !target.partition_by.is_empty() {
+            let (columns, file) = (target.pick(&target.partition_by), create("partitions").await?);
+            partitions = Some(Partitions { columns, file, seen: HashSet::new(), seen_bytes: 0 });
+        }
+        Ok(Self { target, rows, partitions })
+    }
+}
+
+#[async_trait]
+impl RecordWriter for SqlWriter {
+    async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let mut encoder = Encoder::new(&self.target, &self.target.columns, &batch)?;
+        for row in 0..batch.num_rows() {
+            encoder.encode(row, self.rows.buffer())?;
+            if self.rows.is_full() {
+                self.rows.flush().await?;
+            }
+        }
+        match &mut self.partitions {
+            Some(partitions) => partitions.note(&self.target, &batch.project(&self.target.partition_by)?).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn close(self: Box<Self>) -> Result<Receipt> {
+        let rows = self.rows.finish().await?;
+        let partitions = match self.partitions {
+            Some(partitions) => Some(partitions.file.finish().await?),
+            None => None,
+        };
+        Receipt::new(&Staged { rows, partitions })
+    }
+}
+
+impl Partitions {
+    /// Staging a partition twice is harmless, so beyond this the ones seen are forgotten.
+    const MEMORY: usize = 4 << 20;
+    const ENTRY_OVERHEAD: usize = 48;
+
+    async fn note(&mut self, target: &Target, values: &RecordBatch) -> Result<()> {
+        let mut encoder = Encoder::new(target, &self.columns, values)?;
+        let mut encoded = Vec::new();
+        for row in 0..values.num_rows() {
+            encoded.clear();
+            encoder.encode(row, &mut encoded)?;
+            if self.seen.contains(&encoded) {
+                continue;
+            }
+            self.seen_bytes += encoded.len() + Self::ENTRY_OVERHEAD;
+            if self.seen_bytes > Self::MEMORY {
+                self.seen.clear();
+                self.seen_bytes = 0;
+            }
+            self.seen.insert(encoded.clone());
+            self.file.buffer().extend_from_slice(&encoded);
+            if self.file.is_full() {
+                self.file.flush().await?;
+            }
+        }
+        Ok(())
+    }
+}
