@@ -1,1 +1,26 @@
-//! CSV, JSON and Parquet sources for fanfold, in folders and on S3.
+//! A [fanfold] source that reads files, from a path, a folder, a glob or S3.
+//!
+//! How each file was saved is detected. A row that cannot be read exactly goes to the port `rejected` with its
+//! line, and a file that could be read in two ways is refused with the name of the setting that decides.
+//!
+//! ```
+//! use fanfold::Vertex;
+//! use fanfold_source_file::FileSource;
+//!
+//! let schema = fanfold::schema::parse("order_id bigint not null, amount decimal(12,2)")?;
+//! let orders = Vertex::source("orders", FileSource::new("incoming/*.csv").schema(schema).null_values(["NA"]));
+//! # Ok::<(), fanfold::Error>(())
+//! ```
+
+mod csv;
+mod format;
+mod input;
+mod limits;
+mod listing;
+mod plan;
+mod settings;
+mod source;
+mod values;
+
+pub use format::Format;
+pub use source::FileSource;

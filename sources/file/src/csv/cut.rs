@@ -1,0 +1,97 @@
+//! Cutting a plain file between records, without parsing what comes before the cut.
+//!
+//! A line can start within a record only if a quoted field is open there. Suppose that one is, and read on. If it
+//! then closes badly, or not at all within the record size limit, any record that reached the line is malformed. The
+//! scanner takes a malformed record a line at a time, so it comes to this line as the start of a record either way.
+
+use std::ops::Range;
+
+use fanfold::Result;
+use futures::future::try_join_all;
+use memchr::{memchr, memchr_iter, memrchr};
+
+use super::dialect::Dialect;
+use super::scan::end_last_line;
+use super::tokenizer::{Failure, Tokenizer};
+use super::{Layout, Part};
+use crate::input::{InputFile, RawReader};
+use crate::limits::RECORD_BYTES;
+use crate::source::off_thread;
+
+/// How far past an offset a boundary is sought.
+const SEARCH_BYTES: usize = 4 << 20;
+
+pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<Part>> {
+    let mut parts = vec![Part { bytes: 0..file.size(), line: layout.first_line }];
+    let Some(data_start) = layout.form.plain_start().map(|start| start + layout.data_start as u64) else {
+        return Ok(parts);
+    };
+    let dialect = layout.dialect;
+    let searches = offsets.iter().filter(|&&offset| offset >= data_start);
+    let searches = searches.map(|&offset| off_thread(boundary_after(file.clone(), dialect, offset)));
+    let mut boundaries: Vec<u64> = try_join_all(searches).await?.into_iter().flatten().collect();
+    boundaries.sort_unstable();
+    boundaries.dedup();
+
+    // The last part needs no count, so the others are counted in halves to keep every core at work.
+    let starts = std::iter::once(&data_start).chain(&boundaries);
+    let halves =
+        starts.zip(&boundaries).flat_map(|(&start, &end)| [start..start.midpoint(end), start.midpoint(end)..end]);
+    let counts = try_join_all(halves.map(|half| off_thread(count_lines(file.clone(), dialect.newline, half)))).await?;
+    let mut line = layout.first_line;
+    for (&boundary, halves) in boundaries.iter().zip(counts.chunks(2)) {
+        line += halves.iter().sum::<u64>();
+        if let Some(last) = parts.last_mut() {
+            last.bytes.end = boundary;
+        }
+        parts.push(Part { bytes: boundary..file.size(), line });
+    }
+    Ok(parts)
+}
+
+async fn boundary_after(file: InputFile, dialect: Dialect, offset: u64) -> Result<Option<u64>> {
+    let mut reader = RawReader::new(&file, offset..file.size());
+    let mut text = Vec::new();
+    let mut searched = 0;
+    loop {
+        let chunk = reader.next().await?;
+        match &chunk {
+            Some(chunk) => text.extend_from_slice(chunk),
+            None => end_last_line(&mut text, dialect.newline),
+        }
+        let lines = &text[..memrchr(dialect.newline, &text).map_or(0, |last| last + 1)];
+        while let Some(line_end) = memchr(dialect.newline, &lines[searched..]) {
+            let line = searched + line_end + 1;
+            let is_proven = match open_field_end(lines, dialect, line) {
+                Ok(end) => {
+                    searched = end;
+                    continue;
+                }
+                Err(Failure::Unfinished) => chunk.is_none() || text.len() - line > RECORD_BYTES,
+                Err(Failure::StrayQuote | Failure::Runaway) => true,
+            };
+            if !is_proven {
+                break;
+            }
+            return Ok(Some(offset + line as u64).filter(|&boundary| boundary < file.size()));
+        }
+        if chunk.is_none() || searched > SEARCH_BYTES || text.len() > SEARCH_BYTES + 2 * RECORD_BYTES {
+            return Ok(None);
+        }
+    }
+}
+
+fn open_field_end(lines: &[u8], dialect: Dialect, start: usize) -> Result<usize, Failure> {
+    let quote = dialect.quote.ok_or(Failure::StrayQuote)?;
+    memchr(quote, &lines[start..]).ok_or(Failure::Unfinished)?;
+    Tokenizer::end_of_open_field(lines, dialect, start)
+}
+
+async fn count_lines(file: InputFile, newline: u8, range: Range<u64>) -> Result<u64> {
+    let mut reader = RawReader::new(&file, range);
+    let mut lines = 0;
+    while let Some(chunk) = reader.next().await? {
+        lines += memchr_iter(newline, &chunk).count() as u64;
+    }
+    Ok(lines)
+}

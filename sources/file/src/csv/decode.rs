@@ -1,0 +1,140 @@
+//! Turning a block of well-formed records into a batch, a column at a time.
+
+use fanfold::Result;
+use fanfold::arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
+use fanfold::arrow::compute::FilterBuilder;
+use fanfold::arrow::datatypes::{DataType, Field, SchemaRef};
+use fanfold::runtime::{Rejection, Rows};
+
+use super::Layout;
+use super::scan::Block;
+use super::tokenizer::{Cell, Cells};
+use crate::settings::Settings;
+use crate::values::{Fault, Spelling, build_column};
+
+pub(super) struct Decoder<'a> {
+    schema: &'a SchemaRef,
+    width: usize,
+    columns: Vec<Column<'a>>,
+}
+
+struct Column<'a> {
+    field: &'a Field,
+    position: usize,
+    spelling: Spelling<'a>,
+    nulls: Nulls<'a>,
+}
+
+/// Which of a column's cells are null.
+#[derive(Clone, Copy)]
+pub(super) struct Nulls<'a> {
+    values: &'a [String],
+    /// In a column of text, quotes keep `"NA"` and `""` from being null.
+    when_quoted: bool,
+    when_quoted_empty: bool,
+}
+
+impl<'a> Nulls<'a> {
+    pub(super) fn new(settings: &'a Settings, when_quoted: bool) -> Self {
+        let values = &settings.null_values;
+        Self { values, when_quoted, when_quoted_empty: when_quoted || values.iter().any(String::is_empty) }
+    }
+
+    #[inline]
+    pub(super) fn value<'t>(&self, text: &'t str, cells: &'t Cells, cell: Cell) -> Option<&'t str> {
+        let value = cells.value(text, cell);
+        let is_null = if value.is_empty() {
+            !cell.is_quoted() || self.when_quoted_empty
+        } else {
+            self.values.iter().any(|null| null == value) && (!cell.is_quoted() || self.when_quoted)
+        };
+        (!is_null).then_some(value)
+    }
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(settings: &'a Settings, schema: &'a SchemaRef, layout: &Layout) -> Self {
+        let columns = schema.fields().iter().zip(&layout.columns).map(|(field, &(position, style))| {
+            let is_text = matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
+            let nulls = Nulls::new(settings, !is_text || layout.is_all_quoted);
+            Column { field, position, spelling: settings.spelling(style), nulls }
+        });
+        Self { schema, width: layout.width, columns: columns.collect() }
+    }
+
+    /// Whether the row whose cells start at `first` would be passed on.
+    pub(super) fn fits(&self, text: &str, cells: &Cells, first: usize) -> bool {
+        self.columns.iter().filter(|column| column.can_fail()).all(|column| {
+            let value = column.nulls.value(text, cells, cells.list[first + column.position]);
+            let mut faults = vec![];
+            build_column(column.field, &column.spelling, [value].into_iter(), &mut faults).is_ok() && faults.is_empty()
+        })
+    }
+
+    /// The block's good rows, and all its rejections in the order of their lines.
+    pub(super) fn decode(&self, block: &Block<'_>) -> Result<(Rows, Vec<Rejection>)> {
+        let rows = block.records.lines.len();
+        let mut faults = vec![];
+        let mut checked = vec![];
+        for column in &self.columns {
+            let mut own = vec![];
+            checked.push(column.can_fail().then(|| self.build(column, block, 0..rows, &mut own)).transpose()?);
+            faults.extend(own.into_iter().map(|(row, fault)| (row, column, fault)));
+            // A bad row is rejected once, for its first bad column.
+            faults.sort_by_key(|(row, ..)| *row);
+            faults.dedup_by_key(|(row, ..)| *row);
+        }
+
+        let mut keep = BooleanBufferBuilder::new(rows);
+        keep.append_n(rows, true);
+        faults.iter().for_each(|(row, ..)| keep.set_bit(*row, false));
+        let keep = BooleanArray::new(keep.finish(), None);
+        let kept: Vec<usize> = keep.values().set_indices().collect();
+        let filter = FilterBuilder::new(&keep).optimize().build();
+        // Text that cannot be bad is copied last, so that it is copied once.
+        let arrays = self.columns.iter().zip(checked).map(|(column, checked)| match checked {
+            Some(array) => Ok(filter.filter(&array)?),
+            None => self.build(column, block, kept.iter().copied(), &mut vec![]),
+        });
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(kept.len()));
+        let batch = match kept.is_empty() {
+            true => RecordBatch::new_empty(self.schema.clone()),
+            false => RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?,
+        };
+        let lines = kept.iter().map(|&row| block.records.lines[row]).collect::<Vec<_>>();
+
+        let mut rejections = block.records.rejections.clone();
+        rejections.extend(faults.into_iter().map(|(row, column, fault)| self.reject(block, row, column, fault)));
+        rejections.sort_by_key(|(line, _)| *line);
+        let rejections = rejections.into_iter().map(|(_, rejection)| rejection).collect();
+        Ok((Rows::from_lines(batch, block.location, lines.into())?, rejections))
+    }
+
+    fn build(
+        &self,
+        column: &Column<'_>,
+        block: &Block<'_>,
+        rows: impl ExactSizeIterator<Item = usize> + Clone,
+        faults: &mut Vec<(usize, Fault)>,
+    ) -> Result<ArrayRef> {
+        let (text, cells) = (block.text, &block.records.cells);
+        let (width, position, nulls) = (self.width, column.position, column.nulls);
+        let values = rows.map(move |row| nulls.value(text, cells, cells.list[row * width + position]));
+        build_column(column.field, &column.spelling, values, faults)
+    }
+
+    fn reject(&self, block: &Block<'_>, row: usize, column: &Column<'_>, fault: Fault) -> (i64, Rejection) {
+        let Block { location, text, records } = block;
+        let value = records.cells.value(text, records.cells.list[row * self.width + column.position]);
+        let (span, line) = (&records.spans[row], records.lines[row]);
+        let record = text[span.start as usize..span.end as usize].trim_end_matches(['\r', '\n']);
+        (line, fault.rejection(column.field, value, &column.spelling).at(*location, line).record(record))
+    }
+}
+
+impl Column<'_> {
+    fn can_fail(&self) -> bool {
+        *self.field.data_type() != DataType::Utf8 || !self.field.is_nullable()
+    }
+}

@@ -1,0 +1,255 @@
+//! Working out each file's layout, and the schema where none is declared.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use fanfold::arrow::datatypes::{DataType, Field, Schema};
+use fanfold::{Error, Result};
+use futures::{StreamExt, stream};
+use memchr::{memchr_iter, memchr2_iter, memrchr};
+
+use super::decode::Nulls;
+use super::header::{Table, find_table};
+use super::sample::Sample;
+use super::scan::{Block, Scanner, end_last_line, first_line, mend};
+use super::{Layout, dialect, names};
+use crate::format::Found;
+use crate::input::{Head, InputFile, TextReader};
+use crate::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
+use crate::settings::Settings;
+use crate::source::off_thread;
+use crate::values::{Guess, Mark, Style, Votes, check_types, settle};
+
+/// How many files are examined at once.
+const AT_ONCE: usize = 8;
+
+/// How many files' errors are reported together.
+const ERRORS: usize = 5;
+
+/// What one file shows.
+struct Examined {
+    layout: Layout,
+    /// For an inferred schema, one of each for every column of the layout.
+    names: Vec<String>,
+    guesses: Vec<Guess>,
+}
+
+pub(super) async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Layout>> {
+    settings.schema.as_deref().map_or(Ok(()), check_types)?;
+    let shared = Arc::new(settings.clone());
+    let total: u128 = files.iter().map(|file| u128::from(file.size())).sum();
+    let mut results = stream::iter(files.to_vec())
+        .map(|file| {
+            let budget = (u128::from(INFERENCE_BYTES) * u128::from(file.size()) / total.max(1)) as u64;
+            off_thread(examine(shared.clone(), file, budget))
+        })
+        .buffered(AT_ONCE);
+    let (mut examined, mut errors) = (vec![], vec![]);
+    while errors.len() < ERRORS
+        && let Some(result) = results.next().await
+    {
+        match result {
+            Ok(file) => examined.push(file),
+            Err(error) => errors.push(error),
+        }
+    }
+    Error::all(errors)?;
+    match &settings.schema {
+        Some(schema) => {
+            Ok(Found { schema: schema.clone(), layouts: examined.into_iter().map(|file| file.layout).collect() })
+        }
+        None => unite(files, examined),
+    }
+}
+
+/// One schema for all the files, with the first one's names and order.
+fn unite(files: &[InputFile], mut examined: Vec<Examined>) -> Result<Found<Layout>> {
+    let Some(first) = examined.iter().position(|file| !file.names.is_empty()) else {
+        return Err(Error::refused(format!("{} is empty, so there is no schema to infer", files[0]))
+            .with_help("check the file, or declare the `schema` if it may be empty")
+            .with_setting("path"));
+    };
+    let owned = examined[first].names.clone();
+    let wanted: Vec<&str> = owned.iter().map(String::as_str).collect();
+    let mut guesses = vec![Guess::Nothing; wanted.len()];
+    for (file, own) in files.iter().zip(&mut examined).filter(|(_, own)| !own.names.is_empty()) {
+        let positions: Vec<usize> = names::positions(&wanted, &own.names).into_iter().flatten().collect();
+        if positions.len() != wanted.len() || own.names.len() != wanted.len() {
+            let (these, those) = (names::listed(&own.names), names::listed(&wanted));
+            return Err(Error::refused(format!("{file} has the columns {these}, but {} has {those}", files[first]))
+                .with_help("declare a `schema` of the columns that they share, or leave one out with a glob")
+                .with_setting("path"));
+        }
+        guesses.iter_mut().zip(&positions).for_each(|(guess, &position)| *guess = guess.merge(own.guesses[position]));
+        own.layout.columns = positions.iter().map(|&position| own.layout.columns[position]).collect();
+    }
+    let fields: Vec<_> =
+        wanted.iter().zip(guesses).map(|(name, guess)| Field::new(*name, guess.data_type(), true)).collect();
+    Ok(Found { schema: Arc::new(Schema::new(fields)), layouts: examined.into_iter().map(|file| file.layout).collect() })
+}
+
+async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Result<Examined> {
+    let mut head = Head::read(&file, settings.encoding()?).await?;
+    read_first_lines(&mut head, settings.skip_rows.unwrap_or(0)).await?;
+    let (mut layout, names) = detect_layout(&file, &settings, &head)?;
+    // A small file is all in hand, and is not fetched again.
+    let whole = head.rest.is_done().then(|| head.text.clone());
+
+    let styles = settle_styles(&file, &settings, &layout, &names, head.text, &mut head.rest).await?;
+    layout.columns.iter_mut().zip(styles).for_each(|(column, style)| column.1 = style);
+    let guesses = match whole {
+        _ if settings.schema.is_some() => vec![],
+        Some(text) => guess_types(&file, &settings, &layout, text, &mut head.rest, u64::MAX).await?,
+        None => {
+            let mut reader = TextReader::open(&file, &layout.form, 0..file.size())?;
+            guess_types(&file, &settings, &layout, vec![], &mut reader, budget).await?
+        }
+    };
+    Ok(Examined { layout, names, guesses })
+}
+
+/// Makes sure of a few whole lines, however long they are.
+async fn read_first_lines(head: &mut Head, skipped: usize) -> Result<()> {
+    let line_ends = |text: &[u8]| memchr2_iter(b'\n', b'\r', text).count();
+    let mut seen = line_ends(&head.text);
+    while seen < skipped.saturating_add(4).saturating_mul(2) && head.text.len() <= RECORD_BYTES && !head.rest.is_done()
+    {
+        let before = head.text.len();
+        head.rest.read(&mut head.text).await?;
+        seen += line_ends(&head.text[before..]);
+    }
+    Ok(())
+}
+
+/// The layout, with its styles still to be settled, and the name of each of its columns.
+fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(Layout, Vec<String>)> {
+    let newline = dialect::detect_newline(&head.text);
+    let mut bytes = head.text.clone();
+    if head.rest.is_done() {
+        end_last_line(&mut bytes, newline);
+    }
+    bytes.truncate(memrchr(newline, &bytes).map_or(0, |last| last + 1));
+    let text = mend(&bytes);
+    let line_of = |offset: usize| memchr_iter(newline, &bytes[..offset]).count() as u64 + 1;
+
+    let named = dialect::named_delimiter(&text[..first_line(&bytes, newline).len()]);
+    let skipped = settings.skip_rows.unwrap_or(0).max(usize::from(named.is_some()));
+    let start = memchr_iter(newline, &bytes).take(skipped).last().map_or(0, |last| last + 1);
+    let sample = dialect::detect(file, settings, (&text, start), newline, named)?;
+    let table = match sample.rows.is_empty() {
+        true if head.rest.is_done() => Table { header: None, width: 0, names: vec![], positions: vec![] },
+        true if head.text.len() - bytes.len() > RECORD_BYTES / 2 => {
+            return Err(record_too_large(file.location(), line_of(bytes.len())));
+        }
+        true => {
+            return Err(Error::data(format!(
+                "{file} passes the limit of 1 MiB of blank or skipped lines at its start"
+            ))
+            .with_help("remove the lines above its table"));
+        }
+        false => find_table(file, settings, &sample)?,
+    };
+
+    let header = table.header.map(|row| &sample.rows[row]);
+    if let Some(span) = header.map(|row| row.span.clone())
+        && (bytes[span.clone()].contains(&0)
+            || (settings.schema.is_none() && bytes[span.clone()] != text.as_bytes()[span]))
+    {
+        return Err(Error::refused(format!("the header of {file} is not text in {}", head.form.encoding()))
+            .with_help("set `encoding`, or `format` if the file is not CSV")
+            .with_setting("encoding"));
+    }
+    let data_start = header.map_or(start, |row| row.span.end);
+    let read: HashSet<usize> = table.positions.iter().copied().collect();
+    let unread = table.names.iter().enumerate().filter(|(field, _)| !read.contains(field));
+    let layout = Layout {
+        form: head.form.clone(),
+        dialect: sample.dialect,
+        skipped_lines: line_of(header.map_or(start, |row| row.span.start)) - 1,
+        header: header.map(|row| sample.line(row).to_owned()),
+        data_start,
+        first_line: line_of(data_start),
+        width: table.width,
+        used_width: table.names.len(),
+        is_all_quoted: settings.quote.is_none() && is_all_quoted(&sample, &table),
+        columns: table.positions.iter().map(|&position| (position, Style::default())).collect(),
+        unread: unread.map(|(_, name)| name.clone()).collect(),
+    };
+    Ok((layout, table.positions.iter().map(|&position| table.names[position].clone()).collect()))
+}
+
+/// A single column is left out, since there `""` is how any writer keeps an empty text from being a blank line.
+fn is_all_quoted(sample: &Sample<'_>, table: &Table) -> bool {
+    let rows = sample.rows.iter().skip(table.header.unwrap_or(0)).filter(|row| row.fields == table.width);
+    table.names.len() > 1 && rows.flat_map(|row| &sample.cells(row)[..table.names.len()]).all(|cell| cell.is_quoted())
+}
+
+/// Reads the first block, and on from there for as long as the order of day and month or a separator is in doubt.
+async fn settle_styles(
+    file: &InputFile,
+    settings: &Settings,
+    layout: &Layout,
+    names: &[String],
+    text: Vec<u8>,
+    reader: &mut TextReader,
+) -> Result<Vec<Style>> {
+    let declared = |column: usize| settings.schema.as_ref().map(|schema| schema.field(column).data_type());
+    let mut votes: Vec<_> = names.iter().enumerate().map(|(column, name)| Votes::new(name, declared(column))).collect();
+    // Semicolons are how spreadsheets save CSV where the comma is the decimal separator.
+    let mark = if layout.dialect.delimiter == b';' { Mark::Unknown } else { Mark::LikelyPoint };
+    let usual = settings.spelling(Style { mark, order: None });
+    let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text);
+    while let Some(block) = scanner.next(reader).await? {
+        for (column, votes) in
+            votes.iter_mut().enumerate().filter(|(column, _)| declared(*column) != Some(&DataType::Utf8))
+        {
+            values(&block, settings, layout, column).for_each(|(line, value)| votes.observe(value, line));
+        }
+        let (styles, doubts) = settle(file.location(), &votes, &usual);
+        let is_open = |(votes, style): (&Votes, &Style)| votes.awaits_order(&settings.spelling(*style));
+        if !block.text.is_empty() && doubts.is_empty() && !votes.iter().zip(&styles).any(is_open) {
+            break;
+        }
+    }
+    let (styles, doubts) = settle(file.location(), &votes, &usual);
+    Error::all(doubts.into_iter().take(1))?;
+    Ok(styles)
+}
+
+async fn guess_types(
+    file: &InputFile,
+    settings: &Settings,
+    layout: &Layout,
+    text: Vec<u8>,
+    reader: &mut TextReader,
+    budget: u64,
+) -> Result<Vec<Guess>> {
+    let mut guesses = vec![Guess::Nothing; layout.columns.len()];
+    let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text);
+    let mut scanned = 0;
+    while scanned <= budget
+        && guesses.iter().any(|guess| *guess != Guess::Text)
+        && let Some(block) = scanner.next(reader).await?
+    {
+        for (column, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::Text) {
+            let spelling = settings.spelling(layout.columns[column].1);
+            values(&block, settings, layout, column).for_each(|(_, value)| guess.observe(value, &spelling));
+        }
+        scanned += block.text.len() as u64;
+    }
+    Ok(guesses)
+}
+
+/// A column's values that are not null, with their lines.
+fn values<'a>(
+    block: &'a Block<'_>,
+    settings: &'a Settings,
+    layout: &Layout,
+    column: usize,
+) -> impl Iterator<Item = (u64, &'a str)> + use<'a> {
+    let (text, records, nulls) = (block.text, block.records, Nulls::new(settings, true));
+    let cells = records.cells.list.iter().skip(layout.columns[column].0).step_by(layout.width);
+    cells
+        .zip(&records.lines)
+        .filter_map(move |(&cell, &line)| Some((line as u64, nulls.value(text, &records.cells, cell)?)))
+}

@@ -1,0 +1,277 @@
+//! Finding where a file's table starts, whether it has a header, and how wide it is.
+
+use fanfold::arrow::datatypes::{DataType, Schema};
+use fanfold::{Error, Result};
+
+use super::names::{self, listed};
+use super::sample::{Row, Sample, usual_width};
+use crate::input::InputFile;
+use crate::limits::{COLUMNS, too_many_columns};
+use crate::settings::Settings;
+use crate::values::{Mark, Style, fits, looks_typed, show};
+
+/// How many rows may stand above a header that is found without `skip_rows`.
+const TITLE_ROWS: usize = 50;
+
+/// How many rows below a possible header show what its columns hold.
+const ROWS_BELOW: usize = 30;
+
+pub(super) struct Table {
+    /// The sample's row that is the header. Without one, the table starts at the first.
+    pub(super) header: Option<usize>,
+    pub(super) width: usize,
+    /// One for each field before the trailing separators.
+    pub(super) names: Vec<String>,
+    /// The field of each declared column, or of each name.
+    pub(super) positions: Vec<usize>,
+}
+
+/// Finds the table in a sample that has rows.
+pub(super) fn find_table(file: &InputFile, settings: &Settings, sample: &Sample<'_>) -> Result<Table> {
+    if sample.rows[0].fields.max(usual_width(&sample.rows).0) > COLUMNS {
+        return Err(too_many_columns(file.location()));
+    }
+    let finder = Finder { file, settings, sample };
+    match &settings.schema {
+        Some(schema) => finder.declared(schema),
+        None => finder.inferred(),
+    }
+}
+
+/// The first row that names every declared column.
+pub(super) fn find_declared(sample: &Sample<'_>, schema: &Schema) -> Option<usize> {
+    let is_header = |row: &Row| row.fields >= schema.fields().len() && !matches(sample, row, schema).contains(&None);
+    sample.rows.iter().take(TITLE_ROWS + 1).position(is_header)
+}
+
+fn matches(sample: &Sample<'_>, row: &Row, schema: &Schema) -> Vec<Option<usize>> {
+    let wanted: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+    names::positions(&wanted, &names::distinct(sample.values(row)))
+}
+
+struct Finder<'a> {
+    file: &'a InputFile,
+    settings: &'a Settings,
+    sample: &'a Sample<'a>,
+}
+
+impl Finder<'_> {
+    fn declared(&self, schema: &Schema) -> Result<Table> {
+        let rows = &self.sample.rows;
+        if self.settings.header == Some(false) {
+            return self.by_position(schema);
+        }
+        let header = find_declared(self.sample, schema).filter(|&row| row == 0 || self.settings.skip_rows.is_none());
+        let Some(header) = header else {
+            let is_headerless = self.settings.header.is_none() && self.is_data(&rows[0], schema);
+            return if is_headerless { self.by_position(schema) } else { Err(self.missing_columns(schema)) };
+        };
+        let is_like_data =
+            |row: &&Row| row.fields == rows[header].fields && row.fields > 1 && self.is_data(row, schema);
+        if let Some(row) = rows[..header].iter().find(is_like_data) {
+            let line = show(self.sample.line(row));
+            return Err(self.unclear("skip_rows", format!("has {line} above its header, which could be a row")));
+        }
+
+        let positions: Vec<usize> = matches(self.sample, &rows[header], schema).into_iter().flatten().collect();
+        let written: Vec<&str> = self.sample.values(&rows[header]).collect();
+        let is_read_instead = |unread: &usize| {
+            !written[*unread].is_empty() && positions.iter().any(|&read| written[read] == written[*unread])
+        };
+        if let Some(twin) = (0..written.len()).filter(|field| !positions.contains(field)).find(is_read_instead) {
+            let name = written[twin];
+            return Err(Error::refused(format!("{} has two columns named {}", self.file, show(name)))
+                .with_help(format!("rename one, or declare the second too, as {}", show(&format!("{name}_2"))))
+                .with_setting("schema"));
+        }
+        let table = self.below_header(header, positions.iter().max().map_or(0, |last| last + 1))?;
+        Ok(Table { positions, ..table })
+    }
+
+    /// Whether a row holds values of the declared columns, in their order, rather than names.
+    fn is_data(&self, row: &Row, schema: &Schema) -> bool {
+        let columns = schema.fields().len();
+        if row.fields < columns || self.sample.used_fields(row) > columns {
+            return false;
+        }
+        let spelling = self.settings.spelling(Style { mark: Mark::Unknown, order: None });
+        let (mut values, mut names) = (0, 0);
+        for (index, (field, value)) in schema.fields().iter().zip(self.sample.values(row)).enumerate() {
+            let is_null = value.is_empty() || self.settings.null_values.iter().any(|null| null == value);
+            let is_value = match field.data_type() {
+                _ if is_null => continue,
+                _ if names::essence(value) == names::essence(field.name()) => false,
+                DataType::Utf8 if looks_typed(value) || *field.name() == names::numbered(index) => true,
+                DataType::Utf8 => continue,
+                _ => fits(field, &spelling, value),
+            };
+            *if is_value { &mut values } else { &mut names } += 1;
+        }
+        values > names
+    }
+
+    fn by_position(&self, schema: &Schema) -> Result<Table> {
+        let (rows, columns) = (&self.sample.rows, schema.fields().len());
+        let (usual, count) = usual_width(rows);
+        let exact = rows.iter().filter(|row| row.fields == columns).count();
+        let has_trailing = usual > columns && self.mostly(rows, |row| self.sample.used_fields(row) <= columns);
+        let width = if has_trailing && exact * 9 < count { usual } else { columns };
+        if exact == 0 && count > 0 && !has_trailing {
+            let message = format!("{} has {usual} fields in a row, and the schema has {columns} columns", self.file);
+            return Err(Error::refused(message)
+                .with_help("without a header, the schema lists every column in order; or set `delimiter`")
+                .with_setting("schema"));
+        }
+        let names = schema.fields().iter().map(|field| field.name().clone()).collect();
+        Ok(Table { header: None, width, names, positions: (0..columns).collect() })
+    }
+
+    fn missing_columns(&self, schema: &Schema) -> Error {
+        let searched = if self.settings.skip_rows.is_some() { 1 } else { TITLE_ROWS + 1 };
+        let rows = self.sample.rows.iter().take(searched).map(|row| (row, matches(self.sample, row, schema)));
+        let nearest = rows.min_by_key(|(_, found)| found.iter().filter(|position| position.is_none()).count());
+        let Some((row, found)) = nearest else { return self.unclear("header", "has no header".to_owned()) };
+        let missing = schema.fields().iter().zip(&found).filter(|(_, position)| position.is_none());
+        let missing: Vec<&String> = missing.map(|(field, _)| field.name()).collect();
+        let written: Vec<&str> = self.sample.values(row).collect();
+        let has = if written.is_empty() { show(self.sample.line(row)) } else { listed(&written) };
+        let help = match missing.len() == found.len() {
+            true => "name the columns as the file does; if it has no header, set `header = false`; or set `delimiter`",
+            false => "name the columns as the file does; case, spaces and punctuation need not match",
+        };
+        let noun = if missing.len() == 1 { "column" } else { "columns" };
+        Error::refused(format!("{} lacks the {noun} {}: its header has {has}", self.file, listed(&missing)))
+            .with_help(help)
+            .with_setting("schema")
+    }
+
+    fn inferred(&self) -> Result<Table> {
+        let rows = &self.sample.rows;
+        let width = usual_width(rows).0;
+        if self.settings.header == Some(false) {
+            return Ok(unnamed(width.max(1)));
+        }
+        let first = if self.settings.skip_rows.is_some() { 0 } else { self.after_titles(width)? };
+        if rows[first].fields == 0 {
+            let line = show(self.sample.line(&rows[first]));
+            return Err(self.unclear("skip_rows", format!("starts with {line}, whose quotes are malformed")));
+        }
+        let line = || show(self.sample.line(&rows[first]));
+        match self.settings.header.or_else(|| self.is_header(first)) {
+            Some(true) => self.below_header(first, 0),
+            Some(false) if first == 0 => Ok(unnamed(width)),
+            Some(false) => Err(self.unclear("skip_rows", format!("has no header, and shorter rows above {}", line()))),
+            None => Err(self.unclear("header", format!("starts with {}, which could be a header or a row", line()))),
+        }
+    }
+
+    /// The first row that is not a title, a comment or a row of group names.
+    fn after_titles(&self, width: usize) -> Result<usize> {
+        let (sample, rows) = (self.sample, &self.sample.rows);
+        let widest =
+            rows.iter().filter(|row| row.fields == width).map(|row| sample.used_fields(row)).max().unwrap_or(0);
+        let is_comment = |row: &Row| row.fields != width && sample.line(row).starts_with('#');
+        let is_full = |row: &Row| {
+            let has_unnamed_index = sample.filled(row) + 1 == widest && sample.values(row).next() == Some("");
+            row.fields == 0 || (row.fields >= widest && (sample.filled(row) * 2 > widest || has_unnamed_index))
+        };
+        let first = rows.iter().take(TITLE_ROWS + 1).position(|row| !is_comment(row) && is_full(row)).unwrap_or(0);
+        let is_plain_title = |(row, next): (&Row, &Row)| {
+            let is_set_apart =
+                row.span.end < next.span.start || row.fields > 1 || sample.line(row).contains([' ', '`']);
+            is_comment(row) || (sample.filled(row) == 1 && is_set_apart)
+        };
+        if rows[..first].iter().zip(&rows[1..]).all(is_plain_title) || self.names_typed_columns(first) {
+            return Ok(first);
+        }
+        // A header with fewer names than the rows have fields stays the header, and those rows are rejected.
+        if rows[0].fields > 1 && !sample.values(&rows[0]).any(looks_typed) && self.is_header(first) != Some(true) {
+            return Ok(0);
+        }
+        if rows[0].fields == width && self.is_header(0) == Some(false) {
+            return Ok(0);
+        }
+        let line = show(sample.line(&rows[0]));
+        Err(self.unclear("skip_rows", format!("starts with {line}, which could be a title or the header")))
+    }
+
+    /// For each column whose values below this row are mostly numbers, dates and the like, the row's own value.
+    fn above_typed_columns(&self, index: usize) -> Vec<(usize, &str)> {
+        let row = &self.sample.rows[index];
+        let is_typed = |column: &usize| {
+            let (typed, all) =
+                self.below(index, *column).fold((0, 0), |(t, a), v| (t + usize::from(looks_typed(v)), a + 1));
+            typed * 2 > all
+        };
+        self.sample.values(row).enumerate().filter(|(column, value)| !value.is_empty() && is_typed(column)).collect()
+    }
+
+    fn below(&self, index: usize, column: usize) -> impl Iterator<Item = &str> {
+        let cells = self.sample.rows[index + 1..]
+            .iter()
+            .take(ROWS_BELOW)
+            .filter_map(move |row| self.sample.cells(row).get(column));
+        let is_value = |value: &&str| !value.is_empty() && !self.settings.null_values.iter().any(|null| null == value);
+        cells.map(|&cell| self.sample.value(cell).trim()).filter(is_value)
+    }
+
+    fn names_typed_columns(&self, index: usize) -> bool {
+        let above = self.above_typed_columns(index);
+        !above.is_empty() && !above.iter().any(|(_, value)| looks_typed(value))
+    }
+
+    /// `None` if the row could be either. Text above text is taken as a header, as it nearly always is.
+    fn is_header(&self, index: usize) -> Option<bool> {
+        let row = &self.sample.rows[index];
+        let is_year =
+            |value: &str| value.len() == 4 && value.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
+        let above = self.above_typed_columns(index);
+        if above.is_empty() {
+            let typed = self.sample.values(row).filter(|value| looks_typed(value)).count();
+            return Some(typed == 0 || index + 1 < self.sample.rows.len());
+        }
+        let is_value = |&&(column, value): &&(usize, &str)| {
+            let is_null = self.settings.null_values.iter().any(|null| null == value);
+            is_null || (looks_typed(value) && (!is_year(value) || self.below(index, column).any(is_year)))
+        };
+        match above.iter().filter(is_value).count() {
+            0 if above.len() == 1 && is_year(above[0].1) => None,
+            0 => Some(true),
+            values if values == above.len() || values > above.len() * 2 / 3 => Some(false),
+            _ => None,
+        }
+    }
+
+    /// A table with at least `least` named fields. A separator may trail the header, the rows or both.
+    fn below_header(&self, header: usize, least: usize) -> Result<Table> {
+        let (row, rows) = (&self.sample.rows[header], &self.sample.rows[header + 1..]);
+        if row.fields > COLUMNS {
+            return Err(too_many_columns(self.file.location()));
+        }
+        let named = self.sample.used_fields(row).max(least).max(1);
+        let (usual, count) = usual_width(rows);
+        let is_rule = count * 10 >= rows.iter().filter(|row| row.fields > 0).count() * 9;
+        let has_only_empty_extras = self.mostly(rows, |below| self.sample.used_fields(below) <= row.fields);
+        let width = if usual >= named && is_rule && has_only_empty_extras { usual } else { row.fields };
+        let holds_values = |field: &usize| !self.mostly(rows, |below| self.sample.used_fields(below) <= *field);
+        let used = (named..width).rfind(holds_values).map_or(named, |last| last + 1);
+        let names = names::distinct(self.sample.values(row).take(used));
+        Ok(Table { header: Some(header), width, positions: (0..names.len()).collect(), names })
+    }
+
+    fn mostly(&self, rows: &[Row], test: impl Fn(&Row) -> bool) -> bool {
+        rows.iter().filter(|row| test(row)).count() * 4 >= rows.len() * 3
+    }
+
+    fn unclear(&self, key: &str, what: String) -> Error {
+        let help = match key {
+            "header" => "set `header` to true or false",
+            _ => "set `skip_rows` to the number of lines above the table, and `header` or `delimiter` if need be",
+        };
+        Error::refused(format!("{} {what}", self.file)).with_help(help).with_setting(key)
+    }
+}
+
+fn unnamed(width: usize) -> Table {
+    Table { header: None, width, names: (0..width).map(names::numbered).collect(), positions: (0..width).collect() }
+}

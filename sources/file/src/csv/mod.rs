@@ -1,0 +1,128 @@
+//! Delimited text.
+//!
+//! [`discover`] works out each file's [`Layout`] from its first records. A task then reads a part of the file:
+//! [`scan`] gives blocks of well-formed records, and [`decode`] turns each block into a batch.
+
+mod cut;
+mod decode;
+mod dialect;
+mod discover;
+mod header;
+mod names;
+mod sample;
+mod scan;
+mod tokenizer;
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use fanfold::Result;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::runtime::Collector;
+use serde::{Deserialize, Serialize};
+
+use crate::format::{Found, Reader};
+use crate::input::{InputFile, TextForm, TextReader};
+use crate::settings::Settings;
+use crate::values::{Mark, Order, Style};
+use decode::Decoder;
+use dialect::Dialect;
+use scan::Scanner;
+
+pub(crate) struct CsvReader;
+
+/// How one file is written.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    form: TextForm,
+    dialect: Dialect,
+    /// The lines above the header or the first row.
+    skipped_lines: u64,
+    /// The header as it is written, without its line end.
+    header: Option<String>,
+    /// Where the rows start in the text, and on which line.
+    data_start: usize,
+    first_line: u64,
+    /// The fields in each record.
+    width: usize,
+    /// The fields after this many come from trailing separators, and must be empty.
+    used_width: usize,
+    /// A writer that quotes every field can only write null as `""`.
+    is_all_quoted: bool,
+    /// For each column of the schema, its field and how that is spelled.
+    columns: Vec<(usize, Style)>,
+    /// The header's names that the schema lacks.
+    unread: Vec<String>,
+}
+
+/// A stretch of a file that starts and ends between records.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Part {
+    bytes: Range<u64>,
+    /// The line of its first record.
+    line: u64,
+}
+
+#[async_trait]
+impl Reader for CsvReader {
+    type Layout = Layout;
+    type Part = Part;
+
+    async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Layout>> {
+        discover::discover(settings, files).await
+    }
+
+    fn describe(layout: &Layout) -> String {
+        if layout.width == 0 {
+            return "empty".to_owned();
+        }
+        let shows = |test: fn(&Style) -> bool| layout.columns.iter().any(|(_, style)| test(style));
+        let remarks = [
+            (layout.header.is_some(), "header"),
+            (layout.header.is_none(), "no header"),
+            (layout.skipped_lines > 0, &format!("skip_rows {}", layout.skipped_lines)),
+            (layout.used_width < layout.width, "a trailing separator"),
+            (layout.is_all_quoted, "every field quoted, so \"\" is null"),
+            (shows(|style| style.mark == Mark::Comma), "decimal comma"),
+            (shows(|style| style.order == Some(Order::DayFirst)), "day before month"),
+            (shows(|style| style.order == Some(Order::MonthFirst)), "month before day"),
+            (!layout.unread.is_empty(), &format!("columns not read: {}", names::listed(&layout.unread))),
+        ];
+        let remarks: Vec<_> = remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark).collect();
+        format!("{}, {}, {}", layout.form, layout.dialect, remarks.join(", "))
+    }
+
+    async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(Part, u64)>> {
+        let with_size = |part: Part| {
+            let size = part.bytes.end - part.bytes.start;
+            (part, size)
+        };
+        Ok(cut::cut(file, layout, offsets).await?.into_iter().map(with_size).collect())
+    }
+
+    async fn read(
+        settings: &Settings,
+        schema: &SchemaRef,
+        file: &InputFile,
+        layout: &Layout,
+        part: &Part,
+        out: &Collector,
+    ) -> Result<()> {
+        let decoder = Decoder::new(settings, schema, layout);
+        let mut reader = TextReader::open(file, &layout.form, part.bytes.clone())?;
+        let preamble = if part.bytes.start == 0 { layout.data_start } else { 0 };
+        let mut scanner = Scanner::new(file, layout, preamble, part.line).judging_by(&decoder);
+        while let Some(block) = scanner.next(&mut reader).await? {
+            out.count("blank", block.records.blank + block.records.repeated_headers);
+            if block.records.repeated_headers > 0 {
+                out.count("repeated_headers", block.records.repeated_headers);
+            }
+            let (rows, rejections) = decoder.decode(&block)?;
+            out.reject(rejections).await?;
+            out.emit(rows).await?;
+            reader.advance(out);
+        }
+        reader.finish(out);
+        Ok(())
+    }
+}

@@ -1,0 +1,400 @@
+//! Sorting a file's lines into well-formed records, blank lines and rejections, a block at a time.
+//!
+//! A record that spans lines and is malformed costs only its first line: scanning resumes on the next. What happens
+//! to a line depends on the text from there on and on nothing else, so neither blocks nor splits change it.
+
+use std::ops::Range;
+
+use fanfold::Result;
+use fanfold::runtime::Rejection;
+use memchr::{memchr, memchr_iter, memrchr};
+
+use super::Layout;
+use super::decode::Decoder;
+use super::tokenizer::{Cells, Failure, Record, Tokenizer, without_returns};
+use crate::input::{InputFile, TextReader, show_bytes};
+use crate::limits::{RECORD_BYTES, record_too_large};
+
+/// The least text in a block. Small enough that it stays in the cache while each column is decoded.
+const WINDOW: usize = 384 << 10;
+
+/// The most rows and rejections in a block.
+const BLOCK_ROWS: usize = 16 << 10;
+
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
+pub(super) struct Scanner<'a> {
+    rules: Rules<'a>,
+    buffer: Vec<u8>,
+    /// How much of `buffer` is dealt with. It is past the end while the lines above the rows are being skipped.
+    consumed: usize,
+    /// How much text the next block needs: more than usual after a record that did not fit.
+    wanted: usize,
+    mended: String,
+    records: Records,
+}
+
+struct Rules<'a> {
+    location: &'a str,
+    layout: &'a Layout,
+    decoder: Option<&'a Decoder<'a>>,
+    /// The first bytes of the lines that may be blank or a repeated header.
+    may_be_no_row: [bool; 256],
+}
+
+/// What the lines of one block turned out to be.
+#[derive(Default)]
+pub(super) struct Records {
+    /// The layout's width for each row.
+    pub(super) cells: Cells,
+    pub(super) spans: Vec<Range<u32>>,
+    pub(super) lines: Vec<i64>,
+    pub(super) rejections: Vec<(i64, Rejection)>,
+    pub(super) blank: u64,
+    pub(super) repeated_headers: u64,
+    next_line: u64,
+}
+
+pub(super) struct Block<'a> {
+    pub(super) location: &'a str,
+    pub(super) text: &'a str,
+    pub(super) records: &'a Records,
+}
+
+/// The whole lines that are being scanned.
+struct Window<'a> {
+    original: &'a [u8],
+    /// The same, with `?` for each byte that is not UTF-8.
+    text: &'a str,
+    has_broken_bytes: bool,
+    /// How much text is known to follow the window's start, in whole lines or not.
+    known: usize,
+    is_last: bool,
+}
+
+impl Window<'_> {
+    /// Whether more text might still finish a record that starts here.
+    fn could_finish(&self, start: usize) -> bool {
+        !self.is_last && self.known - start <= RECORD_BYTES
+    }
+}
+
+enum Verdict {
+    Row(Record),
+    /// The record is rejected as a whole.
+    Bad(Record, Rejection),
+    BadLine(Rejection),
+    NeedsMoreText,
+}
+
+impl<'a> Scanner<'a> {
+    /// Skips `preamble` bytes of text, after which comes `line`.
+    pub(super) fn new(file: &'a InputFile, layout: &'a Layout, preamble: usize, line: u64) -> Self {
+        let mut may_be_no_row = [false; 256];
+        let header_start = layout.header.as_ref().and_then(|header| header.bytes().next());
+        for byte in [layout.dialect.delimiter, b' ', b'\t', b'\r', b'\n', BOM[0]].into_iter().chain(header_start) {
+            may_be_no_row[usize::from(byte)] = true;
+        }
+        let rules = Rules { location: file.location(), layout, decoder: None, may_be_no_row };
+        let records = Records { next_line: line, ..Records::default() };
+        Self { rules, buffer: Vec::new(), consumed: preamble, wanted: WINDOW, mended: String::new(), records }
+    }
+
+    /// Lets the columns' types show that a record which spans lines is really a stray quote.
+    pub(super) fn judging_by(mut self, decoder: &'a Decoder<'a>) -> Self {
+        self.rules.decoder = Some(decoder);
+        self
+    }
+
+    /// Starts with text that the reader has already given.
+    pub(super) fn starting_with(self, buffer: Vec<u8>) -> Self {
+        Self { buffer, ..self }
+    }
+
+    /// The next block, which may have no rows.
+    pub(super) async fn next(&mut self, reader: &mut TextReader) -> Result<Option<Block<'_>>> {
+        self.fill(reader).await?;
+        let rest = self.buffer.get(self.consumed..).unwrap_or_default();
+        if rest.is_empty() {
+            return Ok(None);
+        }
+        let known = rest.len().min(self.wanted * 2);
+        let original = &rest[..memrchr(self.rules.layout.dialect.newline, &rest[..known]).map_or(0, |last| last + 1)];
+        if original.is_empty() && known > RECORD_BYTES {
+            return Err(record_too_large(self.rules.location, self.records.next_line));
+        }
+        let (text, has_broken_bytes) = match simdutf8::basic::from_utf8(original) {
+            Ok(text) => (text, false),
+            Err(_) => {
+                self.mended = mend(original);
+                (self.mended.as_str(), true)
+            }
+        };
+        let is_last = reader.is_done() && known == rest.len();
+        let window = Window { original, text, has_broken_bytes, known, is_last };
+        let scanned = self.rules.scan(&window, &mut self.records)?;
+        self.consumed += scanned;
+        self.wanted = if scanned == 0 { (self.wanted * 2).min(RECORD_BYTES + 1) } else { WINDOW };
+        Ok(Some(Block { location: self.rules.location, text: &text[..scanned], records: &self.records }))
+    }
+
+    async fn fill(&mut self, reader: &mut TextReader) -> Result<()> {
+        while self.buffer.len() < self.consumed + self.wanted && !reader.is_done() {
+            let dropped = self.consumed.min(self.buffer.len());
+            self.buffer.drain(..dropped);
+            self.consumed -= dropped;
+            reader.read(&mut self.buffer).await?;
+        }
+        if reader.is_done() {
+            end_last_line(&mut self.buffer, self.rules.layout.dialect.newline);
+        }
+        Ok(())
+    }
+}
+
+impl Rules<'_> {
+    /// Replaces `records` with those at the start of the window, and says how much of it they took.
+    fn scan(&self, window: &Window<'_>, records: &mut Records) -> Result<usize> {
+        records.clear();
+        let mut tokenizer = Tokenizer::new(window.original, self.layout.dialect, 0);
+        let mut start = 0;
+        let end = window.original.len().min(WINDOW * 2);
+        while start < end && records.lines.len() + records.rejections.len() < BLOCK_ROWS {
+            if self.may_be_no_row[usize::from(window.original[start])]
+                && let Some(length) = self.pass_over(&window.original[start..], records)?
+            {
+                start += length;
+                tokenizer.seek(start);
+                continue;
+            }
+            let first_cell = records.cells.list.len();
+            let verdict = self.judge(window, &mut tokenizer, start, &mut records.cells);
+            let (end, inner_lines) = match verdict {
+                Verdict::Row(record) => {
+                    records.spans.push(start as u32..record.end as u32);
+                    records.lines.push(records.next_line as i64);
+                    (record.end, record.inner_lines)
+                }
+                Verdict::NeedsMoreText => {
+                    records.cells.list.truncate(first_cell);
+                    break;
+                }
+                Verdict::Bad(record, why) => {
+                    self.reject(&window.original[start..record.end], why, first_cell, records);
+                    (record.end, record.inner_lines)
+                }
+                Verdict::BadLine(why) => {
+                    let line = first_line(&window.original[start..], self.layout.dialect.newline);
+                    self.reject(line, why, first_cell, records);
+                    tokenizer.seek(start + line.len());
+                    (start + line.len(), 0)
+                }
+            };
+            if end - start > RECORD_BYTES {
+                return Err(record_too_large(self.location, records.next_line));
+            }
+            start = end;
+            records.next_line += inner_lines + 1;
+        }
+        Ok(start)
+    }
+
+    #[inline]
+    fn judge(&self, window: &Window<'_>, tokenizer: &mut Tokenizer<'_>, start: usize, cells: &mut Cells) -> Verdict {
+        let Layout { width, used_width, dialect, .. } = self.layout;
+        let first_cell = cells.list.len();
+        let record = match tokenizer.record(start, *width, &mut cells.list) {
+            Ok(record) => record,
+            Err(Failure::Unfinished) if window.could_finish(start) => return Verdict::NeedsMoreText,
+            Err(Failure::Unfinished | Failure::Runaway) => return Verdict::BadLine(runaway()),
+            Err(Failure::StrayQuote) => return Verdict::BadLine(stray_quote()),
+        };
+        cells.resolve(window.text, dialect, first_cell, &record);
+        if record.fields == *width && record.inner_lines == 0 && used_width == width && !window.has_broken_bytes {
+            return Verdict::Row(record);
+        }
+        self.judge_closely(window, start, record, cells, first_cell)
+    }
+
+    fn judge_closely(&self, window: &Window<'_>, start: usize, record: Record, cells: &Cells, first: usize) -> Verdict {
+        let why = self.misshapen(window, start, &record, cells, first);
+        if record.inner_lines > 0 {
+            let is_fit = || why.is_none() && self.fits_types(window, cells, first);
+            if !self.has_right_fields(&record, cells, first) || record.end - start > RECORD_BYTES {
+                return Verdict::BadLine(runaway());
+            }
+            match self.hides_a_row(window, start..record.end) {
+                Some(true) if !is_fit() => return Verdict::BadLine(runaway()),
+                None if !is_fit() => return Verdict::NeedsMoreText,
+                _ => {}
+            }
+        }
+        match why {
+            Some(why) => Verdict::Bad(record, why),
+            None => Verdict::Row(record),
+        }
+    }
+
+    fn has_right_fields(&self, record: &Record, cells: &Cells, first: usize) -> bool {
+        record.fields == self.layout.width
+            && cells.list[first + self.layout.used_width..].iter().all(|cell| cell.range().is_empty())
+    }
+
+    fn misshapen(
+        &self,
+        window: &Window<'_>,
+        start: usize,
+        record: &Record,
+        cells: &Cells,
+        first: usize,
+    ) -> Option<Rejection> {
+        let Layout { width, form, .. } = self.layout;
+        let span = start..record.end;
+        if window.has_broken_bytes && window.original[span.clone()] != window.text.as_bytes()[span] {
+            let message =
+                format!("it has bytes that are not valid {}; if the file is not, set `encoding`", form.encoding());
+            return Some(Rejection::new("invalid_encoding", message));
+        }
+        let counted = || format!("it has {} where the file has {width}", fields(record.fields));
+        match record.fields {
+            _ if self.has_right_fields(record, cells, first) => None,
+            fields if fields < *width => Some(Rejection::new("too_few_fields", counted())),
+            fields if fields > *width => Some(Rejection::new("too_many_fields", counted())),
+            _ => Some(Rejection::new("too_many_fields", "it has a value after the last column")),
+        }
+    }
+
+    fn fits_types(&self, window: &Window<'_>, cells: &Cells, first: usize) -> bool {
+        self.decoder.is_none_or(|decoder| decoder.fits(window.text, cells, first))
+    }
+
+    /// Whether a good row starts on one of a record's later lines. `None` if more text must decide.
+    fn hides_a_row(&self, window: &Window<'_>, span: Range<usize>) -> Option<bool> {
+        let Layout { dialect, width, .. } = self.layout;
+        let mut cells = Cells::default();
+        for line_end in memchr_iter(dialect.newline, &window.original[span.start..span.end - 1]) {
+            let start = span.start + line_end + 1;
+            cells.clear();
+            match Tokenizer::new(window.original, *dialect, start).record(start, *width, &mut cells.list) {
+                Ok(record) if record.fields == *width && record.end - start <= RECORD_BYTES => {
+                    cells.resolve(window.text, dialect, 0, &record);
+                    if self.misshapen(window, start, &record, &cells, 0).is_none() && self.fits_types(window, &cells, 0)
+                    {
+                        return Some(true);
+                    }
+                }
+                Err(Failure::Unfinished) if window.could_finish(span.start) => return None,
+                _ => {}
+            }
+        }
+        Some(false)
+    }
+
+    /// Counts the blank lines or the repeated header at the start of `text`, and gives their length.
+    fn pass_over(&self, text: &[u8], records: &mut Records) -> Result<Option<usize>> {
+        let dialect = &self.layout.dialect;
+        if dialect.newline == b'\r' && text[0] == b'\n' {
+            return Ok(Some(1));
+        }
+        let empty_lines = text.iter().take_while(|&&byte| byte == dialect.newline).count();
+        let (length, lines) = if empty_lines > 0 {
+            records.blank += empty_lines as u64;
+            return Ok(Some(records.pass(empty_lines, empty_lines)));
+        } else if let Some(length) = dialect.blank_line(text) {
+            records.blank += 1;
+            (length, 1)
+        } else if let Some(length) = self.repeated_header(text) {
+            records.repeated_headers += 1;
+            (length, memchr_iter(dialect.newline, &text[..length]).count())
+        } else {
+            return Ok(None);
+        };
+        if length > RECORD_BYTES {
+            return Err(record_too_large(self.location, records.next_line));
+        }
+        Ok(Some(records.pass(length, lines)))
+    }
+
+    /// In a single column, a value may well equal the column's name.
+    fn repeated_header(&self, text: &[u8]) -> Option<usize> {
+        let header = self.layout.header.as_ref().filter(|_| self.layout.used_width > 1)?;
+        let after = text.strip_prefix(BOM).unwrap_or(text).strip_prefix(header.as_bytes())?;
+        let line_end = first_line(after, self.layout.dialect.newline);
+        without_line_end(line_end).is_empty().then_some(text.len() - after.len() + line_end.len())
+    }
+
+    #[cold]
+    fn reject(&self, record: &[u8], why: Rejection, first_cell: usize, records: &mut Records) {
+        records.cells.list.truncate(first_cell);
+        let line = records.next_line as i64;
+        // A record past the limit ends the run, so its text is not worth copying.
+        let record = without_line_end(&record[..record.len().min(RECORD_BYTES)]);
+        records.rejections.push((line, why.at(self.location, line).record(show_bytes(record))));
+    }
+}
+
+impl Records {
+    fn clear(&mut self) {
+        self.cells.clear();
+        self.spans.clear();
+        self.lines.clear();
+        self.rejections.clear();
+        (self.blank, self.repeated_headers) = (0, 0);
+    }
+
+    fn pass(&mut self, length: usize, lines: usize) -> usize {
+        self.next_line += lines as u64;
+        length
+    }
+}
+
+/// One message for every way in which it can go wrong, since a split may end before the way is known.
+#[cold]
+fn runaway() -> Rejection {
+    let message = format!(
+        "a quote opened on this line does not close into a well-formed record within the size limit of {} MiB",
+        RECORD_BYTES >> 20
+    );
+    Rejection::new("unclosed_quote", message)
+}
+
+#[cold]
+fn stray_quote() -> Rejection {
+    Rejection::new(
+        "stray_quote",
+        "text follows a closing quote; double the quotes in a value, or set `quote` or `escape`",
+    )
+}
+
+fn fields(count: usize) -> String {
+    format!("{count} field{}", if count == 1 { "" } else { "s" })
+}
+
+/// With its line end.
+pub(super) fn first_line(text: &[u8], newline: u8) -> &[u8] {
+    &text[..memchr(newline, text).map_or(text.len(), |end| end + 1)]
+}
+
+pub(super) fn without_line_end(record: &[u8]) -> &[u8] {
+    without_returns(record.strip_suffix(b"\n").unwrap_or(record))
+}
+
+/// Gives the last line of a file its line end, if it lacks one.
+pub(super) fn end_last_line(text: &mut Vec<u8>, newline: u8) {
+    if newline == b'\r' {
+        text.pop_if(|last| *last == b'\n');
+    }
+    if text.last().is_some_and(|&last| last != newline) {
+        text.push(newline);
+    }
+}
+
+/// Replaces each byte that is not UTF-8 with `?`, which keeps every offset.
+pub(super) fn mend(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| '?'));
+    }
+    text
+}

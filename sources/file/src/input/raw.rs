@@ -1,0 +1,92 @@
+//! Reading a file's stored bytes in order, and its fingerprint.
+//!
+//! The fingerprint is the wrapping sum of the XXH3-128 hashes of the file's 64 KiB blocks, each seeded with its
+//! number from 0. Journals store it, so it may never change. A range answers for the blocks that start in it, which
+//! makes the sum the same however the file is cut.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use fanfold::{Error, Result};
+use tokio_util::task::AbortOnDropHandle;
+use twox_hash::XxHash3_128;
+
+use super::InputFile;
+
+const BLOCK: u64 = 64 << 10;
+const LOCAL_FETCH: u64 = 16 * BLOCK;
+const REMOTE_FETCH: u64 = 128 * BLOCK;
+
+/// Gives a range of a file in chunks, fetching the next while the last is being used.
+pub(crate) struct RawReader {
+    file: InputFile,
+    range: Range<u64>,
+    /// Where the next fetch starts: a multiple of `BLOCK`, or `fetch_end`.
+    position: u64,
+    fetch_end: u64,
+    ahead: Option<AbortOnDropHandle<Result<Bytes>>>,
+    fingerprint: Option<u128>,
+}
+
+/// The fingerprint of a file's first `length` bytes.
+pub(crate) async fn fingerprint(file: InputFile, length: u64) -> Result<u128> {
+    let mut reader = RawReader { fetch_end: length, ..RawReader::fingerprinting(&file, 0..length) };
+    while reader.next().await?.is_some() {}
+    Ok(reader.fingerprint())
+}
+
+impl RawReader {
+    pub(crate) fn new(file: &InputFile, range: Range<u64>) -> Self {
+        let position = range.start - range.start % BLOCK;
+        Self { file: file.clone(), position, fetch_end: range.end, range, ahead: None, fingerprint: None }
+    }
+
+    /// Also sums the range's part of the fingerprint.
+    pub(crate) fn fingerprinting(file: &InputFile, range: Range<u64>) -> Self {
+        let fetch_end = range.end.next_multiple_of(BLOCK).min(file.size());
+        Self { fetch_end, fingerprint: Some(0), ..Self::new(file, range) }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>> {
+        if self.position >= self.fetch_end {
+            return Ok(None);
+        }
+        let fetched = self.next_fetch();
+        let bytes = match self.ahead.take() {
+            Some(ahead) => {
+                ahead.await.map_err(|cause| Error::transient(format!("cannot read {}", self.file)).because(cause))??
+            }
+            None => self.file.get_range(fetched.clone()).await?,
+        };
+        self.position = fetched.end;
+        // Many readers want only the first chunk.
+        if fetched.start > self.range.start && self.position < self.fetch_end {
+            let (file, range) = (self.file.clone(), self.next_fetch());
+            self.ahead = Some(AbortOnDropHandle::new(tokio::spawn(async move { file.get_range(range).await })));
+        }
+        if let Some(sum) = &mut self.fingerprint {
+            let blocks = (fetched.start / BLOCK..).zip(bytes.chunks(BLOCK as usize));
+            for (number, block) in blocks.filter(|(number, _)| self.range.contains(&(number * BLOCK))) {
+                *sum = sum.wrapping_add(XxHash3_128::oneshot_with_seed(number, block));
+            }
+        }
+        let within = |offset: u64| (offset.clamp(fetched.start, fetched.end) - fetched.start) as usize;
+        Ok(Some(bytes.slice(within(self.range.start)..within(self.range.end))))
+    }
+
+    /// How many bytes of the range have been given.
+    pub(crate) fn progress(&self) -> u64 {
+        self.position.clamp(self.range.start, self.range.end) - self.range.start
+    }
+
+    /// The range's part of the fingerprint, once it has been read to its end.
+    pub(crate) fn fingerprint(&self) -> u128 {
+        self.fingerprint.unwrap_or_default()
+    }
+
+    fn next_fetch(&self) -> Range<u64> {
+        let is_first = self.position <= self.range.start;
+        let size = if self.file.is_remote() && !is_first { REMOTE_FETCH } else { LOCAL_FETCH };
+        self.position..self.fetch_end.min(self.position + size)
+    }
+}

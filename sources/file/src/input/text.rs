@@ -1,0 +1,141 @@
+//! A file as UTF-8 text, whatever its compression and encoding.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+use encoding_rs::{Decoder, Encoding, UTF_8};
+use fanfold::Result;
+use fanfold::runtime::Collector;
+use fanfold::source::SourceInput;
+use serde::{Deserialize, Serialize};
+
+use super::decompress::{Compression, Content};
+use super::{InputFile, RawReader, encoding};
+
+/// How much of a file shows its encoding.
+const HEAD_BYTES: usize = 1 << 20;
+
+/// How a file's text is stored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TextForm {
+    compression: Option<Compression>,
+    encoding: String,
+    bom_length: usize,
+}
+
+impl TextForm {
+    /// Where the text starts in the file, if it is stored as it is and so can be read from any offset.
+    pub(crate) fn plain_start(&self) -> Option<u64> {
+        (self.compression.is_none() && self.encoding == UTF_8.name()).then_some(self.bom_length as u64)
+    }
+
+    pub(crate) fn encoding(&self) -> &str {
+        &self.encoding
+    }
+
+    fn decoder(&self) -> Option<Decoder> {
+        let encoding = Encoding::for_label(self.encoding.as_bytes()).filter(|encoding| *encoding != UTF_8);
+        encoding.map(Encoding::new_decoder_without_bom_handling)
+    }
+}
+
+impl fmt::Display for TextForm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(compression) = self.compression {
+            write!(f, "{}, ", compression.name())?;
+        }
+        write!(f, "{}{}", self.encoding, if self.bom_length > 0 { " with a byte order mark" } else { "" })
+    }
+}
+
+/// The start of a file's text, and the reader that goes on from there.
+pub(crate) struct Head {
+    pub(crate) form: TextForm,
+    pub(crate) text: Vec<u8>,
+    pub(crate) rest: TextReader,
+}
+
+impl Head {
+    /// Reads about a mebibyte, and detects how it is stored.
+    pub(crate) async fn read(file: &InputFile, given: Option<&'static Encoding>) -> Result<Self> {
+        let mut raw = RawReader::new(file, 0..file.size());
+        let first = raw.next().await?.unwrap_or_default();
+        let compression = Compression::detect(file, &first);
+        let mut content = Content::new(file, raw, first, compression)?;
+        let mut start = Vec::new();
+        while start.len() < HEAD_BYTES
+            && let Some(chunk) = content.next().await?
+        {
+            start.extend_from_slice(&chunk);
+        }
+        let (encoding, bom_length) = encoding::detect(file, &start, given)?;
+        let form = TextForm { compression, encoding: encoding.name().to_owned(), bom_length };
+        let mut rest = TextReader::on(file, content, &form, bom_length);
+        let mut text = Vec::new();
+        rest.append(&start, false, &mut text);
+        if start.len() < HEAD_BYTES {
+            rest.read(&mut text).await?;
+        }
+        Ok(Self { form, text, rest })
+    }
+}
+
+/// Gives a file's text without its byte order mark. Bytes that its encoding does not allow come out as invalid UTF-8.
+pub(crate) struct TextReader {
+    input: SourceInput,
+    content: Content,
+    decoder: Option<Decoder>,
+    to_skip: usize,
+    reported: u64,
+    is_done: bool,
+}
+
+impl TextReader {
+    /// Reads a range of the stored bytes, which is the whole file unless it has a [`TextForm::plain_start`].
+    pub(crate) fn open(file: &InputFile, form: &TextForm, range: Range<u64>) -> Result<Self> {
+        let to_skip = if range.start == 0 { form.bom_length } else { 0 };
+        let content = Content::new(file, RawReader::fingerprinting(file, range), Bytes::new(), form.compression)?;
+        Ok(Self::on(file, content, form, to_skip))
+    }
+
+    fn on(file: &InputFile, content: Content, form: &TextForm, to_skip: usize) -> Self {
+        Self { input: file.input().clone(), content, decoder: form.decoder(), to_skip, reported: 0, is_done: false }
+    }
+
+    /// Appends up to a few hundred kibibytes, which may end within a character.
+    pub(crate) async fn read(&mut self, text: &mut Vec<u8>) -> Result<()> {
+        if !self.is_done {
+            let chunk = self.content.next().await?;
+            self.is_done = chunk.is_none();
+            self.append(&chunk.unwrap_or_default(), self.is_done, text);
+        }
+        Ok(())
+    }
+
+    /// Whether all the text has been given.
+    pub(crate) fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    /// Reports the progress since the last call.
+    pub(crate) fn advance(&mut self, out: &Collector) {
+        let progress = self.content.raw.progress();
+        out.advance(progress - std::mem::replace(&mut self.reported, progress));
+    }
+
+    /// Reports the rest of the progress and the range's part of the fingerprint, once all has been read.
+    pub(crate) fn finish(mut self, out: &Collector) {
+        self.advance(out);
+        out.add_fingerprint(&self.input, self.content.raw.fingerprint());
+    }
+
+    fn append(&mut self, bytes: &[u8], is_last: bool, text: &mut Vec<u8>) {
+        let (skipped, bytes) = bytes.split_at(self.to_skip.min(bytes.len()));
+        self.to_skip -= skipped.len();
+        match &mut self.decoder {
+            Some(decoder) => encoding::transcode(decoder, bytes, is_last, text),
+            None => text.extend_from_slice(bytes),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Finding the files that a path, a folder or a glob stands for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fanfold::source::SourceInput;
+use fanfold::store::{ObjectInfo, Store, resolve_path};
+use fanfold::{Error, Result};
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::input::{InputFile, Storage};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
+/// The files in order of their names. A name that exists as it is written is never taken for a glob.
+pub(crate) async fn list(path: &str, storage: &Storage) -> Result<Vec<InputFile>> {
+    let files = if path.contains("://") { list_remote(path, storage).await } else { list_local(path).await };
+    let mut files =
+        files.map_err(|error| if error.setting().is_some() { error } else { error.with_setting("path") })?;
+    files.sort_by(|a, b| a.name().cmp(b.name()));
+    Ok(files)
+}
+
+async fn list_local(path: &str) -> Result<Vec<InputFile>> {
+    let written = Path::new(path);
+    if let Ok(metadata) = fs::metadata(written).map(|metadata| metadata.file_type())
+        && !metadata.is_dir()
+    {
+        if !metadata.is_file() {
+            return Err(Error::refused(format!("{path} is not a regular file, so a retry could not read it again"))
+                .with_help("save its content to a file first"));
+        }
+        let resolved = resolve_path(written)?;
+        let store = Store::local(resolved.parent().unwrap_or(&resolved))?;
+        let found = store.head(file_name(&resolved)?).await?;
+        let name = file_name(written)?;
+        return Ok(found.map(|object| describe(&store, object).named(name.to_owned())).into_iter().collect());
+    }
+
+    let (folder, pattern) = local_base(written);
+    let pattern = Pattern::new(&pattern)?;
+    let store = Store::local(&folder)?;
+    let mut names = vec![];
+    if folder.is_dir() {
+        walk(&folder, "", &pattern, &mut vec![], &mut names)?;
+    }
+    let mut files = vec![];
+    for name in names {
+        files.extend(store.head(&name).await?.map(|object| describe(&store, object)));
+    }
+    Ok(files)
+}
+
+/// Parts a path into the deepest folder that exists, and the pattern below it.
+fn local_base(path: &Path) -> (PathBuf, String) {
+    let folder = path.ancestors().find(|ancestor| ancestor.is_dir());
+    let rest = folder.and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path);
+    let rest: Vec<_> = rest.iter().map(|name| name.to_string_lossy()).collect();
+    (folder.unwrap_or(Path::new(".")).to_owned(), rest.join("/"))
+}
+
+fn walk(
+    folder: &Path,
+    prefix: &str,
+    pattern: &Pattern,
+    above: &mut Vec<PathBuf>,
+    names: &mut Vec<String>,
+) -> Result<()> {
+    let failed = |cause| Error::io(format!("cannot list {}", folder.display()), cause);
+    let real = folder.canonicalize().map_err(failed)?;
+    // A link to a folder above would give every file again, without end.
+    if above.contains(&real) {
+        return Ok(());
+    }
+    above.push(real);
+    for entry in fs::read_dir(folder).map_err(failed)? {
+        let path = entry.map_err(failed)?.path();
+        let name = format!("{prefix}{}", path.file_name().unwrap_or_default().to_string_lossy());
+        if pattern.may_hold_matches(&name) && path.is_dir() {
+            file_name(&path)?;
+            walk(&path, &format!("{name}/"), pattern, above, names)?;
+        } else if pattern.matches(&name) {
+            file_name(&path)?;
+            fs::metadata(&path).map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?;
+            names.push(name);
+        }
+    }
+    above.pop();
+    Ok(())
+}
+
+async fn list_remote(url: &str, storage: &Storage) -> Result<Vec<InputFile>> {
+    let (bucket, key) = storage.bucket(url)?;
+    if !key.is_empty()
+        && !key.ends_with('/')
+        && let Some(object) = bucket.head(key).await?
+    {
+        let name = key.rsplit('/').next().unwrap_or(key);
+        return Ok(vec![describe(&bucket, object).named(name.to_owned())]);
+    }
+    let (folder, pattern) = match key.find(WILDCARDS) {
+        Some(wildcard) => key.split_at(key[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
+        None => (key, ""),
+    };
+    let pattern = Pattern::new(pattern)?;
+    let store = if folder.is_empty() { bucket } else { bucket.child(folder) };
+    let objects = store.list().await?.into_iter().filter(|object| pattern.matches(&object.key));
+    Ok(objects.map(|object| describe(&store, object)).collect())
+}
+
+fn describe(store: &Store, object: ObjectInfo) -> InputFile {
+    let location = format!("{}/{}", store.location().trim_end_matches('/'), object.key);
+    InputFile::new(store.clone(), object.key, SourceInput::new(location, object.size, object.stamp))
+}
+
+fn file_name(path: &Path) -> Result<&str> {
+    path.file_name().unwrap_or_default().to_str().ok_or_else(|| {
+        Error::refused(format!("the name of {} is not valid UTF-8", path.display())).with_help("rename it")
+    })
+}
+
+/// Chooses among the names below a folder.
+struct Pattern {
+    /// `None` takes everything.
+    glob: Option<GlobMatcher>,
+    /// How many parts a matching name has, unless `**` leaves that open.
+    depth: Option<usize>,
+}
+
+impl Pattern {
+    fn new(pattern: &str) -> Result<Self> {
+        if pattern.is_empty() {
+            return Ok(Self { glob: None, depth: None });
+        }
+        let glob = GlobBuilder::new(pattern).literal_separator(true).allow_unclosed_class(true).build();
+        let glob = glob.map_err(|cause| Error::invalid("the path is not a valid glob").because(cause))?;
+        let depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
+        Ok(Self { glob: Some(glob.compile_matcher()), depth })
+    }
+
+    fn may_hold_matches(&self, folder: &str) -> bool {
+        !is_hidden(folder) && self.depth.is_none_or(|depth| folder.split('/').count() < depth)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        let is_match = |glob: &GlobMatcher| glob.is_match(name) || glob.is_match(lower_extension(name));
+        !is_hidden(name) && !name.is_empty() && !name.ends_with('/') && self.glob.as_ref().is_none_or(is_match)
+    }
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.split('/').any(|part| part.starts_with(['.', '_']))
+}
+
+/// Lets `*.csv` find `ORDERS.CSV`.
+fn lower_extension(name: &str) -> String {
+    let start = name.rfind('/').unwrap_or(0);
+    let (stem, extension) = name.split_at(name[start..].find('.').map_or(name.len(), |dot| start + dot));
+    format!("{stem}{}", extension.to_ascii_lowercase())
+}

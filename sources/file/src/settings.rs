@@ -1,0 +1,124 @@
+//! The source's settings as they were given, and their checks.
+
+use encoding_rs::Encoding;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::{Error, Result};
+
+use crate::Format;
+use crate::values::{Mark, Spelling, Style, check_date_format, check_timestamp_format};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    pub(crate) path: String,
+    pub(crate) format: Option<Format>,
+    pub(crate) schema: Option<SchemaRef>,
+    pub(crate) null_values: Vec<String>,
+    pub(crate) allow_empty: bool,
+    pub(crate) delimiter: Option<String>,
+    pub(crate) quote: Option<String>,
+    pub(crate) escape: Option<String>,
+    pub(crate) header: Option<bool>,
+    pub(crate) skip_rows: Option<usize>,
+    pub(crate) encoding: Option<String>,
+    pub(crate) decimal_separator: Option<String>,
+    pub(crate) date_format: Option<String>,
+    pub(crate) timestamp_format: Option<String>,
+    pub(crate) min_split_size: Option<u64>,
+}
+
+impl Settings {
+    /// Reports every setting that is wrong in itself.
+    pub(crate) fn check(&self) -> Result<()> {
+        let mistakes = [
+            self.path.is_empty().then(|| Error::invalid("the path is empty").with_setting("path")),
+            self.delimiter().err(),
+            self.quote().err(),
+            self.escape().err(),
+            self.encoding().err(),
+            self.decimal_mark().err(),
+            self.date_format.as_deref().and_then(|format| check_date_format(format).err()),
+            self.timestamp_format.as_deref().and_then(|format| check_timestamp_format(format).err()),
+            self.clash(),
+        ];
+        Error::all(mistakes.into_iter().flatten())
+    }
+
+    /// Refuses the settings that would have no effect on this format.
+    pub(crate) fn check_for(&self, format: Format) -> Result<()> {
+        let only_csv = [
+            ("delimiter", self.delimiter.is_some()),
+            ("quote", self.quote.is_some()),
+            ("escape", self.escape.is_some()),
+            ("header", self.header.is_some()),
+            ("skip_rows", self.skip_rows.is_some()),
+        ];
+        let unused = only_csv.into_iter().filter(|(_, is_given)| *is_given && format != Format::Csv);
+        Error::all(unused.map(|(key, _)| {
+            Error::invalid(format!("`{key}` is a setting for CSV, and the format is {format}"))
+                .with_help("remove it")
+                .with_setting(key)
+        }))
+    }
+
+    pub(crate) fn delimiter(&self) -> Result<Option<u8>> {
+        self.delimiter.as_deref().map(|text| one_byte("delimiter", text)).transpose()
+    }
+
+    /// `Some(None)` says that fields are never quoted.
+    pub(crate) fn quote(&self) -> Result<Option<Option<u8>>> {
+        self.quote.as_deref().map(|text| optional_byte("quote", text)).transpose()
+    }
+
+    /// `Some(None)` says that a quote is only ever escaped by doubling it.
+    pub(crate) fn escape(&self) -> Result<Option<Option<u8>>> {
+        self.escape.as_deref().map(|text| optional_byte("escape", text)).transpose()
+    }
+
+    pub(crate) fn encoding(&self) -> Result<Option<&'static Encoding>> {
+        self.encoding.as_deref().map(crate::input::encoding_named).transpose()
+    }
+
+    pub(crate) fn decimal_mark(&self) -> Result<Option<Mark>> {
+        match self.decimal_separator.as_deref() {
+            None => Ok(None),
+            Some(".") => Ok(Some(Mark::Point)),
+            Some(",") => Ok(Some(Mark::Comma)),
+            Some(other) => Err(Error::invalid(format!("{other:?} cannot be a decimal separator"))
+                .with_help("give \".\" or \",\"")
+                .with_setting("decimal_separator")),
+        }
+    }
+
+    /// How to read a column's values, given what its file showed.
+    pub(crate) fn spelling(&self, style: Style) -> Spelling<'_> {
+        let given_mark = self.decimal_mark().ok().flatten();
+        Spelling {
+            style: Style { mark: given_mark.unwrap_or(style.mark), ..style },
+            is_mark_given: given_mark.is_some(),
+            is_inferred: self.schema.is_none(),
+            date_format: self.date_format.as_deref(),
+            timestamp_format: self.timestamp_format.as_deref(),
+        }
+    }
+
+    fn clash(&self) -> Option<Error> {
+        let delimiter = self.delimiter().ok()??;
+        let others = [("quote", self.quote()), ("escape", self.escape())];
+        let (key, _) = others.into_iter().find(|(_, byte)| matches!(byte, Ok(Some(Some(b))) if *b == delimiter))?;
+        Some(Error::invalid(format!("`{key}` is the same as `delimiter`")).with_help("change one").with_setting(key))
+    }
+}
+
+fn optional_byte(key: &str, text: &str) -> Result<Option<u8>> {
+    (!text.is_empty()).then(|| one_byte(key, text)).transpose()
+}
+
+fn one_byte(key: &str, text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        &[byte] if !byte.is_ascii_alphanumeric() && !matches!(byte, b'\r' | b'\n') => Ok(byte),
+        _ => Err(Error::invalid(format!("{text:?} cannot be the {key}"))
+            .with_help("give one ASCII character that is not a letter, a digit or a line end")
+            .with_setting(key)),
+    }
+}

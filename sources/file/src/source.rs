@@ -1,0 +1,192 @@
+//! The public source: its settings, and the choice of a reader.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::runtime::Collector;
+use fanfold::source::{Discovery, Source, SourceInput, Split};
+use fanfold::store::S3Settings;
+use fanfold::{Error, ErrorKind, Result};
+
+use crate::input::{self, Storage};
+use crate::settings::Settings;
+use crate::{Format, listing, plan};
+
+/// Reads the files at a path. The methods are named as the job file's keys; whatever is not given is detected.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct FileSource {
+    pub(crate) settings: Settings,
+    pub(crate) storage: Arc<Storage>,
+}
+
+/// Calls a function of [`plan`] with the format's reader.
+macro_rules! with_reader {
+    ($format:expr, $function:ident($($argument:expr),*)) => {
+        match $format {
+            Format::Csv => plan::$function::<crate::csv::CsvReader>($($argument),*).await,
+            other => Err(Error::invalid(format!("the format {other} cannot be read")).with_setting("format")),
+        }
+    };
+}
+
+impl FileSource {
+    /// A file, a folder or a glob, on this machine or under `s3://`. Files may be compressed with gzip or zstd.
+    pub fn new(path: impl Into<String>) -> Self {
+        Self { settings: Settings { path: path.into(), ..Settings::default() }, storage: Arc::default() }
+    }
+
+    /// Sets the format of every file. By default their extensions give it.
+    pub fn format(mut self, format: Format) -> Self {
+        self.settings.format = Some(format);
+        self
+    }
+
+    /// Declares the columns, which are matched to each file's by name. See [`fanfold::schema::parse`].
+    pub fn schema(mut self, schema: SchemaRef) -> Self {
+        self.settings.schema = Some(schema);
+        self
+    }
+
+    /// Lists the texts that mean null, besides the empty unquoted cell.
+    pub fn null_values(mut self, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.null_values = values.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Takes a path that matches nothing as no rows, rather than as an error. This needs a declared schema.
+    pub fn allow_empty(mut self, allow: bool) -> Self {
+        self.settings.allow_empty = allow;
+        self
+    }
+
+    /// Sets the ASCII character between fields.
+    pub fn delimiter(mut self, delimiter: impl Into<String>) -> Self {
+        self.settings.delimiter = Some(delimiter.into());
+        self
+    }
+
+    /// Sets the ASCII character around fields, or with `""` says that there is none.
+    pub fn quote(mut self, quote: impl Into<String>) -> Self {
+        self.settings.quote = Some(quote.into());
+        self
+    }
+
+    /// Sets the ASCII character that escapes a quote, or with `""` says that quotes are only doubled.
+    pub fn escape(mut self, escape: impl Into<String>) -> Self {
+        self.settings.escape = Some(escape.into());
+        self
+    }
+
+    /// Says whether the first row names the columns. Without a header, columns are matched by position.
+    pub fn header(mut self, header: bool) -> Self {
+        self.settings.header = Some(header);
+        self
+    }
+
+    /// Sets how many lines come before the table in each file.
+    pub fn skip_rows(mut self, lines: usize) -> Self {
+        self.settings.skip_rows = Some(lines);
+        self
+    }
+
+    /// Names the encoding, such as `utf-8`, `windows-1252` or `shift_jis`. A byte order mark overrides it.
+    pub fn encoding(mut self, encoding: impl Into<String>) -> Self {
+        self.settings.encoding = Some(encoding.into());
+        self
+    }
+
+    /// Sets the decimal separator to `.` or `,`. The other one may then separate thousands.
+    pub fn decimal_separator(mut self, separator: impl Into<String>) -> Self {
+        self.settings.decimal_separator = Some(separator.into());
+        self
+    }
+
+    /// Gives the form of dates, and of the dates in timestamps, in `strftime` notation such as `%d/%m/%Y`.
+    pub fn date_format(mut self, format: impl Into<String>) -> Self {
+        self.settings.date_format = Some(format.into());
+        self
+    }
+
+    /// Gives the form of timestamps in `strftime` notation, such as `%d/%m/%y %H.%M`.
+    pub fn timestamp_format(mut self, format: impl Into<String>) -> Self {
+        self.settings.timestamp_format = Some(format.into());
+        self
+    }
+
+    /// Says how to reach S3. By default the `AWS_*` variables and profiles do.
+    pub fn s3(mut self, settings: S3Settings) -> Self {
+        self.storage = Arc::new(Storage::with_s3(settings));
+        self
+    }
+
+    /// Sets the fewest bytes for which a file is cut among tasks; by default, 4 MiB. It never changes the rows.
+    pub fn min_split_size(mut self, bytes: u64) -> Self {
+        self.settings.min_split_size = Some(bytes);
+        self
+    }
+
+    async fn discover_files(self) -> Result<Discovery> {
+        let settings = &self.settings;
+        settings.check()?;
+        let files = listing::list(&settings.path, &self.storage).await?;
+        if files.is_empty() {
+            return self.discover_nothing();
+        }
+        let format = settings.format.map_or_else(|| Format::of_files(&files), Ok)?;
+        settings.check_for(format)?;
+        with_reader!(format, discover(settings, format, &files))
+    }
+
+    fn discover_nothing(&self) -> Result<Discovery> {
+        let nothing = format!("no file matches {}", self.settings.path);
+        match &self.settings.schema {
+            _ if !self.settings.allow_empty => Err(Error::refused(nothing)
+                .with_help("check the path, or set `allow_empty = true` if there may be no files")
+                .with_setting("path")),
+            Some(schema) => plan::nothing(schema, nothing),
+            None => Err(Error::refused(format!("{nothing}, so there is no schema to infer"))
+                .with_help("declare the `schema`")
+                .with_setting("allow_empty")),
+        }
+    }
+}
+
+#[async_trait]
+impl Source for FileSource {
+    fn declared_schema(&self) -> Option<SchemaRef> {
+        self.settings.schema.clone()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.settings.path.starts_with("s3://")
+    }
+
+    async fn discover(&self) -> Result<Discovery> {
+        off_thread(self.clone().discover_files()).await
+    }
+
+    async fn splits(&self, discovery: &Discovery, parallelism: usize) -> Result<Vec<Split>> {
+        let details: plan::Details = discovery.details()?;
+        with_reader!(details.format, splits(self, discovery, details, parallelism))
+    }
+
+    async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
+        let work: plan::Work = split.decode()?;
+        with_reader!(work.format, read(self, work, out))
+    }
+
+    async fn fingerprint(&self, input: &SourceInput, length: u64) -> Result<u128> {
+        off_thread(input::fingerprint(self.storage.open(input.clone())?, length)).await
+    }
+}
+
+/// Starts work that computes or blocks on a thread of its own, so that the driver's I/O goes on meanwhile.
+pub(crate) fn off_thread<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let runtime = tokio::runtime::Handle::current();
+    let running = tokio::task::spawn_blocking(move || runtime.block_on(work));
+    async { running.await.map_err(|cause| Error::new(ErrorKind::Panic, "cannot examine the files").because(cause))? }
+}

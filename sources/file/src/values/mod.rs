@@ -1,0 +1,119 @@
+//! From text to typed values, exactly or not at all.
+
+mod column;
+mod infer;
+mod number;
+mod time;
+mod votes;
+
+use fanfold::arrow::datatypes::{DataType, Field};
+use fanfold::runtime::Rejection;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use column::{build_column, check_types, fits};
+pub(crate) use infer::{Guess, looks_typed};
+pub(crate) use time::{check_date_format, check_timestamp_format};
+pub(crate) use votes::{Votes, settle};
+
+/// How much of a value a message shows.
+const SHOWN_CHARS: usize = 60;
+
+/// The decimal separator.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Mark {
+    Point,
+    Comma,
+    /// Nothing shows it, in a kind of file that usually has points: `1.234` is a fraction, `1,234` is ambiguous.
+    #[default]
+    LikelyPoint,
+    /// Nothing shows it, so both are ambiguous.
+    Unknown,
+}
+
+/// Which comes first in a date that ends with its year.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    DayFirst,
+    MonthFirst,
+}
+
+/// What a file shows of how one column is spelled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Style {
+    pub(crate) mark: Mark,
+    pub(crate) order: Option<Order>,
+}
+
+/// Everything that decides how one column's text is read.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Spelling<'a> {
+    pub(crate) style: Style,
+    pub(crate) is_mark_given: bool,
+    /// Nobody asked for the type, so a value whose spelling may matter, such as `007`, does not fit it.
+    pub(crate) is_inferred: bool,
+    pub(crate) date_format: Option<&'a str>,
+    pub(crate) timestamp_format: Option<&'a str>,
+}
+
+/// Why a value does not fit its column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Missing,
+    Invalid,
+    OutOfRange,
+    TooPrecise,
+    ImpossibleDate,
+    AmbiguousDate,
+    AmbiguousNumber,
+    UnexpectedOffset,
+}
+
+impl Fault {
+    /// The rejection of a row for this value. The caller adds the place and the record.
+    pub(crate) fn rejection(self, field: &Field, value: &str, spelling: &Spelling<'_>) -> Rejection {
+        let value = show(value);
+        let kind = fanfold::schema::type_name(field.data_type());
+        let (reason, message) = match self {
+            Self::Missing => ("missing_value", "the value is missing, and the column is `not null`".to_owned()),
+            Self::Invalid => ("invalid_value", format!("{value} is not a valid {kind}{}", hint(field, spelling))),
+            Self::OutOfRange => ("out_of_range", format!("{value} is out of range for {kind}")),
+            Self::TooPrecise => ("too_precise", format!("{value} has more decimal places than {kind} holds")),
+            Self::ImpossibleDate => ("impossible_date", format!("{value} is a date or time that does not exist")),
+            Self::AmbiguousDate => {
+                ("ambiguous_date", format!("{value} could have its day or its month first; set `date_format`"))
+            }
+            Self::AmbiguousNumber => (
+                "ambiguous_number",
+                format!("{value} could have a decimal or a thousands separator; set `decimal_separator`"),
+            ),
+            Self::UnexpectedOffset => {
+                ("unexpected_offset", format!("{value} has a time zone offset, which {kind} would lose"))
+            }
+        };
+        let is_about_type =
+            matches!(self, Self::Invalid | Self::OutOfRange | Self::TooPrecise | Self::UnexpectedOffset);
+        let advice =
+            if is_about_type && spelling.is_inferred { "; the type was inferred, so set `schema`" } else { "" };
+        Rejection::new(reason, message + advice).column(field.name())
+    }
+}
+
+fn hint(field: &Field, spelling: &Spelling<'_>) -> &'static str {
+    match field.data_type() {
+        _ if spelling.is_inferred => "",
+        DataType::Date32 => " (`date_format` gives other forms)",
+        DataType::Timestamp(..) => " (`timestamp_format` gives other forms)",
+        numeric if numeric.is_numeric() && spelling.style.mark == Mark::Comma => " with a decimal comma",
+        _ => "",
+    }
+}
+
+/// A value in backticks, shortened and safe for a terminal.
+pub(crate) fn show(value: &str) -> String {
+    let shown = value.chars().take(SHOWN_CHARS).map(|character| match character.is_control() {
+        true => character.escape_debug().to_string(),
+        false => character.to_string(),
+    });
+    let more = if value.chars().nth(SHOWN_CHARS).is_some() { "…" } else { "" };
+    format!("`{}{more}`", shown.collect::<String>())
+}
