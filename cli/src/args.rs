@@ -1,0 +1,156 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser, Subcommand, ValueEnum};
+
+const EXIT_STATUSES: &str = "\
+Exit status:
+  0  Committed, skipped or a good dry run; for recover, nothing is left unfinished
+  1  Failed, with nothing published
+  2  Bad usage or job file
+  3  Unfinished, or the outcome is unknown: run recover
+  4  Another process is running this job";
+
+/// Read once, write to many places, commit once.
+#[derive(Parser)]
+#[command(name = "fanfold", version, after_help = EXIT_STATUSES, max_term_width = 100)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Log each step; twice for details
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    pub(crate) verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Recover any interrupted run, then run the job and commit every output or none
+    #[command(after_help = EXIT_STATUSES)]
+    Run(RunArgs),
+    /// Finish or undo an interrupted run
+    #[command(after_help = EXIT_STATUSES)]
+    Recover(RecoverArgs),
+    /// Check the job file, the schemas and the connections, changing nothing
+    Check(CheckArgs),
+    /// Show recent runs, what they published, and what is unfinished
+    Status(StatusArgs),
+    /// Show the job's vertices, ports, edges and stages
+    Graph(GraphArgs),
+    /// Print a starter job for a data file
+    Init(InitArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// The job file
+    pub(crate) job: PathBuf,
+    /// Name this batch; a run whose key is already committed is skipped
+    #[arg(long, value_parser = not_blank)]
+    pub(crate) key: Option<String>,
+    /// Run even if the key or the input files are already committed
+    #[arg(long)]
+    pub(crate) force: bool,
+    /// Read everything and prepare every output, then undo it all
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Print one line of JSON per run on stdout
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) reserved: ReservedFlags,
+}
+
+/// Flags that are accepted only to be refused in plain words.
+#[derive(clap::Args)]
+pub(crate) struct ReservedFlags {
+    #[arg(long, hide = true)]
+    reset_state: bool,
+    #[arg(long, hide = true)]
+    follow: bool,
+    #[arg(long, hide = true)]
+    listen: Option<String>,
+    #[arg(long, hide = true, value_parser = ["local", "spark"])]
+    engine: Option<String>,
+    #[arg(long, hide = true)]
+    master: Option<String>,
+}
+
+impl ReservedFlags {
+    pub(crate) fn given(&self) -> impl Iterator<Item = &'static str> {
+        let flags = [
+            ("--reset-state", self.reset_state),
+            ("--follow", self.follow),
+            ("--listen", self.listen.is_some()),
+            ("--engine spark", self.engine.as_deref() == Some("spark")),
+            ("--master", self.master.is_some()),
+        ];
+        flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RecoverArgs {
+    /// The job file
+    pub(crate) job: PathBuf,
+    /// Give up on this output if it still cannot publish; may be repeated
+    #[arg(long, value_name = "OUTPUT")]
+    pub(crate) abandon: Vec<String>,
+    /// Print the recovered run as a line of JSON on stdout
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    /// The job file
+    pub(crate) job: PathBuf,
+    /// Make no connection, and pass over variables that are not set
+    #[arg(long)]
+    pub(crate) offline: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct StatusArgs {
+    /// The job file
+    pub(crate) job: PathBuf,
+    /// Print one line of JSON per run, oldest first
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct GraphArgs {
+    /// The job file
+    pub(crate) job: PathBuf,
+    /// How to draw it
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: GraphFormat,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum GraphFormat {
+    #[default]
+    Text,
+    Mermaid,
+    Dot,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct InitArgs {
+    /// The data: a file, a folder or a glob, local or s3://
+    pub(crate) file: String,
+    /// Give the source a key that cannot be detected, such as date_format=%d/%m/%Y; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub(crate) set: Vec<(String, String)>,
+}
+
+/// An unset shell variable would otherwise give every batch the same key, and all but the first would be skipped.
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("a key cannot be empty") } else { Ok(text.to_owned()) }
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}

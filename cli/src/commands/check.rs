@@ -1,0 +1,59 @@
+//! `fanfold check`.
+
+use fanfold::arrow::datatypes::Schema;
+use fanfold::{CheckedPart, Place, schema};
+
+use crate::args::CheckArgs;
+use crate::console::{Console, Tone};
+use crate::failure::Failure;
+use crate::job_file::{JobFile, Need};
+use crate::report::words::aligned;
+
+const SCHEMA_WIDTH: usize = 76;
+
+pub(super) async fn execute(args: CheckArgs, console: &Console) -> Result<(), Failure> {
+    let need = if args.offline { Need::Shape } else { Need::Everything };
+    let (file, job) = JobFile::load(&args.job, need, console).await?;
+    let checked = if args.offline { job.check_offline().await } else { job.check().await };
+    let checked = checked.map_err(|error| file.explain(&error))?;
+
+    let mut rows: Vec<_> = checked.parts.iter().map(|part| (part.place.to_string(), describe(part))).collect();
+    let unchecked = |place: &Place| {
+        // A transform that lacks a variable is stood in for by a source.
+        let as_transform = if let Place::Source(name) = place { Some(Place::Transform(name.clone())) } else { None };
+        let place = as_transform.filter(|place| file.vertices.contains(place)).unwrap_or(place.clone());
+        (place.to_string(), vec!["not checked: its columns are not known offline".to_owned()])
+    };
+    rows.extend(checked.unchecked.iter().map(unchecked));
+    console.print(&aligned(&rows))?;
+
+    file.warnings.iter().chain(&checked.warnings).for_each(|warning| console.say(Tone::Warning, warning));
+    if !file.unset.is_empty() {
+        console.say(Tone::Note, &format!("a run needs these variables, which are not set: {}", file.unset.join(", ")));
+    }
+    let verdict = if args.offline { "has no mistake that shows offline" } else { "is ready to run" };
+    Ok(console.print(&format!("ok: job `{}` {verdict}", job.name()))?)
+}
+
+fn describe(part: &CheckedPart) -> Vec<String> {
+    let mut lines = part.notes.clone();
+    match &part.schema {
+        Some(schema) => lines.extend(column_lines(schema, SCHEMA_WIDTH)),
+        None => lines.push("its rows leave by named ports".to_owned()),
+    }
+    lines
+}
+
+/// A schema as a job file writes it, broken between columns.
+pub(super) fn column_lines(schema: &Schema, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for (index, field) in schema.fields().iter().enumerate() {
+        let comma = if index + 1 < schema.fields().len() { "," } else { "" };
+        let column = schema::format(&Schema::new([field.clone()])) + comma;
+        match lines.last_mut().filter(|line| line.len() + column.len() < width) {
+            Some(line) => line.extend([" ", &column]),
+            None => lines.push(column),
+        }
+    }
+    lines
+}

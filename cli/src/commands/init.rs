@@ -1,0 +1,107 @@
+//! `fanfold init`.
+
+use fanfold::arrow::datatypes::Schema;
+use fanfold::source::{Discovery, Source};
+use fanfold::{Error, Result, schema};
+
+use super::check::column_lines;
+use crate::args::InitArgs;
+use crate::console::{Console, printable};
+use crate::failure::Failure;
+use crate::job_file::{is_url, read_file_source};
+
+const SCHEMA_WIDTH: usize = 100;
+
+/// The keys of a file source that do not take a string.
+const BARE_KEYS: [&str; 4] = ["header", "skip_rows", "null_values", "allow_empty"];
+
+pub(super) async fn execute(args: InitArgs, console: &Console) -> Result<(), Failure> {
+    let mut keys = format!("type = \"file\"\npath = {}\n", string(&source_path(&args.file)?));
+    for (key, value) in &args.set {
+        let value = if BARE_KEYS.contains(&key.as_str()) { value.clone() } else { string(value) };
+        keys.push_str(&format!("{key} = {value}\n"));
+    }
+    let found = read_file_source(&keys)?.discover().await.map_err(|errors| point_to_set(&errors))?;
+    let has_schema = args.set.iter().any(|(key, _)| key == "schema");
+    if !has_schema {
+        keys.push_str(&schema_key(found.schema()));
+    }
+    Ok(console.print(&starter_job(&job_name(&args.file), &keys, &found))?)
+}
+
+/// The path is absolute, since nobody knows yet where the job file will be saved.
+fn source_path(given: &str) -> Result<String> {
+    if is_url(given) {
+        return Ok(given.to_owned());
+    }
+    let path = std::path::absolute(given).map_err(|cause| Error::invalid("that is not a path").because(cause))?;
+    path.into_os_string().into_string().map_err(|_| Error::invalid("the path of the current folder is not valid UTF-8"))
+}
+
+/// There is no job file yet to put a key in.
+fn point_to_set(errors: &Error) -> Error {
+    let pointed = errors.iter().map(|error| match error.setting().filter(|key| *key != "path") {
+        Some(key) => {
+            let help = error.help().map(|help| format!("{help}; ")).unwrap_or_default();
+            Error::new(error.kind(), error.message()).with_help(format!("{help}here, use `--set {key}=VALUE`"))
+        }
+        None => Error::new(error.kind(), error.message()).with_help(error.help().unwrap_or("check the path")),
+    });
+    Error::all(pointed).err().unwrap_or_else(|| errors.clone())
+}
+
+/// Files that carry their own types may have some that a job file cannot write, or would change by naming them.
+fn schema_key(found: &Schema) -> String {
+    let lines = column_lines(found, SCHEMA_WIDTH);
+    let types = |schema: &Schema| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+    if !schema::parse(&schema::format(found)).is_ok_and(|written| types(&written) == types(found)) {
+        return comment("The columns come from the data:") + &comment(&lines.join("\n"));
+    }
+    format!("schema = {}\n", string(&format!("  {}\n", lines.join("\n  "))))
+}
+
+fn starter_job(name: &str, source_keys: &str, found: &Discovery) -> String {
+    let notes: String = found.notes().iter().map(|note| comment(note)).collect();
+    format!(
+        r#"# Save this as job.toml, and run it with `fanfold run job.toml`. Relative paths start at its folder.
+name = "{name}"
+
+{notes}[sources.raw]
+{source_keys}
+[outputs.clean]
+type = "file"
+inputs = ["raw"]
+path = "out/{name}"
+format = "parquet"
+mode = "replace"
+
+# The rows that do not fit the schema, each with its line and the reason.
+[outputs.quarantine]
+type = "file"
+inputs = ["raw.rejected"]
+path = "out/{name}_quarantine"
+format = "jsonl"
+mode = "replace"
+"#
+    )
+}
+
+/// The last part of the path that has a plain word before its extensions.
+fn job_name(path: &str) -> String {
+    let plain = |part: &str| {
+        let stem = part.split('.').next().unwrap_or_default();
+        let words: Vec<&str> =
+            stem.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        Some(words.join("_").chars().take(40).collect::<String>()).filter(|name| !name.is_empty())
+    };
+    path.rsplit(std::path::is_separator).find_map(plain).unwrap_or_else(|| "data".to_owned())
+}
+
+/// A TOML string that gives exactly this text once variables are expanded.
+fn string(text: &str) -> String {
+    toml::Value::from(text.replace("${", "$${")).to_string()
+}
+
+fn comment(text: &str) -> String {
+    printable(text).lines().map(|line| format!("# {line}\n")).collect()
+}

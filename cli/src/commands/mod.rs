@@ -1,0 +1,23 @@
+//! One module for each command.
+
+mod check;
+mod graph;
+mod init;
+mod recover;
+mod run;
+mod status;
+
+use crate::args::Command;
+use crate::console::Console;
+use crate::failure::Failure;
+
+pub(crate) async fn execute(command: Command, console: &Console) -> Result<(), Failure> {
+    match command {
+        Command::Run(args) => run::execute(args, console).await,
+        Command::Recover(args) => recover::execute(args, console).await,
+        Command::Check(args) => check::execute(args, console).await,
+        Command::Status(args) => status::execute(args, console).await,
+        Command::Graph(args) => graph::execute(args, console).await,
+        Command::Init(args) => init::execute(args, console).await,
+    }
+}

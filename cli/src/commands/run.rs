@@ -1,0 +1,49 @@
+//! `fanfold run`.
+
+use fanfold::{Error, ErrorKind, Outcome, Report, RunOptions};
+
+use crate::args::RunArgs;
+use crate::console::{Console, Tone};
+use crate::failure::{Failure, unsupported};
+use crate::job_file::{JobFile, Need};
+use crate::report::progress::Watcher;
+use crate::report::words::counted;
+use crate::signals::stop_on_signal;
+
+pub(super) async fn execute(args: RunArgs, console: &Console) -> Result<(), Failure> {
+    Error::all(args.reserved.given().map(|flag| unsupported(format_args!("`{flag}`"))))?;
+    let loaded = JobFile::load(&args.job, Need::Everything, console).await;
+    let (file, job) = loaded.map_err(|failure| failure.with_state("nothing was run"))?;
+    file.warnings.iter().for_each(|warning| console.say(Tone::Warning, warning));
+
+    let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, console);
+    stop_on_signal(job.stop_handle(), console)?;
+    let mut options = RunOptions::new().force(args.force).dry_run(args.dry_run);
+    if let Some(key) = args.key {
+        options = options.key(key);
+    }
+    match job.run_with(options).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(file.explain(&error).with_state(state_after(&error, &watcher.ended()))),
+    }
+}
+
+/// What state the data is in.
+pub(super) fn state_after(error: &Error, ended: &[Report]) -> String {
+    let by_whom = if ended.iter().any(|run| run.outcome == Outcome::Committed) { " by the new run" } else { "" };
+    match (error.kind(), ended.last()) {
+        (ErrorKind::Unfinished, Some(run)) if run.outcome == Outcome::Unfinished => {
+            format!("run {} is unfinished: its data is kept, and the outputs may differ until it is recovered", run.run)
+        }
+        (ErrorKind::Unfinished, _) => {
+            "a run is unfinished, and the outputs may differ until it is recovered".to_owned()
+        }
+        (ErrorKind::Busy, _) => "this process changed nothing".to_owned(),
+        (_, Some(run)) if run.sequence.is_some() && !run.recovered => {
+            let verb = if run.outputs.len() == 1 { "was" } else { "were" };
+            let outputs = counted(run.outputs.len() as u64, "output");
+            format!("nothing was published{by_whom}; {outputs} {verb} rolled back")
+        }
+        _ => format!("nothing was published{by_whom}"),
+    }
+}

@@ -1,0 +1,51 @@
+//! `fanfold status`.
+
+use fanfold::{Outcome, Report, Status};
+
+use crate::args::StatusArgs;
+use crate::console::{Console, printable};
+use crate::failure::Failure;
+use crate::job_file::{JobFile, Need};
+use crate::report::words::aligned;
+use crate::report::{json, summary};
+
+pub(super) async fn execute(args: StatusArgs, console: &Console) -> Result<(), Failure> {
+    let (file, job) = JobFile::load(&args.job, Need::Journal, console).await?;
+    let status = job.status().await.map_err(|error| file.explain(&error))?;
+    if args.json {
+        return Ok(status.runs.iter().try_for_each(|run| console.print(&json::line(run, status.running, console)))?);
+    }
+    let mut text = format!("job `{}`, with its journal in {}\n", job.name(), status.journal);
+    text.extend(status.runs.iter().map(|run| describe(run, status.running, console)));
+    text.push_str(verdict(&status));
+    Ok(console.print(&printable(&text))?)
+}
+
+fn describe(run: &Report, is_locked: bool, console: &Console) -> String {
+    let outcome =
+        if is_locked && run.outcome == Outcome::Unfinished { "running".into() } else { run.outcome.to_string() };
+    let sequence = run.sequence.map(|sequence| format!("#{sequence}")).unwrap_or_default();
+    let key = run.key.as_ref().map(|key| format!("  key `{key}`")).unwrap_or_default();
+    let started = humantime::format_rfc3339_seconds(run.started);
+    let mut text = format!("{sequence}  {started}  {outcome:10}  run {}{key}\n", run.run);
+    if let Some(note) = &run.note {
+        text.push_str(&format!("  {}\n", console.scrub(note)));
+    }
+    // Only a run that has committed has counted anything.
+    if run.counters.iter().next().is_some() {
+        text.push_str(&aligned(&summary::of_outputs(run).collect::<Vec<_>>()));
+    }
+    text
+}
+
+fn verdict(status: &Status) -> &'static str {
+    if status.running {
+        "a process is running this job now"
+    } else if status.runs.iter().any(|run| run.outcome == Outcome::Unfinished) {
+        "a run is unfinished: `fanfold recover` finishes or undoes it, and so does the next `fanfold run`"
+    } else if status.runs.is_empty() {
+        "no runs yet"
+    } else {
+        "nothing is unfinished"
+    }
+}

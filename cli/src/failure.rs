@@ -1,0 +1,101 @@
+//! Why a command failed, and how that is shown.
+
+use std::any::Any;
+
+use fanfold::{Error, ErrorKind};
+
+use crate::console::{Console, Tone};
+use crate::job_file::Excerpt;
+
+/// More than this is a wall of text, most likely from a file that is no job file at all.
+const MOST_SHOWN: usize = 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Failed = 1,
+    Usage = 2,
+    Unfinished = 3,
+    Busy = 4,
+}
+
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Invalid => Self::Usage,
+            ErrorKind::Unfinished => Self::Unfinished,
+            ErrorKind::Busy => Self::Busy,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// One error, with its lines of the job file where it has any.
+pub(crate) struct Problem {
+    pub(crate) error: Error,
+    pub(crate) excerpt: Option<Excerpt>,
+}
+
+pub(crate) struct Failure {
+    pub(crate) exit: Exit,
+    problems: Vec<Problem>,
+    /// What became of the data.
+    state: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(exit: Exit, problems: Vec<Problem>) -> Self {
+        Self { exit, problems, state: None }
+    }
+
+    pub(crate) fn with_state(self, state: impl Into<String>) -> Self {
+        Self { state: Some(state.into()), ..self }
+    }
+
+    pub(crate) fn from_panic(payload: &(dyn Any + Send), may_have_published: bool) -> Self {
+        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        let message = format!("fanfold has a bug, and stopped: {}", text.unwrap_or("no message"));
+        let (kind, help) = if may_have_published {
+            (ErrorKind::Unfinished, "run `fanfold recover` to finish or undo the run; `-v` shows where it stopped")
+        } else {
+            (ErrorKind::Panic, "`-v` shows where")
+        };
+        Error::new(kind, message).with_help(help).into()
+    }
+
+    pub(crate) fn show(&self, console: &Console) {
+        let count = self.problems.len();
+        let state = self.state.as_deref();
+        for problem in self.problems.iter().take(MOST_SHOWN) {
+            console.say(Tone::Error, &problem.error.to_string());
+            if let Some(excerpt) = &problem.excerpt {
+                console.log(&excerpt.draw(console.has_colour()));
+            }
+            if let Some(state) = state.filter(|_| count == 1) {
+                console.log(&format!("  {state}"));
+            }
+            if let Some(help) = problem.error.help() {
+                console.log(&format!("  help: {}", console.scrub(help)));
+            }
+            if count > 1 {
+                console.log("");
+            }
+        }
+        if count > 1 {
+            let cut =
+                if count > MOST_SHOWN { format!(", of which the first {MOST_SHOWN} are shown") } else { "".into() };
+            console.log(&format!("{count} errors{cut}{}", state.map(|state| format!("; {state}")).unwrap_or_default()));
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let problems = error.iter().map(|error| Problem { error: error.clone(), excerpt: None }).collect();
+        Self::new(error.kind().into(), problems)
+    }
+}
+
+/// The refusal of something that has a name in the job file or on the command line, but is not built.
+pub(crate) fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{what} is not supported by this version of fanfold"))
+}

@@ -1,0 +1,93 @@
+//! The `[sources.NAME]` tables.
+
+use fanfold::{Error, Result, Vertex, schema};
+use fanfold_source_file::FileSource;
+use fanfold_source_sql::SqlSource;
+
+use super::document;
+use super::section::{Builder, Keys, Kind, Reader, Section};
+use super::stand_in::Unknown;
+
+const COMMON: Keys = Keys { required: &[], optional: &["parallelism", "max_rejected", "lookup"] };
+
+const FILE_KEYS: Keys = Keys {
+    required: &["path"],
+    optional: &[
+        "format",
+        "schema",
+        "null_values",
+        "allow_empty",
+        "delimiter",
+        "quote",
+        "escape",
+        "header",
+        "skip_rows",
+        "encoding",
+        "decimal_separator",
+        "date_format",
+        "timestamp_format",
+    ],
+};
+
+const KINDS: [Kind<Vertex>; 2] = [
+    Kind { name: "file", keys: FILE_KEYS, build: |keys| file(keys).map(|source| Vertex::source(keys.name(), source)) },
+    Kind {
+        name: "sql",
+        keys: Keys { required: &["url"], optional: &["table", "query", "cursor", "lookback"] },
+        build: sql,
+    },
+];
+
+pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
+    let vertex = keys.part(COMMON, &KINDS, &["nats"]).unwrap_or_else(|| {
+        let declared = keys.peek("schema").and_then(|text| schema::parse(&text).ok());
+        Vertex::source(keys.name(), Unknown(declared))
+    });
+    vertex
+        .with(keys.parallelism(), Vertex::parallelism)
+        .with(keys.amount("max_rejected", str::parse), Vertex::max_rejected)
+        .with(keys.flag("lookup").filter(|lookup| *lookup), |vertex, _| vertex.lookup())
+}
+
+/// A file source from the lines of its table alone.
+pub(crate) fn read_file_source(text: &str) -> Result<FileSource> {
+    let (root, syntax_errors) = document::parse(text);
+    Error::all(syntax_errors.into_iter().map(|(error, _)| error))?;
+    let mut reader = Reader::default();
+    let source = Section::new(&mut reader, &root, None).part(
+        COMMON,
+        &[Kind { name: "file", keys: FILE_KEYS, build: file }],
+        &[],
+    );
+    Error::all(reader.mistakes.into_iter().map(|(error, _)| error))?;
+    source.ok_or_else(|| Error::invalid("the keys do not describe a file source"))
+}
+
+fn file(keys: &mut Section<'_>) -> Option<FileSource> {
+    // The source takes the folders that exist by their names, so glob characters in the job's folder do no harm.
+    let path = keys.location("path").and_then(|path| keys.resolve("path", &path));
+    let source = FileSource::new(path.clone().unwrap_or_default())
+        .with(keys.parsed("format", str::parse), FileSource::format)
+        .with(keys.parsed("schema", schema::parse), FileSource::schema)
+        .with(keys.texts("null_values"), FileSource::null_values)
+        .with(keys.flag("allow_empty"), FileSource::allow_empty)
+        .with(keys.text("delimiter"), FileSource::delimiter)
+        .with(keys.text("quote"), FileSource::quote)
+        .with(keys.text("escape"), FileSource::escape)
+        .with(keys.flag("header"), FileSource::header)
+        .with(keys.count("skip_rows"), FileSource::skip_rows)
+        .with(keys.text("encoding"), FileSource::encoding)
+        .with(keys.text("decimal_separator"), FileSource::decimal_separator)
+        .with(keys.text("date_format"), FileSource::date_format)
+        .with(keys.text("timestamp_format"), FileSource::timestamp_format);
+    path.and(Some(source))
+}
+
+fn sql(keys: &mut Section<'_>) -> Option<Vertex> {
+    keys.refuse_reserved(&["cursor", "lookback"]);
+    let url = keys.location("url");
+    let key = keys.one_of("table", "query")?;
+    let subject = keys.text(key)?;
+    let source = if key == "table" { SqlSource::table(url?, subject) } else { SqlSource::query(url?, subject) };
+    Some(Vertex::source(keys.name(), source.relative_to(keys.folder())))
+}

@@ -1,0 +1,58 @@
+//! Sends `tracing` events and panics to stderr.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::fmt::{self, Write};
+use std::time::Instant;
+
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+
+use crate::console::{Console, Tone};
+
+pub(crate) fn start(console: &Console, verbosity: u8) {
+    // Other crates' debug logs may hold requests and credentials, so no number of `-v` shows them.
+    let (own, others) = match verbosity {
+        0 => (LevelFilter::WARN, LevelFilter::OFF),
+        1 => (LevelFilter::INFO, LevelFilter::WARN),
+        _ => (LevelFilter::DEBUG, LevelFilter::INFO),
+    };
+    let filter = Targets::new().with_target("fanfold", own).with_default(others);
+    let lines = Lines { console: console.clone(), started: Instant::now() };
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filter));
+
+    // Whoever catches a panic reports it as an error, with its place in the job.
+    std::panic::set_hook(Box::new(|panic| {
+        let backtrace = Backtrace::capture();
+        match backtrace.status() {
+            BacktraceStatus::Captured => tracing::info!("{panic}\n{backtrace}"),
+            _ => tracing::info!("{panic}"),
+        }
+    }));
+}
+
+struct Lines {
+    console: Console,
+    started: Instant,
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut text = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(text, "{value:?} "),
+                name => write!(text, "{name}={value:?} "),
+            };
+        });
+        let text = text.trim_end();
+        // Only what ends the command is called an error.
+        if *event.metadata().level() <= Level::WARN {
+            self.console.say(Tone::Warning, text);
+        } else {
+            self.console.log(&format!("[{:7.3}s] {}", self.started.elapsed().as_secs_f64(), self.console.scrub(text)));
+        }
+    }
+}

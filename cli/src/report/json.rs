@@ -1,0 +1,59 @@
+//! A run as one line of JSON. Keys are only ever added.
+
+use fanfold::runtime::VertexCounters;
+use fanfold::{Outcome, OutputReport, Report};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use crate::console::Console;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    job: &'a str,
+    run: &'a str,
+    outcome: String,
+    sequence: Option<u64>,
+    key: Option<&'a str>,
+    started: String,
+    recovered: bool,
+    running: bool,
+    #[serde(serialize_with = "by_name")]
+    outputs: &'a [OutputReport],
+    counters: Map<String, Value>,
+    note: Option<String>,
+    error: Option<String>,
+}
+
+/// `is_locked` says that a process holds the job's lock, so that an unfinished run is still under way.
+pub(crate) fn line(report: &Report, is_locked: bool, console: &Console) -> String {
+    let line = Line {
+        job: &report.job,
+        run: &report.run,
+        outcome: report.outcome.to_string(),
+        sequence: report.sequence,
+        key: report.key.as_deref(),
+        started: humantime::format_rfc3339_millis(report.started).to_string(),
+        recovered: report.recovered,
+        running: is_locked && report.outcome == Outcome::Unfinished,
+        outputs: &report.outputs,
+        counters: report.counters.iter().map(|(vertex, counters)| (vertex.to_owned(), flatten(counters))).collect(),
+        note: report.note.as_deref().map(|note| console.scrub(note)),
+        error: report.error.as_ref().map(|error| console.scrub(&error.to_string())),
+    };
+    // Only a map with keys that are not strings could fail.
+    serde_json::to_string(&line).unwrap_or_default()
+}
+
+fn by_name<S: Serializer>(outputs: &[OutputReport], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(outputs.iter().map(|output| {
+        let OutputReport { name, rows, location, mode, abandoned, .. } = output;
+        (name, json!({ "rows": rows, "location": location, "mode": mode, "abandoned": abandoned }))
+    }))
+}
+
+fn flatten(counters: &VertexCounters) -> Value {
+    let always = ["rows", "rejected"].map(|name| (name, 0));
+    let plain = always.into_iter().chain(counters.iter()).map(|(name, count)| (name, Value::from(count)));
+    let groups = counters.groups().map(|group| (group, counters.group(group).collect()));
+    plain.chain(groups).collect()
+}

@@ -1,0 +1,86 @@
+//! Follows a job's events: the progress bar, warnings, and each run's end.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use fanfold::{Event, Job, Phase, Place, Report};
+use indicatif::ProgressStyle;
+
+use super::{json, summary};
+use crate::console::{Console, Tone, lock};
+
+const SPINNER: &str = "{spinner} {msg} {elapsed}";
+const BAR: &str = "{spinner} {msg} [{wide_bar}] {percent:>3}% {binary_bytes_per_sec}, {elapsed}";
+
+pub(crate) struct Watcher {
+    console: Console,
+    as_json: bool,
+    vertices: Vec<Place>,
+    started: Instant,
+    ended: Mutex<Vec<Report>>,
+}
+
+impl Watcher {
+    pub(crate) fn watch(job: Job, vertices: &[Place], as_json: bool, console: &Console) -> (Job, Arc<Self>) {
+        let (console, vertices) = (console.clone(), vertices.to_vec());
+        let watcher = Arc::new(Self { console, as_json, vertices, started: Instant::now(), ended: Mutex::default() });
+        let observer = watcher.clone();
+        (job.on_event(move |event| observer.on_event(event)), watcher)
+    }
+
+    /// The runs that have ended, a recovered one first.
+    pub(crate) fn ended(&self) -> Vec<Report> {
+        lock(&self.ended).clone()
+    }
+
+    fn on_event(&self, event: &Event<'_>) {
+        match event {
+            Event::Phase(phase) => self.enter(*phase),
+            Event::Planned { tasks, size, .. } => {
+                tracing::info!("planned {tasks} tasks over {size} bytes");
+                self.console.progress().inspect(|bar| bar.set_length(*size));
+            }
+            Event::Read { done, .. } => drop(self.console.progress().inspect(|bar| bar.set_position(*done))),
+            Event::TaskDone { done, .. } => tracing::debug!("{done} tasks are done"),
+            Event::Retrying { error, .. } => self.console.say(Tone::Warning, &format!("trying a task again: {error}")),
+            Event::Warning(warning) => self.console.say(Tone::Warning, warning),
+            Event::RunEnded(report) => self.end(report),
+            _ => {}
+        }
+    }
+
+    fn enter(&self, phase: Phase) {
+        let doing = match phase {
+            Phase::Recovering => "recovering",
+            Phase::Checking => "checking",
+            Phase::Running => "running",
+            Phase::Preparing => "preparing",
+            Phase::Publishing => "publishing",
+            Phase::CleaningUp => "cleaning up",
+            _ => "working",
+        };
+        tracing::info!("{doing}");
+        let Some(bar) = self.console.progress() else { return };
+        let has_size = phase == Phase::Running && bar.length().is_some_and(|size| size > 0);
+        if let Ok(style) = ProgressStyle::with_template(if has_size { BAR } else { SPINNER }) {
+            bar.set_style(style.progress_chars("=> "));
+        }
+        bar.set_message(doing);
+    }
+
+    fn end(&self, report: &Report) {
+        lock(&self.ended).push(report.clone());
+        self.console.hide_progress();
+        // A failure is told once, when the command ends.
+        if report.error.is_none() {
+            let took = Some(self.started.elapsed()).filter(|_| !report.recovered);
+            self.console.log(&summary::of_run(report, &self.vertices, took, &self.console));
+        }
+        // What happened stands, whether or not it can be told.
+        if self.as_json
+            && let Err(error) = self.console.print(&json::line(report, false, &self.console))
+        {
+            self.console.say(Tone::Warning, error.message());
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A run in words. Its counts account for every row.
+
+use std::time::Duration;
+
+use fanfold::output::Mode;
+use fanfold::runtime::VertexCounters;
+use fanfold::{Outcome, OutputReport, Place, Report};
+
+use super::words::{self, aligned, counted, number};
+use crate::console::Console;
+
+/// The counters that have their own place in a vertex's line.
+const ACCOUNTED: [&str; 6] = ["rows", "read", "rejected", "blank", "dropped", "files"];
+
+pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>, console: &Console) -> String {
+    let note = report.note.as_deref().map(|note| console.scrub(note)).unwrap_or_default();
+    let took = took.map(|took| format!(" in {:.2} s", took.as_secs_f64())).unwrap_or_default();
+    let run = format!("run {} of job `{}`", report.run, report.job);
+    let headline = match report.outcome {
+        Outcome::Skipped => return format!("skipped: {note}; `--force` runs the job anyway"),
+        Outcome::Committed if report.recovered => format!("recovered: {run} had committed, and is now finished"),
+        Outcome::Committed => format!("committed: {run}{took}"),
+        _ if report.recovered => return format!("recovered: {run} was undone; nothing of it was published"),
+        Outcome::DryRun => format!("dry run: {run}{took}; every output was prepared, and nothing was published"),
+        outcome => return format!("{outcome}: {run}: {note}"),
+    };
+
+    let mut rows = Vec::new();
+    let mut unplaced: Vec<_> = report.counters.iter().collect();
+    for place in vertices {
+        let (Place::Source(name) | Place::Transform(name)) = place else { continue };
+        if let Some(index) = unplaced.iter().position(|(counted, _)| counted == name) {
+            rows.push((place.to_string(), of_vertex(unplaced.remove(index).1)));
+        }
+    }
+    // A recovery does not read the job file's vertices.
+    rows.extend(unplaced.into_iter().map(|(name, counters)| (format!("vertex `{name}`"), of_vertex(counters))));
+    rows.extend(of_outputs(report));
+    format!("{headline}\n{}", aligned(&rows))
+}
+
+/// A label and lines for each output of a run that has rows.
+pub(crate) fn of_outputs(report: &Report) -> impl Iterator<Item = (String, Vec<String>)> {
+    report.outputs.iter().map(|output| {
+        let verb = match report.outcome {
+            Outcome::Committed => "written to",
+            Outcome::DryRun => "would be written to",
+            _ => "for",
+        };
+        let line = if output.abandoned {
+            abandoned(output)
+        } else {
+            format!("{} {verb} {} ({})", counted(output.rows, "row"), output.location, words::mode(output.mode))
+        };
+        (Place::Output(output.name.clone()).to_string(), vec![line])
+    })
+}
+
+fn abandoned(output: &OutputReport) -> String {
+    let stale = match output.mode {
+        Mode::Append => "",
+        _ => ",\nand may still hold rows that they were to replace",
+    };
+    format!("abandoned: {} will lack some or all of the run's {}{stale}", output.location, counted(output.rows, "row"))
+}
+
+fn of_vertex(counters: &VertexCounters) -> Vec<String> {
+    let has = |wanted: &str| counters.iter().any(|(name, _)| name == wanted);
+    let fates = [("rows", "passed on"), ("rejected", "rejected"), ("blank", "blank"), ("dropped", "dropped")];
+    let fates: Vec<(u64, &str)> = fates.iter().map(|(name, fate)| (counters.get(name), *fate)).collect();
+    // Only a transform counts what it reads. For a source it is all that became of its rows.
+    let read = if has("read") { counters.get("read") } else { fates.iter().map(|(count, _)| count).sum() };
+    let files = if has("files") { format!(" from {}", counted(counters.get("files"), "file")) } else { String::new() };
+    let shown = fates.iter().enumerate().filter(|(index, (count, _))| *index == 0 || *count > 0);
+    let mut lines = vec![format!("{} read{files}: {}", counted(read, "row"), list(shown.map(|(_, fate)| *fate)))];
+
+    for group in counters.groups() {
+        let mut counts: Vec<(u64, &str)> = counters.group(group).map(|(name, count)| (count, name)).collect();
+        counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+        let heading = match group {
+            "reasons" => "rejected for",
+            "ports" => "by port",
+            other => other,
+        };
+        lines.push(format!("  {heading}: {}", list(counts)));
+    }
+    let others = counters.iter().filter(|(name, count)| !ACCOUNTED.contains(name) && *count > 0);
+    let others = list(others.map(|(name, count)| (count, name)));
+    lines.extend((!others.is_empty()).then(|| format!("  also counted: {others}")));
+    lines
+}
+
+fn list<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> String {
+    counts.into_iter().map(|(count, what)| format!("{} {what}", number(count))).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,52 @@
+//! `init` prints a job that runs as it is.
+
+use crate::support::{Ended, Project};
+
+/// Saves the job in another folder than the one it was printed in, and runs it, then again with JSON Lines for Parquet.
+#[track_caller]
+fn init_and_run(file: &str, content: &str, flags: &[&str]) -> (Project, Ended) {
+    let project = Project::new("");
+    project.write(file, content);
+    let output = project.command("init").arg(format!("job/{file}")).args(flags).output().unwrap();
+    let job = String::from_utf8(output.stdout.clone()).unwrap();
+    let printed = project.ended(output).exits(0);
+    project.write("job.toml", &job);
+    project.fanfold("run").exits(0).never_says("warning");
+    project.write("job.toml", job.replace("\"parquet\"", "\"jsonl\""));
+    project.fanfold("run").exits(0);
+    (project, printed)
+}
+
+#[test]
+fn job_has_the_schema_a_parquet_output_and_a_quarantine() {
+    let (project, printed) =
+        init_and_run("Sales 2026.csv", "id;zip;day\n1;01234;2026-03-01\n2;99999;2026-03-02\n", &[]);
+    printed.says(["zip text", "day date", "format = \"parquet\"", "[outputs.quarantine]"]);
+    assert_eq!(project.column("Sales_2026", "zip"), ["01234", "99999"]);
+}
+
+#[test]
+fn odd_file_and_column_names_survive() {
+    let (project, _) = init_and_run("${a} [1]'.csv", "${B},\"say \"\"hi\"\"\",c\\d,e'''\n1,2,3,4\n", &[]);
+    assert_eq!(
+        ["${B}", "say \"hi\"", "c\\d", "e'''"].map(|name| project.column("a_1", name).concat()),
+        ["1", "2", "3", "4"]
+    );
+}
+
+#[test]
+fn ambiguous_dates_stop_it_until_their_format_is_set() {
+    let content = "id,day\n1,01/02/2026\n2,03/04/2026\n";
+    let project = Project::new("");
+    project.write("days.csv", content);
+    let ended = project.fanfold("init job/days.csv").says(["--set date_format=VALUE"]);
+    assert!(ended.status != Some(0) && ended.stdout.is_empty());
+    project.fanfold("init job/days.csv --set date_fromat=x").exits(2).says(["did you mean `date_format`?"]);
+    let (project, _) = init_and_run("days.csv", content, &["--set", "date_format=%d/%m/%Y"]);
+    assert_eq!(project.column("days", "day"), ["2026-02-01", "2026-04-03"]);
+}
+
+#[test]
+fn missing_file_exits_1() {
+    Project::new("").fanfold("init gone.csv").exits(1).says(["gone.csv"]);
+}
