@@ -48,14 +48,15 @@ impl Civil {
             return Err(Misfit::OutOfRange);
         }
         let days = i64::from(
-            NaiveDate::from_ymd_opt(self.year, self.month, self.day).ok_or(Misfit::WrongType)?.to_epoch_days(),
+            NaiveDate::from_ymd_opt(self.year, self.month, self.day).ok_or(Misfit::NoSuchDate)?.to_epoch_days(),
         );
         match (kind, self.offset) {
             (Kind::Date, None) if self.micros == 0 => Ok(days),
             (Kind::Date, None) => Err(Misfit::TooPrecise),
-            (Kind::Timestamp, None) | (Kind::TimestampTz, _) => {
+            (Kind::Timestamp, None | Some(0)) | (Kind::TimestampTz, _) => {
                 Ok(days * MICROS_PER_DAY + self.micros - self.offset.unwrap_or(0))
             }
+            (Kind::Date | Kind::Timestamp, Some(_)) => Err(Misfit::HasOffset),
             _ => Err(Misfit::WrongType),
         }
     }

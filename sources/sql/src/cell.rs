@@ -46,6 +46,8 @@ pub(crate) enum Misfit {
     WrongType,
     OutOfRange,
     TooPrecise,
+    NoSuchDate,
+    HasOffset,
     NotUtf8,
     Null,
 }
@@ -56,8 +58,10 @@ impl Misfit {
             Self::WrongType => "invalid_value",
             Self::OutOfRange => "out_of_range",
             Self::TooPrecise => "too_precise",
+            Self::NoSuchDate => "impossible_date",
+            Self::HasOffset => "unexpected_offset",
             Self::NotUtf8 => "invalid_encoding",
-            Self::Null => "null_value",
+            Self::Null => "missing_value",
         }
     }
 
@@ -67,6 +71,8 @@ impl Misfit {
             Self::WrongType => format!("{shown:?} is not a valid {kind}"),
             Self::OutOfRange => format!("{shown:?} is outside the range of {kind}"),
             Self::TooPrecise => format!("{shown:?} would have to be rounded to fit {kind}"),
+            Self::NoSuchDate => format!("{shown:?} is a date that does not exist"),
+            Self::HasOffset => format!("{shown:?} has a time zone offset, which {kind} would lose"),
             Self::NotUtf8 => "the text is not valid UTF-8".to_owned(),
             Self::Null => "the column is declared not null, but has no value".to_owned(),
         }

@@ -47,9 +47,9 @@ async fn every_usual_type_keeps_its_value() {
 async fn value_that_arrow_cannot_hold_rejects_its_row() {
     let database = Database::mysql().await;
     let cases = [
-        ("date", "'0000-00-00'", "invalid_value"),
-        ("datetime", "'2024-00-10 01:02:03'", "invalid_value"),
-        ("timestamp null", "0", "invalid_value"),
+        ("date", "'0000-00-00'", "impossible_date"),
+        ("datetime", "'2024-00-10 01:02:03'", "impossible_date"),
+        ("timestamp null", "0", "impossible_date"),
         ("time", "'25:00'", "out_of_range"),
         ("time", "'-00:00:01'", "out_of_range"),
         ("boolean", "2", "out_of_range"),

@@ -18,7 +18,7 @@ async fn declared_types_keep_their_values() {
             ("blob", "x'00ff'", "Binary", "00ff"),
             ("date", "'2024-02-29'", "Date32", "2024-02-29"),
             ("time", "'13:45'", "Time", "13:45:00"),
-            ("datetime", "'2024-01-02T03:04:05.250000000'", "Timestamp", "2024-01-02T03:04:05.250"),
+            ("datetime", "'2024-01-02T03:04:05.250000000Z'", "Timestamp", "2024-01-02T03:04:05.250"),
             ("timestamptz", "'2024-01-01 00:30:00+05:45'", "TimestampUTC", "2023-12-31T18:45:00Z"),
         ])
         .await;
@@ -35,9 +35,9 @@ async fn value_of_another_type_rejects_its_row_and_is_never_rounded() {
         ("decimal(4,2)", "1.005", "too_precise"),
         ("decimal(4,2)", "100", "out_of_range"),
         ("text", "cast(x'636166e9' AS text)", "invalid_encoding"),
-        ("date", "'2023-02-29'", "invalid_value"),
+        ("date", "'2023-02-29'", "impossible_date"),
         ("date", "'2024-01-01 10:00'", "too_precise"),
-        ("datetime", "'2024-01-01 10:00+02:00'", "invalid_value"),
+        ("datetime", "'2024-01-01 10:00+02:00'", "unexpected_offset"),
         ("datetime", "'2024-01-01 10:00:00.0000001'", "too_precise"),
     ];
     database.assert_rejected("", &cases).await;
