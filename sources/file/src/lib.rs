@@ -15,8 +15,10 @@
 mod csv;
 mod format;
 mod input;
+mod json;
 mod limits;
 mod listing;
+mod parquet;
 mod plan;
 mod settings;
 mod source;

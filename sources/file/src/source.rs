@@ -26,7 +26,8 @@ macro_rules! with_reader {
     ($format:expr, $function:ident($($argument:expr),*)) => {
         match $format {
             Format::Csv => plan::$function::<crate::csv::CsvReader>($($argument),*).await,
-            other => Err(Error::invalid(format!("the format {other} cannot be read")).with_setting("format")),
+            Format::Jsonl | Format::Json => plan::$function::<crate::json::JsonReader>($($argument),*).await,
+            Format::Parquet => plan::$function::<crate::parquet::ParquetReader>($($argument),*).await,
         }
     };
 }

@@ -8,7 +8,7 @@ mod decode;
 mod dialect;
 mod discover;
 mod header;
-mod names;
+pub(crate) mod names;
 mod sample;
 mod scan;
 mod tokenizer;

@@ -30,7 +30,7 @@ pub(super) fn numbered(index: usize) -> String {
 }
 
 /// What is left of a name without its case, spaces and punctuation.
-pub(super) fn essence(name: &str) -> String {
+pub(crate) fn essence(name: &str) -> String {
     let essence: String = name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
     if essence.is_empty() { name.to_owned() } else { essence }
 }

@@ -1,0 +1,189 @@
+//! JSON Lines and JSON arrays.
+//!
+//! [`records`] finds the records, [`tape`] indexes one, [`shape`] infers a schema from many, and [`columns`] turns
+//! them into Arrow columns.
+
+mod batch;
+mod columns;
+mod records;
+mod shape;
+mod tape;
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::runtime::Collector;
+use fanfold::{Error, Result};
+use memchr::{memchr, memchr_iter};
+use serde::{Deserialize, Serialize};
+
+use self::batch::Batch;
+use self::records::{Break, Framing, Records};
+use self::shape::Survey;
+use crate::Format;
+use crate::format::{Found, Reader};
+use crate::input::{Head, InputFile, RawReader, TextForm, TextReader};
+use crate::limits::{self, INFERENCE_BYTES};
+use crate::settings::Settings;
+
+/// The most arrays and objects inside one another in a record.
+const NESTING: usize = 256;
+
+/// How much of each file inference reads at least, however many there are.
+const MIN_SAMPLE_BYTES: u64 = 16 << 10;
+
+pub(crate) struct JsonReader;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Layout {
+    form: TextForm,
+    framing: Framing,
+}
+
+/// Stored bytes that start and end between records.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Part {
+    bytes: Range<u64>,
+    first_line: i64,
+}
+
+#[async_trait]
+impl Reader for JsonReader {
+    type Layout = Layout;
+    type Part = Part;
+
+    async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Layout>> {
+        if let Some(schema) = &settings.schema {
+            Batch::new(settings, schema, "").finish()?;
+        }
+        let mut survey = Survey::new(settings);
+        let mut budget = INFERENCE_BYTES;
+        let mut layouts = Vec::new();
+        for (index, file) in files.iter().enumerate() {
+            let head = Head::read(file, settings.encoding()?).await?;
+            let expects_lines = settings.format.map_or(file.extension() != "json", |format| format == Format::Jsonl);
+            let framing = Framing::detect(&head.text, expects_lines);
+            layouts.push(Layout { form: head.form.clone(), framing });
+            if settings.schema.is_none() {
+                let share = (budget / (files.len() - index) as u64).max(MIN_SAMPLE_BYTES);
+                budget = budget.saturating_sub(sample(file, head, framing, share, &mut survey).await?);
+            }
+        }
+        Ok(Found { schema: settings.schema.clone().map_or_else(|| survey.schema(), Ok)?, layouts })
+    }
+
+    fn describe(layout: &Layout) -> String {
+        format!("{}, {}", if layout.framing == Framing::Document { "JSON" } else { "JSON Lines" }, layout.form)
+    }
+
+    async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(Part, u64)>> {
+        let mut starts = vec![(0, 1)];
+        if let (Framing::Lines(terminator), Some(_)) = (layout.framing, layout.form.plain_start()) {
+            starts.extend(line_starts(file, terminator, offsets).await?);
+        }
+        let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([file.size()]);
+        let part = |(&(start, first_line), end)| (Part { bytes: start..end, first_line }, end - start);
+        Ok(starts.iter().zip(ends).map(part).collect())
+    }
+
+    async fn read(
+        settings: &Settings,
+        schema: &SchemaRef,
+        file: &InputFile,
+        layout: &Layout,
+        part: &Part,
+        out: &Collector,
+    ) -> Result<()> {
+        let mut reader = TextReader::open(file, &layout.form, part.bytes.clone())?;
+        let mut records = Records::new(layout.framing, part.first_line);
+        let mut batch = Batch::new(settings, schema, file.location());
+        while !reader.is_done() {
+            feed(&mut reader, &mut records).await?;
+            while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
+                batch.push(&record)?;
+                if batch.is_full() {
+                    batch.send(out).await?;
+                }
+            }
+            reader.advance(out);
+        }
+        batch.send(out).await?;
+        out.count("blank", records.blank_lines());
+        reader.finish(out);
+        Ok(())
+    }
+}
+
+async fn feed(reader: &mut TextReader, records: &mut Records) -> Result<()> {
+    reader.read(records.buffer()).await?;
+    if reader.is_done() {
+        records.complete();
+    }
+    Ok(())
+}
+
+/// Shows the survey a file's first records, of about `share` bytes, and tells how many bytes they took.
+async fn sample(file: &InputFile, head: Head, framing: Framing, share: u64, survey: &mut Survey<'_>) -> Result<u64> {
+    let Head { text, mut rest, .. } = head;
+    let mut records = Records::new(framing, 1);
+    *records.buffer() = text;
+    let mut seen = 0;
+    loop {
+        feed(&mut rest, &mut records).await?;
+        while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
+            survey.observe(file.location(), &record)?;
+            seen += record.bytes.len() as u64;
+            if seen >= share {
+                return Ok(seen);
+            }
+        }
+        if rest.is_done() {
+            return Ok(seen);
+        }
+    }
+}
+
+/// The offset and number of the first line that starts after each offset. Only counting can give the numbers.
+async fn line_starts(file: &InputFile, terminator: u8, offsets: &[u64]) -> Result<Vec<(u64, i64)>> {
+    let mut reader = RawReader::new(file, 0..file.size());
+    let mut offsets = offsets.iter().copied().peekable();
+    let (mut starts, mut position, mut line) = (Vec::new(), 0, 1);
+    while offsets.peek().is_some()
+        && let Some(chunk) = reader.next().await?
+    {
+        let mut rest = &chunk[..];
+        while !rest.is_empty() {
+            let before = offsets.peek().map_or(u64::MAX, |offset| offset.saturating_sub(position));
+            let before = before.min(rest.len() as u64) as usize;
+            let end = memchr(terminator, &rest[before..]).map(|at| before + at + 1);
+            let (passed, after) = rest.split_at(end.unwrap_or(rest.len()));
+            line += memchr_iter(terminator, passed).count() as i64;
+            position += passed.len() as u64;
+            rest = after;
+            if end.is_some() {
+                while offsets.next_if(|&offset| offset < position).is_some() {}
+                starts.extend((position < file.size()).then_some((position, line)));
+            }
+        }
+    }
+    Ok(starts)
+}
+
+fn explain(location: &str, (cause, line): (Break, i64)) -> Error {
+    let place = format!("{location}, line {line}");
+    match cause {
+        Break::TooLarge => limits::record_too_large(location, line.unsigned_abs()),
+        Break::TooDeep => Error::data(format!("{place}: the record passes the nesting limit of {NESTING} levels"))
+            .with_help("check that its brackets are closed, or save it with less nesting"),
+        Break::Truncated => Error::data(format!("{place}: the file ends before its JSON does, so it is truncated"))
+            .with_help("get the whole file, or wait until it has been written"),
+        Break::Stray(byte) => Error::data(format!(
+            "{place}: from here on, records cannot be told apart because of an unexpected `{}`",
+            byte.escape_ascii()
+        ))
+        .with_help(
+            "mend the file, which must hold an array of objects; for an object on each line, set format = \"jsonl\"",
+        ),
+    }
+}

@@ -1,0 +1,206 @@
+//! Gives a file's rows the source's schema. A value that would change on the way rejects its row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fanfold::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray};
+use fanfold::arrow::array::{RecordBatchOptions, new_null_array};
+use fanfold::arrow::compute::kernels::cmp::distinct;
+use fanfold::arrow::compute::{FilterBuilder, cast};
+use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use fanfold::arrow::json::writer::{EncoderOptions, make_encoder};
+use fanfold::arrow::util::display::array_value_to_string;
+use fanfold::runtime::{Rejection, Rows};
+use fanfold::{Error, Result};
+
+use super::decode::Decoded;
+use super::partitions::Partition;
+use super::schema::{FileColumns, Place};
+use super::types::{common, plain, widen};
+use crate::settings::Settings;
+use crate::values::{Fault, Spelling, Style, build_column};
+
+/// How values of one plain type become those of another.
+#[derive(Clone, Copy)]
+pub(super) enum Conversion {
+    /// Every value fits.
+    Widen,
+    /// Those fit that come back unchanged.
+    RoundTrip,
+    /// Those fit that a cast does not turn to null.
+    Cast,
+    /// By the rules for a CSV cell.
+    ThroughText,
+    ToJson,
+}
+
+impl Conversion {
+    pub(super) fn between(from: &DataType, to: &DataType) -> Option<Self> {
+        use DataType as T;
+        let is_number = |kind: &T| kind.is_numeric() || *kind == T::Boolean;
+        Some(match (from, to) {
+            _ if from == to => Self::Widen,
+            (T::Null, _) => Self::Widen,
+            (nested, T::Utf8) if nested.is_nested() => Self::ToJson,
+            _ if from.is_nested() || to.is_nested() => (common(to, from)? == *to).then_some(Self::Widen)?,
+            (_, T::Utf8) | (T::Utf8, T::Binary) => Self::Cast,
+            // A float's shortest digits are the decimal that it stands for.
+            (T::Utf8, _) | (T::Float32 | T::Float64, T::Decimal128(..)) => Self::ThroughText,
+            (T::Boolean, T::Decimal128(..)) | (T::Decimal128(..) | T::Decimal256(..), T::Boolean) => return None,
+            _ if is_number(from) && is_number(to) => Self::RoundTrip,
+            (T::Date32 | T::Date64 | T::Timestamp(..), T::Date32 | T::Timestamp(..))
+            | (T::Time32(_) | T::Time64(_), T::Time32(_) | T::Time64(_))
+            | (T::Duration(_), T::Duration(_)) => Self::RoundTrip,
+            _ => return None,
+        })
+    }
+}
+
+pub(super) struct Fitter<'a> {
+    schema: &'a SchemaRef,
+    location: String,
+    spelling: Spelling<'a>,
+    null_values: &'a [String],
+    /// The file's own columns that are needed, in its order.
+    stored: Vec<usize>,
+    partitions: Vec<Partition>,
+    /// For each column of the schema, its index among the needed columns and then the partitions.
+    sources: Vec<Option<usize>>,
+}
+
+pub(super) struct Fitted {
+    pub(super) good: Rows,
+    /// Every row as the file has it, to which the rejections' indices refer.
+    pub(super) original: Rows,
+    pub(super) rejections: Vec<(usize, Rejection)>,
+}
+
+impl<'a> Fitter<'a> {
+    pub(super) fn new(settings: &'a Settings, schema: &'a SchemaRef, columns: &FileColumns<'_>) -> Self {
+        let places: Vec<_> = schema.fields().iter().map(|field| columns.find(field.name())).collect();
+        let stored =
+            places.iter().filter_map(|place| if let Some(Place::Stored(index)) = place { Some(*index) } else { None });
+        let mut stored: Vec<_> = stored.collect();
+        stored.sort_unstable();
+        stored.dedup();
+        let source = |place| match place {
+            Place::Stored(index) => stored.partition_point(|&other| other < index),
+            Place::Partition(index) => stored.len() + index,
+        };
+        Self {
+            schema,
+            location: columns.file.location().to_owned(),
+            spelling: settings.spelling(Style::default()),
+            null_values: &settings.null_values,
+            partitions: columns.partitions.clone(),
+            sources: places.into_iter().map(|place| place.map(source)).collect(),
+            stored,
+        }
+    }
+
+    pub(super) fn stored_columns(&self) -> &[usize] {
+        &self.stored
+    }
+
+    pub(super) fn fit(&self, Decoded { batch, first_row, rounded }: Decoded) -> Result<Fitted> {
+        let length = batch.num_rows();
+        let original = self.with_partitions(&batch)?;
+        let too_fine = |(row, column): (usize, String)| {
+            (row, Rejection::new("too_precise", "the INT96 timestamp is finer than a microsecond").column(column))
+        };
+        let mut rejections: BTreeMap<_, _> = rounded.into_iter().map(too_fine).collect();
+        let mut arrays = Vec::new();
+        for (field, source) in self.schema.fields().iter().zip(&self.sources) {
+            let stored = source
+                .map_or_else(|| new_null_array(field.data_type(), length), |index| original.column(index).clone());
+            let mut faults = Vec::new();
+            let converted = self.convert(&stored, field, &mut faults).map_err(|cause| {
+                Error::new(cause.kind(), format!("{}, column `{}`: {}", self.location, field.name(), cause.message()))
+            })?;
+            if !field.is_nullable() && converted.null_count() > 0 {
+                faults.extend((0..length).filter(|&row| converted.is_null(row)).map(|row| (row, Fault::Missing)));
+            }
+            for (row, fault) in faults {
+                let value = || array_value_to_string(&stored, row).unwrap_or_default();
+                rejections.entry(row).or_insert_with(|| fault.rejection(field, &value(), &self.spelling));
+            }
+            arrays.push(converted);
+        }
+
+        let numbers = Int64Array::from_iter_values(first_row..first_row + length as i64);
+        let mut good_numbers = numbers.clone();
+        if !rejections.is_empty() {
+            let is_good: BooleanArray =
+                (0..length).map(|row| !rejections.contains_key(&row)).collect::<Vec<_>>().into();
+            let filter = FilterBuilder::new(&is_good).optimize().build();
+            arrays = arrays.iter().map(|array| filter.filter(array)).collect::<Result<_, _>>()?;
+            good_numbers = filter.filter(&numbers)?.as_primitive().clone();
+        }
+        Ok(Fitted {
+            good: Rows::from_lines(RecordBatch::try_new(self.schema.clone(), arrays)?, &self.location, good_numbers)?,
+            original: Rows::from_lines(original, &self.location, numbers)?,
+            rejections: rejections.into_iter().collect(),
+        })
+    }
+
+    fn with_partitions(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let (mut fields, mut arrays) = (batch.schema_ref().fields().to_vec(), batch.columns().to_vec());
+        for Partition { name, value } in &self.partitions {
+            fields.push(Arc::new(Field::new(name, DataType::Utf8, true)));
+            arrays.push(Arc::new(match value {
+                Some(value) => StringArray::new_repeated(value, batch.num_rows()),
+                None => StringArray::new_null(batch.num_rows()),
+            }));
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
+    }
+
+    fn convert(&self, stored: &ArrayRef, field: &FieldRef, faults: &mut Vec<(usize, Fault)>) -> Result<ArrayRef> {
+        let array = widen(stored, &plain(stored.data_type()))?;
+        let (from, to) = (array.data_type(), field.data_type());
+        let has_null_words = *from == DataType::Utf8 && *to == DataType::Utf8 && !self.null_values.is_empty();
+        let conversion = if has_null_words { Some(Conversion::ThroughText) } else { Conversion::between(from, to) };
+        match conversion.ok_or_else(|| Error::refused(format!("{from} cannot be read as {to}")))? {
+            Conversion::Widen => Ok(widen(&array, to)?),
+            Conversion::Cast => {
+                let converted = cast(&array, to)?;
+                if converted.null_count() > array.null_count() {
+                    let lost = (0..array.len()).filter(|&row| converted.is_null(row) && array.is_valid(row));
+                    faults.extend(lost.map(|row| (row, Fault::Invalid)));
+                }
+                Ok(converted)
+            }
+            Conversion::RoundTrip => {
+                let converted = cast(&array, to)?;
+                let changed = distinct(&cast(&converted, from)?, &array)?;
+                let is_out_of_range = |row| converted.is_null(row) || *to == DataType::Boolean;
+                let fault = |row| (row, if is_out_of_range(row) { Fault::OutOfRange } else { Fault::TooPrecise });
+                faults.extend(changed.values().set_indices().map(fault));
+                Ok(converted)
+            }
+            Conversion::ThroughText => {
+                let spelling = if from.is_floating() { Spelling::default() } else { self.spelling };
+                let texts = cast(&array, &DataType::Utf8)?;
+                let is_value = |text: &&str| !self.null_values.iter().any(|null| null == text);
+                let cells = texts.as_string::<i32>().iter().map(|text| text.filter(is_value));
+                build_column(field, &spelling, cells, faults)
+            }
+            Conversion::ToJson => to_json(&array),
+        }
+    }
+}
+
+fn to_json(array: &ArrayRef) -> Result<ArrayRef> {
+    let field = Arc::new(Field::new("", array.data_type().clone(), true));
+    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let mut encoder = make_encoder(&field, array, &options)?;
+    let text = |row| {
+        array.is_valid(row).then(|| {
+            let mut json = Vec::new();
+            encoder.encode(row, &mut json);
+            String::from_utf8_lossy(&json).into_owned()
+        })
+    };
+    Ok(Arc::new((0..array.len()).map(text).collect::<StringArray>()))
+}

@@ -1,0 +1,104 @@
+//! Parquet, read a row group at a time with ranged reads.
+
+mod decode;
+mod fit;
+mod footer;
+mod int96;
+mod partitions;
+mod schema;
+mod types;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use async_trait::async_trait;
+use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::runtime::Collector;
+use fanfold::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::decode::Decoder;
+use self::fit::Fitter;
+use self::footer::Footer;
+use self::schema::FileColumns;
+use crate::format::{Found, Reader};
+use crate::input::InputFile;
+use crate::settings::Settings;
+
+/// How many footers are fetched at once.
+const FOOTERS_AT_ONCE: usize = 16;
+
+pub(crate) struct ParquetReader;
+
+#[async_trait]
+impl Reader for ParquetReader {
+    /// The names of the file's partition columns.
+    type Layout = Vec<String>;
+    /// Stands for the row groups whose middle lies in these bytes.
+    type Part = Range<u64>;
+
+    async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Self::Layout>> {
+        let columns_of = |index: usize| async move {
+            let file = &files[index];
+            FileColumns::new(settings, file, &Footer::read(file).await?)
+        };
+        let found: Vec<_> =
+            stream::iter(0..files.len()).map(columns_of).buffered(FOOTERS_AT_ONCE).try_collect().await?;
+        let schema = match &settings.schema {
+            Some(declared) => schema::check_declared(declared, &found).map(|()| declared.clone())?,
+            None => schema::infer(&found)?,
+        };
+        Ok(Found { schema, layouts: found.iter().map(FileColumns::partition_names).collect() })
+    }
+
+    fn describe(partitions: &Self::Layout) -> String {
+        if partitions.is_empty() {
+            "Parquet".to_owned()
+        } else {
+            format!("Parquet, partitioned by {}", partitions.join(", "))
+        }
+    }
+
+    async fn cut(file: &InputFile, _: &Self::Layout, offsets: &[u64]) -> Result<Vec<(Self::Part, u64)>> {
+        let bounds = [&[0], offsets, &[file.size()]].concat();
+        Ok(bounds.windows(2).map(|pair| (pair[0]..pair[1], pair[1] - pair[0])).collect())
+    }
+
+    async fn read(
+        settings: &Settings,
+        schema: &SchemaRef,
+        file: &InputFile,
+        _: &Self::Layout,
+        part: &Self::Part,
+        out: &Collector,
+    ) -> Result<()> {
+        let footer = Footer::read(file).await?;
+        let fitter = Fitter::new(settings, schema, &FileColumns::new(settings, file, &footer)?);
+        let mut unreported = part.end - part.start;
+        for group in footer.row_groups().iter().filter(|group| part.contains(&group.middle())) {
+            let mut decoder = Decoder::open(file, &footer, group, fitter.stored_columns()).await?;
+            while let Some(decoded) = guard(file, || decoder.next())? {
+                let fitted = guard(file, || fitter.fit(decoded))?;
+                if !fitted.rejections.is_empty() {
+                    out.reject_rows(&fitted.original, fitted.rejections).await?;
+                }
+                out.emit(fitted.good).await?;
+            }
+            let done = unreported.min(group.bytes.end - group.bytes.start);
+            unreported -= done;
+            out.advance(done);
+        }
+        out.advance(unreported);
+        Ok(())
+    }
+}
+
+fn damaged(file: &InputFile, why: impl std::fmt::Display) -> Error {
+    Error::data(format!("{file} is not a whole, valid Parquet file: {why}"))
+        .with_help("get a good copy of it, or wait until it has been written")
+}
+
+/// The Parquet crate still panics on some damage.
+fn guard<T>(file: &InputFile, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(damaged(file, "its content contradicts itself")))
+}

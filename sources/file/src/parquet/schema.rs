@@ -1,0 +1,148 @@
+//! The one schema of files that may differ: inferred from them all, or declared and checked against each.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use fanfold::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use fanfold::schema::type_name;
+use fanfold::{Error, Result};
+
+use super::fit::Conversion;
+use super::footer::Footer;
+use super::partitions::{self, Partition};
+use super::types::{merge_fields, plain_fields};
+use crate::csv::names::essence;
+use crate::input::InputFile;
+use crate::limits::{self, COLUMNS};
+use crate::settings::Settings;
+use crate::values::{Guess, Spelling};
+
+/// What one file has to offer.
+pub(super) struct FileColumns<'a> {
+    pub(super) file: &'a InputFile,
+    pub(super) stored: Fields,
+    /// Only those that the file does not store too.
+    pub(super) partitions: Vec<Partition>,
+    places: HashMap<String, Place>,
+    declared: Option<SchemaRef>,
+}
+
+/// Where a file has a column.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Stored(usize),
+    Partition(usize),
+}
+
+impl<'a> FileColumns<'a> {
+    pub(super) fn new(settings: &Settings, file: &'a InputFile, footer: &Footer) -> Result<Self> {
+        let stored = plain_fields(footer.fields());
+        let mut places = HashMap::new();
+        for (index, field) in stored.iter().enumerate() {
+            if places.insert(field.name().clone(), Place::Stored(index)).is_some() {
+                return Err(Error::refused(format!("{file} has two columns named `{}`", field.name()))
+                    .with_help("save it with distinct names"));
+            }
+        }
+        // A schema may ask for a folder above the source's path, but none of those is taken for a column unasked.
+        let declared = settings.schema.clone();
+        let mut partitions = partitions::in_path(file, if declared.is_some() { file.location() } else { file.name() })?;
+        partitions.retain(|partition| !places.contains_key(&partition.name));
+        places.extend(
+            partitions.iter().enumerate().map(|(index, folder)| (folder.name.clone(), Place::Partition(index))),
+        );
+        Ok(Self { file, stored, partitions, places, declared })
+    }
+
+    pub(super) fn partition_names(&self) -> Vec<String> {
+        self.partitions.iter().map(|partition| partition.name.clone()).collect()
+    }
+
+    /// Finds a column by its name. A declared one also matches the only name that differs just in case or spacing.
+    pub(super) fn find(&self, name: &str) -> Option<Place> {
+        self.places.get(name).copied().or_else(|| {
+            let (declared, wanted) = (self.declared.as_ref()?, essence(name));
+            let is_like = |other: &str| essence(other) == wanted && declared.column_with_name(other).is_none();
+            let mut like = self.places.iter().filter(|(other, _)| is_like(other)).map(|(_, place)| *place);
+            like.next().filter(|_| like.next().is_none())
+        })
+    }
+}
+
+/// The union of the files' columns by name, then their partition columns.
+pub(super) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
+    let mut merged = files.first().map(|first| first.stored.clone()).unwrap_or_default();
+    let mut partitions: Vec<(&str, Guess)> = Vec::new();
+    for columns in files {
+        merged = merge_fields(&merged, &columns.stored).map_err(|(before, here)| {
+            let (name, here, before) = (here.name(), type_name(here.data_type()), type_name(before.data_type()));
+            Error::refused(format!("column `{name}` is {here} in {}, but {before} in earlier files", columns.file))
+                .with_help("declare its type in `schema`")
+                .with_setting("path")
+        })?;
+        for Partition { name, value } in &columns.partitions {
+            let index = partitions.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+                partitions.push((name, Guess::Nothing));
+                partitions.len() - 1
+            });
+            let guess = &mut partitions[index].1;
+            *guess = guess.merge(value.as_deref().map_or(Guess::Nothing, guess_partition));
+        }
+        if merged.len() + partitions.len() > COLUMNS {
+            return Err(limits::too_many_columns(columns.file.location()));
+        }
+    }
+    let partitions = partitions.into_iter().filter(|(name, _)| merged.find(name).is_none());
+    let partitions = partitions.map(|(name, guess)| Arc::new(Field::new(name, guess.data_type(), true)));
+    let fields: Fields = merged.iter().cloned().chain(partitions).collect();
+    if fields.is_empty() {
+        return Err(Error::refused("the files have no columns").with_setting("path"));
+    }
+    Ok(Arc::new(Schema::new(fields)))
+}
+
+/// Only spellings that a writer gives a typed value count, so `1.10` stays apart from `1.1`, and `1,000` from `1000`.
+fn guess_partition(value: &str) -> Guess {
+    let mut guess = Guess::Nothing;
+    guess.observe(value, &Spelling::default());
+    let is_iso = matches!(value.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]);
+    let is_plain = match guess {
+        Guess::Number(_) => value.parse::<i64>().is_ok_and(|number| number.to_string() == value),
+        Guess::Boolean => matches!(value, "true" | "false"),
+        Guess::Date | Guess::Timestamp | Guess::TimestampWithZone => is_iso,
+        _ => false,
+    };
+    if is_plain { guess } else { Guess::Text }
+}
+
+/// Refuses each declared column that no file has, that one lacks although it is `not null`, or that cannot convert.
+pub(super) fn check_declared(schema: &Schema, files: &[FileColumns<'_>]) -> Result<()> {
+    let mistakes = schema.fields().iter().filter_map(|field| check_column(field, files).err());
+    Error::all(mistakes.map(|mistake| mistake.with_setting("schema")))
+}
+
+fn check_column(field: &Field, files: &[FileColumns<'_>]) -> Result<()> {
+    let name = field.name();
+    let is_optional = field.is_nullable() && files.iter().any(|columns| columns.find(name).is_some());
+    for columns in files {
+        let stored = match columns.find(name) {
+            Some(Place::Stored(index)) => columns.stored[index].data_type(),
+            Some(Place::Partition(_)) => &DataType::Utf8,
+            None if is_optional => continue,
+            None => {
+                let names = columns.stored.iter().map(|field| field.name().clone()).chain(columns.partition_names());
+                return Err(Error::refused(format!("{} has no column `{name}`", columns.file))
+                    .with_help(format!("its columns are {}", names.take(50).collect::<Vec<_>>().join(", "))));
+            }
+        };
+        if Conversion::between(stored, field.data_type()).is_none() {
+            let (stored, wanted) = (type_name(stored), type_name(field.data_type()));
+            return Err(Error::refused(format!(
+                "column `{name}` of {} is {stored}, which cannot be read as {wanted}",
+                columns.file
+            ))
+            .with_help("declare it with its own type or as text, and convert it in a `sql` transform"));
+        }
+    }
+    Ok(())
+}
