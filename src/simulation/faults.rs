@@ -30,15 +30,17 @@ pub(super) enum Fault {
     Refusal,
     /// Every call of the process fails for a while, perhaps longer than its retries.
     Outage,
+    /// Every call of the process fails from now on.
+    Partition,
     /// The user asks the process to stop.
     Stop,
 }
 
-/// When the call takes effect, from the fault's point of view.
+/// Whether the call takes effect before the fault or after it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Effect {
     Before,
-    /// Never, unless the process lives to go on.
+    /// So never, after a crash or an error.
     After,
     /// The request is held up in the network.
     Late,
@@ -85,8 +87,14 @@ impl Trap {
         Self { step, skips: rng.u32(..calls), fault, effect }
     }
 
-    pub(super) fn stall_at_once() -> Self {
-        Self { step: None, skips: 0, fault: Fault::Stall, effect: Effect::After }
+    /// Springs at the first such call.
+    pub(super) fn at(step: Step, fault: Fault, effect: Effect) -> Self {
+        Self { step: Some(step), skips: 0, fault, effect }
+    }
+
+    /// Springs after this many calls of any kind.
+    pub(super) fn after(skips: u32, fault: Fault, effect: Effect) -> Self {
+        Self { step: None, skips, fault, effect }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::scenario::{Batch, Launch, Setup};
 use super::staging::FOLDER;
 use super::store::{JOB, keys_in};
+use super::story::{Batch, Launch, Setup};
 use super::world::{Row, World};
 use crate::output::Mode;
 use crate::{Error, ErrorKind, Outcome, Report, Result};

@@ -8,9 +8,11 @@ mod files;
 mod invariants;
 mod process;
 mod scenario;
+mod scripted;
 mod source;
 mod staging;
 mod store;
+mod story;
 mod tables;
 mod world;
 
@@ -19,7 +21,8 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use self::scenario::{Played, play};
+use self::scenario::play;
+use self::story::Played;
 
 macro_rules! safeguards {
     ($($name:ident),* $(,)?) => {

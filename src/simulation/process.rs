@@ -45,7 +45,7 @@ impl Process {
 
     /// A process for a duplicate of one of this one's attempts. It starts late.
     pub(super) fn worker(&self) -> Arc<Self> {
-        let traps = vec![Trap::stall_at_once(), Trap::random(&mut self.world().rng)];
+        let traps = vec![Trap::after(0, Fault::Stall, Effect::After), Trap::random(&mut self.world().rng)];
         Arc::new(Self { is_worker: true, ..Self::new(&self.world, self.id, traps) })
     }
 
@@ -62,7 +62,8 @@ impl Process {
     pub(super) fn host(&self) -> Host {
         let (world, started) = (self.world.clone(), self.world().started);
         // Some clocks are wrong by more than a lease.
-        let offset = Duration::from_secs(self.world().rng.choice([0, 100, 100, 100, 100, 200]).unwrap());
+        let offset = self.world().rng.choice([0, 100, 100, 100, 100, 200]).unwrap();
+        let offset = Duration::from_secs(if self.world().is_scripted { 0 } else { offset });
         Host {
             random: Arc::new(move || lock(&world).rng.u64(..)),
             clock: Arc::new(move || SystemTime::UNIX_EPOCH + offset + started.elapsed()),
@@ -142,7 +143,7 @@ impl Process {
             Fault::Stall => {
                 let (over, driver) = (CancellationToken::new(), (!self.is_worker).then_some(self.id));
                 health.stall = Some(over.clone());
-                health.is_blind = world.rng.bool();
+                health.is_blind = world.rng.bool() || world.is_scripted;
                 world.stalled.extend(driver);
                 world.put_off(move |world| {
                     world.stalled.retain(|&id| Some(id) != driver);
@@ -152,8 +153,10 @@ impl Process {
             }
             Fault::Error => return Err(Error::transient("the call failed")),
             Fault::Refusal => return Err(Error::refused("the call was refused")),
-            Fault::Outage => {
-                health.outage_ends = Some(Instant::now() + RETRY_FOR.mul_f64(world.rng.f64() * 8.0));
+            Fault::Outage | Fault::Partition => {
+                let length =
+                    if fault == Fault::Outage { RETRY_FOR.mul_f64(world.rng.f64() * 8.0) } else { LEASE * 1000 };
+                health.outage_ends = Some(Instant::now() + length);
                 return Err(Error::transient("the network is down"));
             }
         }

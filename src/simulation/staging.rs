@@ -63,8 +63,7 @@ struct Writer {
 impl RecordWriter for Writer {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         let (process, row) = (&self.output.process, row_of(&batch));
-        let is_unlucky = process.world().one_in(12);
-        if is_unlucky && !process.is_worker && !process.world().calm {
+        if !process.is_worker && process.world().draws_a_duplicate_attempt() {
             self.start_duplicate(row);
         }
         if self.output.name == FOLDER {

@@ -25,6 +25,13 @@ pub(super) struct Database {
     lock: Option<(u64, Instant)>,
 }
 
+impl Database {
+    /// Has some other client hold the lock for about this long.
+    pub(super) fn lock_for(&mut self, length: Duration) {
+        self.lock = Some((0, Instant::now() + length));
+    }
+}
+
 /// What was loaded and not yet committed. It dies with its committer.
 struct Transaction {
     session: u64,

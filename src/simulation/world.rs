@@ -12,9 +12,13 @@ use tokio::time::Instant;
 use super::files::Folder;
 use super::invariants::Truth;
 use super::tables::Database;
+use crate::{ErrorKind, Outcome};
 
 /// A row names the process that read it, and its task.
 pub(super) type Row = (usize, usize);
+
+/// A recovery that found nothing to do has no outcome.
+pub(super) type Ending = Result<Option<Outcome>, ErrorKind>;
 
 pub(super) type Shared = Arc<Mutex<World>>;
 type Later = Box<dyn FnOnce(&mut World) + Send>;
@@ -28,6 +32,10 @@ pub(super) struct World {
     pub(super) truth: Truth,
     /// Set for the end of the story, when nothing more goes wrong.
     pub(super) calm: bool,
+    /// Set where a test picks the faults. What is put off then waits until it is hastened.
+    pub(super) is_scripted: bool,
+    /// How each process ended, unless it crashed.
+    pub(super) results: BTreeMap<usize, Ending>,
     /// The driver processes that are stalled.
     pub(super) stalled: BTreeSet<usize>,
     pub(super) tasks: Vec<JoinHandle<()>>,
@@ -47,6 +55,8 @@ impl World {
             database: Database::default(),
             truth: Truth::default(),
             calm: false,
+            is_scripted: false,
+            results: BTreeMap::new(),
             stalled: BTreeSet::new(),
             tasks: Vec::new(),
             trace: is_traced.then(Vec::new),
@@ -59,6 +69,10 @@ impl World {
         self.rng.u32(..chances) == 0
     }
 
+    pub(super) fn draws_a_duplicate_attempt(&mut self) -> bool {
+        self.one_in(12) && !self.calm && !self.is_scripted
+    }
+
     pub(super) fn note(&mut self, event: fmt::Arguments<'_>) {
         if let Some(trace) = &mut self.trace {
             trace.push(format!("{:8.3} {event}", self.started.elapsed().as_secs_f64()));
@@ -68,7 +82,8 @@ impl World {
     /// Puts something off by a few calls, about one run, or several runs.
     pub(super) fn put_off(&mut self, event: impl FnOnce(&mut World) + Send + 'static) {
         let span = [8, 40, 120, 300, 300][self.rng.usize(..5)];
-        self.later.push((self.calls + self.rng.u32(1..span), Box::new(event)));
+        let due = if self.is_scripted { u32::MAX } else { self.calls + self.rng.u32(1..span) };
+        self.later.push((due, Box::new(event)));
     }
 
     pub(super) fn count_call(&mut self) {

@@ -1,6 +1,7 @@
 //! Tests of the library through its public API.
 #![cfg(test)]
 
+mod commit;
 mod conformance;
 mod dag;
 mod memory_output;

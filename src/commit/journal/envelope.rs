@@ -39,13 +39,17 @@ pub(super) fn unseal<T: DeserializeOwned>(journal_id: &str, name: &str, bytes: &
     let damaged = |how: &str| damaged(format!("{location} {how}"));
     let unreadable =
         |cause: serde_json::Error| damaged(if cause.is_eof() { "is cut short" } else { "has been altered" });
-    let Versioned { version } = serde_json::from_slice(bytes).map_err(unreadable)?;
+    let envelope = serde_json::from_slice::<Envelope>(bytes);
+    let version = match &envelope {
+        Ok(envelope) => envelope.version,
+        Err(_) => serde_json::from_slice::<Versioned>(bytes).map_err(unreadable)?.version,
+    };
     if version > VERSION {
         return Err(too_new(format!(
             "{location} has format version {version}, and this fanfold reads up to {VERSION}"
         )));
     }
-    let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
+    let envelope = envelope.map_err(unreadable)?;
     if version != VERSION || envelope.checksum != checksum(journal_id, name, envelope.record) {
         return Err(damaged("has been altered: its checksum does not match"));
     }
