@@ -65,6 +65,7 @@ impl Resolver<'_> {
     async fn plan_source(&mut self, vertex: &Vertex, source: &Arc<dyn Source>, reach: Reach) -> Result<Option<Node>> {
         let declared = source.declared_schema().map(Discovery::new);
         let discovery = if reach == Reach::Offline && (declared.is_some() || source.is_remote()) {
+            self.mistakes.extend(source.check_settings().err().map(|mistake| mistake.at(vertex.place())));
             declared
         } else if reach == Reach::AsNeeded && declared.is_some() {
             // The size of local files decides how joins are planned, but the files need not exist yet.

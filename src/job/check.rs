@@ -81,10 +81,9 @@ impl Job {
         Ok(ReadyRun { dag: Arc::new(dag), outputs, members })
     }
 
-    pub(super) fn warnings(&self, dag: &Dag, has_key: bool) -> Vec<String> {
+    pub(super) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
         let mut warnings = Vec::new();
-        let repeating =
-            if has_key || !dag.unchecked.is_empty() { Vec::new() } else { repeats_on_rerun(dag, &self.outputs) };
+        let repeating = if may_repeat { repeats_on_rerun(dag, &self.outputs) } else { Vec::new() };
         if !repeating.is_empty() {
             let outputs = quoted(repeating);
             warnings.push(format!("running again appends the same rows to {outputs} again; give each batch a `--key`"));
@@ -117,7 +116,8 @@ impl Job {
         Checked {
             parts: vertices.chain(outputs).collect(),
             unchecked: dag.unchecked.clone(),
-            warnings: self.warnings(dag, false),
+            // Offline there are no members, and no source has said whether its inputs are remembered.
+            warnings: self.warnings(dag, !members.is_empty()),
         }
     }
 }

@@ -117,7 +117,7 @@ impl Job {
             }
         };
 
-        self.warnings(&ready.dag, options.key.is_some()).iter().for_each(|warning| self.observer.warn(warning));
+        self.warnings(&ready.dag, options.key.is_none()).iter().for_each(|warning| self.observer.warn(warning));
         let ledger = Ledger::load(&driver.journal, &driver.history).await?;
         if !options.force
             && let Rerun::Skip(reason) =

@@ -31,6 +31,11 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    /// Checks the settings without any I/O. An offline check calls it where it leaves out `discover`.
+    fn check_settings(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Finds the schema and the inputs, and refuses what can be known to fail before rows are read.
     async fn discover(&self) -> Result<Discovery>;
 

@@ -164,6 +164,11 @@ impl Source for FileSource {
         self.settings.path.starts_with("s3://")
     }
 
+    fn check_settings(&self) -> Result<()> {
+        self.settings.check()?;
+        self.settings.format.map_or(Ok(()), |format| self.settings.check_for(format))
+    }
+
     async fn discover(&self) -> Result<Discovery> {
         off_thread(self.clone().discover_files()).await
     }

@@ -69,6 +69,10 @@ impl Source for SqlSource {
         !self.url().is_ok_and(|url| url.dialect() == Dialect::Sqlite)
     }
 
+    fn check_settings(&self) -> Result<()> {
+        self.settings().map(drop)
+    }
+
     async fn discover(&self) -> Result<Discovery> {
         let (url, selection) = self.settings()?;
         let mut connection = connect(&url).await?;
