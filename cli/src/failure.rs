@@ -66,7 +66,12 @@ impl Failure {
         let count = self.problems.len();
         let state = self.state.as_deref();
         for problem in self.problems.iter().take(MOST_SHOWN) {
-            console.say(Tone::Error, &problem.error.to_string());
+            // Which vertex first heard of a stop is chance.
+            let is_stop = problem.error.kind() == ErrorKind::Stopped;
+            console.say(
+                Tone::Error,
+                &if is_stop { problem.error.message().to_owned() } else { problem.error.to_string() },
+            );
             if let Some(excerpt) = &problem.excerpt {
                 console.log(&excerpt.draw(console.has_colour()));
             }

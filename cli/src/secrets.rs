@@ -100,7 +100,10 @@ fn url_passwords(text: &str) -> Vec<Range<usize>> {
         let line = text[start..].lines().next().unwrap_or_default();
         let rest = line.split("://").next().unwrap_or_default();
         let colon = rest.find([':', '/', ' ', '"']).filter(|&colon| rest[colon..].starts_with(':'));
-        if let Some((colon, end)) = colon.zip(rest.rfind('@').or(line.find('@'))).filter(|(colon, end)| colon < end) {
+        if let Some((colon, end)) = colon.zip(rest.rfind('@').or(line.find('@')))
+            && colon < end
+            && !is_port_and_prose(&line[colon + 1..end])
+        {
             found.push(start + colon + 1..start + end);
         }
         let url = rest.split([' ', '"']).next().unwrap_or_default();
@@ -112,6 +115,12 @@ fn url_passwords(text: &str) -> Vec<Range<usize>> {
         }
     }
     found
+}
+
+/// Tells `db:5432/shop refused ann@example.com` from a password.
+fn is_port_and_prose(text: &str) -> bool {
+    let after_port = text.trim_start_matches(|character: char| character.is_ascii_digit());
+    after_port.len() < text.len() && after_port.starts_with(['/', ':', ' ']) && after_port.contains(' ')
 }
 
 /// Finds what follows a secret's name: `password = "…"`, `${TOKEN:-…}`, `"--token", "…"`.
@@ -187,6 +196,7 @@ mod tests {
         for written in [
             r#"url = "postgres://ann:${PASSWORD}@db/shop""#,
             r#"url = "postgres://db:5432/shop""#,
+            "postgres://db:5432/shop table people has ann@example.com",
             r#"path = "s3://lake/at=10:00/a@b""#,
             r#"schema = "token text, password text""#,
         ] {

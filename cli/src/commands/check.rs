@@ -17,7 +17,8 @@ pub(super) async fn execute(args: CheckArgs, console: &Console) -> Result<(), Fa
     let checked = if args.offline { job.check_offline().await } else { job.check().await };
     let checked = checked.map_err(|error| file.explain(&error))?;
 
-    let mut rows: Vec<_> = checked.parts.iter().map(|part| (part.place.to_string(), describe(part))).collect();
+    let mut rows: Vec<_> =
+        checked.parts.iter().map(|part| (part.place.to_string(), describe(part, &checked.parts))).collect();
     let unchecked = |place: &Place| {
         // A transform that lacks a variable is stood in for by a source.
         let as_transform = if let Place::Source(name) = place { Some(Place::Transform(name.clone())) } else { None };
@@ -35,13 +36,22 @@ pub(super) async fn execute(args: CheckArgs, console: &Console) -> Result<(), Fa
     Ok(console.print(&format!("ok: job `{}` {verdict}", job.name()))?)
 }
 
-fn describe(part: &CheckedPart) -> Vec<String> {
-    let mut lines = part.notes.clone();
-    match &part.schema {
-        Some(schema) => lines.extend(column_lines(schema, SCHEMA_WIDTH)),
-        None => lines.push("its rows leave by named ports".to_owned()),
+fn describe(part: &CheckedPart, all: &[CheckedPart]) -> Vec<String> {
+    let Some(schema) = &part.schema else { return vec!["its rows leave by named ports".to_owned()] };
+    let mut lines = notes_before(schema, &part.notes);
+    match all.iter().find(|first| first.schema == part.schema).filter(|first| first.place != part.place) {
+        Some(first) if matches!(part.place, Place::Transform(_) | Place::Output(_)) => {
+            lines.push(format!("the columns of {}", first.place));
+        }
+        _ => lines.extend(column_lines(schema, SCHEMA_WIDTH)),
     }
     lines
+}
+
+/// A source's notes, without their own copy of the schema that is shown after them.
+pub(super) fn notes_before(schema: &Schema, notes: &[String]) -> Vec<String> {
+    let columns = schema::format(schema);
+    notes.iter().map(|note| note.strip_suffix(&columns).unwrap_or(note).trim_end().to_owned()).collect()
 }
 
 /// A schema as a job file writes it, broken between columns.

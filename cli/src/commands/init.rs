@@ -1,10 +1,10 @@
 //! `fanfold init`.
 
 use fanfold::arrow::datatypes::Schema;
-use fanfold::source::{Discovery, Source};
+use fanfold::source::Source;
 use fanfold::{Error, Result, schema};
 
-use super::check::column_lines;
+use super::check::{column_lines, notes_before};
 use crate::args::InitArgs;
 use crate::console::{Console, printable};
 use crate::failure::Failure;
@@ -22,11 +22,11 @@ pub(super) async fn execute(args: InitArgs, console: &Console) -> Result<(), Fai
         keys.push_str(&format!("{key} = {value}\n"));
     }
     let found = read_file_source(&keys)?.discover().await.map_err(|errors| point_to_set(&errors))?;
-    let has_schema = args.set.iter().any(|(key, _)| key == "schema");
-    if !has_schema {
+    keys.extend(notes_before(found.schema(), found.notes()).iter().map(|note| comment(note)));
+    if args.set.iter().all(|(key, _)| key != "schema") {
         keys.push_str(&schema_key(found.schema()));
     }
-    Ok(console.print(&starter_job(&job_name(&args.file), &keys, &found))?)
+    Ok(console.print(&starter_job(&job_name(&args.file), &keys))?)
 }
 
 /// The path is absolute, since nobody knows yet where the job file will be saved.
@@ -60,13 +60,12 @@ fn schema_key(found: &Schema) -> String {
     format!("schema = {}\n", string(&format!("  {}\n", lines.join("\n  "))))
 }
 
-fn starter_job(name: &str, source_keys: &str, found: &Discovery) -> String {
-    let notes: String = found.notes().iter().map(|note| comment(note)).collect();
+fn starter_job(name: &str, source_keys: &str) -> String {
     format!(
         r#"# Save this as job.toml, and run it with `fanfold run job.toml`. Relative paths start at its folder.
 name = "{name}"
 
-{notes}[sources.raw]
+[sources.raw]
 {source_keys}
 [outputs.clean]
 type = "file"

@@ -10,7 +10,7 @@ use super::{json, summary};
 use crate::console::{Console, Tone, lock};
 
 const SPINNER: &str = "{spinner} {msg} {elapsed}";
-const BAR: &str = "{spinner} {msg} [{wide_bar}] {percent:>3}% {binary_bytes_per_sec}, {elapsed}";
+const BAR: &str = "{spinner} {msg} [{bar:30}] {percent:>3}% {binary_bytes_per_sec}, {elapsed}";
 
 pub(crate) struct Watcher {
     console: Console,

@@ -15,7 +15,7 @@ fn summary_accounts_for_every_row() {
     insta::assert_snapshot!(format!("committed\n{rows}"), @"
     committed
       source `raw`       5 rows read from 1 file: 3 passed on, 1 rejected, 1 blank
-                           rejected for: 1 bad_int
+                           rejected for: 1 invalid_value
       transform `clean`  3 rows read: 2 passed on, 1 rejected
                            rejected for: 1 positive
       output `good`      2 rows written to /TMP/job/out/good (append)

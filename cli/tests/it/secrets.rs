@@ -68,6 +68,8 @@ fn offline_check_needs_no_variable_and_makes_no_connection() {
 #[test]
 fn offline_check_still_finds_mistakes_beside_an_unset_variable() {
     with_table("${URL}", "mode = \"upsert\"").fanfold("check --offline").exits(2).says(["key"]).never_says("not set");
+    let project = Project::new(&edited([("schema =", "encoding = \"utf-9\"\nschema ="), ("out/good", "${OUT}")]));
+    assert_eq!(project.fanfold("check --offline").exits(2).says(["utf-9"]).lines(), [6]);
     let project = Project::new(&edited([("people.csv", "${INPUT}"), ("id > 0", "age > 0")]));
     project.fanfold("check --offline").exits(2).says(["age"]).never_says("not set");
     let project = Project::new(&edited([("id > 0", "id > ${LEAST}")]));
