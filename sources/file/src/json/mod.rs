@@ -59,14 +59,16 @@ impl Reader for JsonReader {
         }
         let mut survey = Survey::new(settings);
         let mut budget = INFERENCE_BYTES;
+        let mut unvisited: u64 = files.iter().map(InputFile::size).sum();
         let mut layouts = Vec::new();
-        for (index, file) in files.iter().enumerate() {
+        for file in files {
             let head = Head::read(file, settings.encoding()?).await?;
             let expects_lines = settings.format.map_or(file.extension() != "json", |format| format == Format::Jsonl);
             let framing = Framing::detect(&head.text, expects_lines);
             layouts.push(Layout { form: head.form.clone(), framing });
             if settings.schema.is_none() {
-                let share = (budget / (files.len() - index) as u64).max(MIN_SAMPLE_BYTES);
+                let share = (budget.saturating_mul(file.size()) / unvisited.max(1)).max(MIN_SAMPLE_BYTES);
+                unvisited -= file.size();
                 budget = budget.saturating_sub(sample(file, head, framing, share, &mut survey).await?);
             }
         }

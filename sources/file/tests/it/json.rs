@@ -138,8 +138,6 @@ fn nested_values_become_lists_and_structs_and_mixed_ones_stay_json() {
 
 #[test]
 fn late_key_or_value_is_rejected_and_never_dropped() {
-    // With this many files, inference reads little of each.
-    let folder = (0..2000).fold(Folder::new(), |folder, index| folder.with(&format!("z{index}.jsonl"), ""));
     let good = r#"{"n":1,"o":{"list":[1]}}"#;
     let late = [
         r#"{"n":1,"new":1}"#,
@@ -149,7 +147,10 @@ fn late_key_or_value_is_rejected_and_never_dropped() {
         r#"{"o":{"list":[1,2.5]}}"#,
         r#"{"o":1}"#,
     ];
-    let folder = folder.with("a.jsonl", format!("{}{}\n{good}", format!("{good}\n").repeat(2000), late.join("\n")));
+    let content = format!("{}{}\n{good}", format!("{good}\n").repeat(2000), late.join("\n"));
+    // Inference is shared by stored size, so it reads little of a tiny file beside a large one.
+    let tiny = zstd::encode_all(content.as_bytes(), 1).unwrap();
+    let folder = Folder::new().with("a.jsonl.zst", tiny).with("z.jsonl", " ".repeat(2 << 20));
     let loaded = load(folder.source(""), |job| job).unwrap();
     assert_eq!(loaded.rows, [good; 2001]);
     assert_eq!(
