@@ -33,7 +33,6 @@ impl OutputCommitter for SqlCommitter {
     async fn setup_job(&mut self, job: &JobContext) -> Result<()> {
         let members = Member::all(job, LoadPlan::default())?;
         let Some(own) = members.iter().find(|member| member.name == job.output()) else { return Ok(()) };
-        own.check_shared_table(&members)?;
         own.check_cascades(&own.target.cascades_into, &members)?;
         if members[0].name == own.name {
             self.check_privileges_of_others(job, &members).await?;

@@ -62,7 +62,7 @@ impl Member {
                 _ => false,
             })
         };
-        let Some(child) = children.iter().find(|child| self.deletes() && !is_rewritten(child)) else { return Ok(()) };
+        let Some(child) = children.iter().find(|child| !is_rewritten(child)) else { return Ok(()) };
         let table = &self.target.table;
         Err(Error::refused(format!(
             "replacing rows of table `{table}` would cascade into table `{child}`, which this job does not replace"
@@ -70,24 +70,6 @@ impl Member {
         .with_help("use mode `upsert`, or make that table an output that is replaced too")
         .with_setting("mode")
         .at(self.place()))
-    }
-
-    /// Two outputs may share a table only where the result is plainly the union of their rows.
-    pub(crate) fn check_shared_table(&self, members: &[Member]) -> Result<()> {
-        let mut earlier = members.iter().take_while(|other| other.name != self.name);
-        let Some(other) = earlier.find(|other| other.target.table == self.target.table) else { return Ok(()) };
-        let definition = |member: &Member| member.target.create_statement(&member.target.table);
-        let why = if self.mode != other.mode || self.mode == Mode::Upsert {
-            "and their modes would undo each other's work"
-        } else if !self.target.existed && definition(self) != definition(other) {
-            "which is missing, and would create it differently"
-        } else {
-            return Ok(());
-        };
-        let (name, table) = (&other.name, &self.target.table);
-        Err(Error::refused(format!("this output and `{name}` both write to table `{table}`, {why}"))
-            .with_help("make them one output with several inputs")
-            .with_setting("table"))
     }
 }
 

@@ -56,8 +56,11 @@ async fn inspect(output: &SqlOutput, schema: &Schema, url: &DatabaseUrl, name: &
         let name = catalog.resolve(&mut session, name).await.map_err(|error| error.with_setting("table"))?;
         let table = catalog.describe(&mut session, &name).await.map_err(|error| error.with_setting("table"))?;
         let ledger = catalog.find_ledger(&mut session, &name).await?;
-        let target = Found { server: &server, ledger, name, table }.into_target(output, schema, url)?;
+        let mut target = Found { server: &server, ledger, name, table }.into_target(output, schema, url)?;
         catalog.check_privileges(&mut session, &target, output.mode).await?;
+        if target.existed && matches!(output.mode, Mode::Replace | Mode::ReplacePartitions) {
+            target.cascades_into = catalog.cascades_into(&mut session, &target.table).await?;
+        }
         Ok((server, target))
     };
     let result = tokio::time::timeout(TIME_LIMIT, inspecting).await;
@@ -86,7 +89,7 @@ impl Found<'_> {
             columns: Vec::new(),
             key: indexes(&output.key),
             partition_by: indexes(&output.partition_by),
-            cascades_into: self.table.as_ref().map(|table| table.cascades_into.clone()).unwrap_or_default(),
+            cascades_into: Vec::new(),
         };
         target.columns = match &self.table {
             Some(table) => match_columns(schema, table, &target.table)?,

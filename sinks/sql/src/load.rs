@@ -40,12 +40,13 @@ pub(crate) async fn load(
     let mut loads = Vec::new();
     for member in chosen {
         let load = Load::new(session, job, member).await.map_err(|error| error.at(member.place()))?;
-        member.check_cascades(&load.table.cascades_into, members)?;
+        if member.deletes() {
+            let children = engine::catalog(session.dialect()).cascades_into(session, &member.target.table).await?;
+            member.check_cascades(&children, members)?;
+        }
         loads.push(load);
     }
-    let loads = parents_first(loads, |child, parent| {
-        child.into != parent.into && child.table.parents.contains(&parent.member.target.table)
-    });
+    let loads = parents_first(loads, |child, parent| child.table.parents.contains(&parent.member.target.table));
     for load in loads.iter().rev().filter(|load| load.member.deletes()) {
         load.delete(session).await.map_err(|error| error.at(load.member.place()))?;
         fail_point("sql.deleted");

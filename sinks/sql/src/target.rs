@@ -23,7 +23,7 @@ pub(crate) struct Target {
     /// Indexes into `columns`.
     pub(crate) key: Vec<usize>,
     pub(crate) partition_by: Vec<usize>,
-    /// The tables in which deleting this one's rows would delete or change others.
+    /// The tables in which the rows that the mode deletes would delete or change others.
     pub(crate) cascades_into: Vec<TableName>,
 }
 

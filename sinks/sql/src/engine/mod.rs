@@ -56,7 +56,6 @@ pub(crate) struct Table {
     pub(crate) unique_keys: Vec<Vec<(String, String)>>,
     /// The tables that its foreign keys point at.
     pub(crate) parents: Vec<TableName>,
-    pub(crate) cascades_into: Vec<TableName>,
     /// Rows must arrive in one `INSERT … SELECT`.
     pub(crate) needs_single_insert: bool,
     /// SQLite would skip or overwrite a row that breaks a constraint, unless told otherwise.
@@ -90,6 +89,9 @@ pub(crate) trait Catalog: Sync {
 
     /// Gives `None` for a missing table, and refuses one that cannot be loaded in a transaction.
     async fn describe(&self, session: &mut Session, name: &TableName) -> Result<Option<Table>>;
+
+    /// The tables in which deleting rows of this one would delete or change others. It may search the whole server.
+    async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>>;
 
     /// Where `_fanfold_commits` is, or is to be created.
     async fn find_ledger(&self, session: &mut Session, table: &TableName) -> Result<TableName>;

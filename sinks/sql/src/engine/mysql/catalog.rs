@@ -91,9 +91,20 @@ impl Catalog for MySql {
             columns: session.query(columns, &table).await?.iter().map(column).collect(),
             unique_keys: unique_keys(&session.query(indexes, &table).await?),
             parents: session.query(parents, &table).await?.iter().map(table_name).collect(),
-            cascades_into: cascades_into(session, name).await?,
             ..Table::default()
         }))
+    }
+
+    async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {
+        let [schema, table, parent_schema, parent] =
+            ["constraint_schema", "table_name", "unique_constraint_schema", "referenced_table_name"].map(folded);
+        let sql = format!(
+            "SELECT {schema}, {table}, {parent_schema}, {parent} FROM information_schema.referential_constraints \
+         WHERE referenced_table_name = ? AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
+        );
+        // The catalog compares names without regard to case, where the server may not.
+        let rows = session.query(sql, &[&name.name]).await?;
+        Ok(rows.iter().filter(|row| [row.text(2), row.text(3)] == parts(name)).map(table_name).collect())
     }
 
     async fn find_ledger(&self, session: &mut Session, _table: &TableName) -> Result<TableName> {
@@ -154,18 +165,6 @@ async fn denial(session: &mut Session, statement: String, run: bool) -> Option<E
 pub(super) async fn exists(session: &mut Session, table: &TableName) -> Result<bool> {
     let sql = format!("SELECT '' FROM information_schema.tables WHERE {THIS_TABLE}");
     Ok(!session.query(sql, &parts(table)).await?.is_empty())
-}
-
-async fn cascades_into(session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {
-    let [schema, table, parent_schema, parent] =
-        ["constraint_schema", "table_name", "unique_constraint_schema", "referenced_table_name"].map(folded);
-    let sql = format!(
-        "SELECT {schema}, {table}, {parent_schema}, {parent} FROM information_schema.referential_constraints \
-         WHERE referenced_table_name = ? AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
-    );
-    // The catalog compares names without regard to case, where the server may not.
-    let rows = session.query(sql, &[&name.name]).await?;
-    Ok(rows.iter().filter(|row| [row.text(2), row.text(3)] == parts(name)).map(table_name).collect())
 }
 
 fn column(row: &Row) -> TableColumn {

@@ -108,8 +108,8 @@ impl Loader for MySql {
 
     async fn delete_partitions(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
         let partitions = format!("SELECT DISTINCT {} FROM {INCOMING}", names(DIALECT, columns));
-        let same = each(DIALECT, columns, " AND ", |name| format!("{table}.{name} <=> p.{name}"));
-        session.execute(format!("DELETE {table} FROM {table} JOIN ({partitions}) p ON {same}")).await
+        let same = each(DIALECT, columns, " AND ", |name| format!("{table}.{name} <=> {INCOMING}.{name}"));
+        session.execute(format!("DELETE {table} FROM {table} JOIN ({partitions}) {INCOMING} ON {same}")).await
     }
 }
 
@@ -119,8 +119,9 @@ pub(super) async fn configure(session: &mut Session, job: &JobContext) -> Result
     let (lock_wait, idle) = (lock_wait.as_secs(), idle.as_secs());
     let sql = format!(
         "SET SESSION sql_mode = '{SQL_MODE}', autocommit = 1, foreign_key_checks = 1, unique_checks = 1, \
-         sql_safe_updates = 0, innodb_lock_wait_timeout = {lock_wait}, lock_wait_timeout = {lock_wait}, \
-         wait_timeout = {idle}, net_read_timeout = {idle}"
+         sql_safe_updates = 0, max_sort_length = 3072, \
+         innodb_lock_wait_timeout = {lock_wait}, lock_wait_timeout = {lock_wait}, wait_timeout = {idle}, \
+         net_read_timeout = {idle}"
     );
     session.execute(sql).await
 }

@@ -50,7 +50,6 @@ pub(crate) async fn publish(session: &mut Session, job: &JobContext, members: &[
     for target in members.iter().map(|member| &member.target).filter(|target| !target.existed) {
         let name = name(job, target);
         match (exists(session, &name).await?, exists(session, &target.table).await?) {
-            (true, false) if published.contains(&name) => {}
             (true, false) => {
                 renames.push(format!("{} TO {}", name.quoted(DIALECT), target.quoted_table()));
                 published.push(name);

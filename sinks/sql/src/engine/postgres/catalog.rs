@@ -76,29 +76,22 @@ impl Catalog for Postgres {
              AND i.indpred IS NULL AND i.indexprs IS NULL ORDER BY 1"
         );
         let unique_keys = unique_keys(&session.query(sql, &[]).await?);
-        // A DELETE also reaches the table's partitions and heirs.
-        let family = format!(
-            "WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION \
-             SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) SELECT oid FROM family"
-        );
-        let linked = |side: &str, condition: String| {
-            format!(
-                "SELECT DISTINCT n.nspname::text, c.relname::text FROM {RELATIONS} \
-                 JOIN pg_constraint k ON c.oid = {side} WHERE k.contype = 'f' AND {condition} ORDER BY 1, 2"
-            )
-        };
-        let parents = linked("k.confrelid", format!("k.conrelid IN ({family})"));
-        let cascades = format!("k.confrelid IN ({family}) AND k.confdeltype IN ('c', 'n', 'd')");
-        let cascades = linked("coalesce(pg_partition_root(k.conrelid)::oid, k.conrelid)", cascades);
+        let parents = linked_tables("k.confrelid", &format!("k.conrelid IN ({})", family(oid)));
         Ok(Some(Table {
             columns: columns(session, oid, relation.is_true(2)).await?,
             unique_keys,
             parents: session.query(parents, &[]).await?.iter().map(table_name).collect(),
-            cascades_into: session.query(cascades, &[]).await?.iter().map(table_name).collect(),
             // COPY does not work under row-level security.
             needs_single_insert: relation.is_true(1),
             resolves_conflicts: false,
         }))
+    }
+
+    async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {
+        let Some(oid) = find(session, name).await? else { return Ok(Vec::new()) };
+        let cascades = format!("k.confrelid IN ({}) AND k.confdeltype IN ('c', 'n', 'd')", family(oid));
+        let sql = linked_tables("coalesce(pg_partition_root(k.conrelid)::oid, k.conrelid)", &cascades);
+        Ok(session.query(sql, &[]).await?.iter().map(table_name).collect())
     }
 
     async fn find_ledger(&self, session: &mut Session, table: &TableName) -> Result<TableName> {
@@ -128,6 +121,7 @@ impl Catalog for Postgres {
         };
         let mut lacking = lacking_on(session, &target.table, on_table).await?;
         lacking.extend(lacking_on(session, &target.ledger, &["SELECT", "INSERT", "UPDATE"]).await?);
+        lacking.extend(lacking_on_sequences(session, target).await?);
         let needs_temporary = matches!(mode, Mode::Upsert | Mode::ReplacePartitions)
             || target.columns.iter().any(|column| column.holds == ColumnType::Parsed);
         if needs_temporary && !row.is_true(2) {
@@ -143,6 +137,22 @@ impl Catalog for Postgres {
     fn declare(&self, data_type: &DataType, _: Option<usize>, _: &Server) -> Option<(String, ColumnType)> {
         types::declare(data_type)
     }
+}
+
+/// Finds a table with its partitions and heirs, all of which a DELETE reaches.
+fn family(oid: u32) -> String {
+    format!(
+        "WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION \
+         SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) SELECT oid FROM family"
+    )
+}
+
+/// Finds the tables on one side of the foreign keys `k` that meet a condition.
+fn linked_tables(side: &str, condition: &str) -> String {
+    format!(
+        "SELECT DISTINCT n.nspname::text, c.relname::text FROM {RELATIONS} \
+         JOIN pg_constraint k ON c.oid = {side} WHERE k.contype = 'f' AND {condition} ORDER BY 1, 2"
+    )
 }
 
 /// Finds the schema of the table `$1`.
@@ -192,6 +202,25 @@ async fn lacking_on(session: &mut Session, table: &TableName, needed: &[&str]) -
         lacking.extend(rows.iter().map(|row| format!("{} ON {}", row.text(0), table.quoted(Dialect::Postgres))));
     }
     Ok(lacking.into_iter().map(|privilege| (privilege, format!("{verb} table `{table}`"))).collect())
+}
+
+/// A `serial` column that the rows lack takes its default from a sequence, which has privileges of its own.
+async fn lacking_on_sequences(session: &mut Session, target: &Target) -> Result<Vec<(String, String)>> {
+    let Some(oid) = find(session, &target.table).await? else { return Ok(Vec::new()) };
+    let sql = format!(
+        "SELECT n.nspname::text, c.relname::text, a.attname::text FROM {RELATIONS} \
+         JOIN pg_depend d ON d.refobjid = c.oid AND d.refclassid = 'pg_class'::regclass \
+         JOIN pg_attrdef f ON f.oid = d.objid AND d.classid = 'pg_attrdef'::regclass \
+         JOIN pg_attribute a ON a.attrelid = f.adrelid AND a.attnum = f.adnum WHERE f.adrelid = {oid} \
+         AND CASE WHEN c.relkind = 'S' THEN NOT has_sequence_privilege(c.oid, 'USAGE, UPDATE') END"
+    );
+    let rows = session.query(sql, &[]).await?;
+    let defaulted = rows.iter().filter(|row| target.columns.iter().all(|column| column.name != row.text(2)));
+    let lack = |row: &Row| {
+        let sequence = table_name(row).quoted(Dialect::Postgres);
+        (format!("USAGE ON SEQUENCE {sequence}"), format!("fill in column `{}`", row.text(2)))
+    };
+    Ok(defaulted.map(lack).collect())
 }
 
 fn table_name(row: &Row) -> TableName {

@@ -46,9 +46,6 @@ impl Catalog for Sqlite {
         unique_keys.extend(row_id.map(|row| vec![(row.text(0).to_owned(), String::new())]));
         let parents = format!("SELECT parent.name FROM {FOREIGN_KEYS} WHERE child.name = ?");
         let parents: Vec<_> = session.query(parents, &table).await?.iter().map(table_name).collect();
-        let cascades = format!(
-            "SELECT child.name FROM {FOREIGN_KEYS} WHERE parent.name = ? AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')"
-        );
         let words: Vec<String> = found.text(2).split_whitespace().map(str::to_ascii_lowercase).collect();
         Ok(Some(Table {
             columns: columns.iter().map(column).collect(),
@@ -56,9 +53,15 @@ impl Catalog for Sqlite {
             // Foreign keys are checked after each statement, and a row may point at one that comes much later.
             needs_single_insert: parents.contains(name),
             parents,
-            cascades_into: session.query(cascades, &table).await?.iter().map(table_name).collect(),
             resolves_conflicts: words.windows(2).any(|pair| pair == ["on", "conflict"]),
         }))
+    }
+
+    async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {
+        let sql = format!(
+            "SELECT child.name FROM {FOREIGN_KEYS} WHERE parent.name = ? AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')"
+        );
+        Ok(session.query(sql, &[&name.name]).await?.iter().map(table_name).collect())
     }
 
     async fn find_ledger(&self, _session: &mut Session, _table: &TableName) -> Result<TableName> {

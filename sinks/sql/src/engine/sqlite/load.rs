@@ -23,7 +23,7 @@ const DIALECT: Dialect = Dialect::Sqlite;
 const VALUES_PER_STATEMENT: usize = 16_000;
 const BYTES_PER_STATEMENT: usize = 4 << 20;
 const CACHE_KIB: usize = 32 << 10;
-const COMMIT_WAIT_MS: usize = 5000;
+const COMMIT_WAIT_MS: usize = 1000;
 
 #[async_trait]
 impl Loader for Sqlite {
