@@ -3,6 +3,35 @@
 //! A [`Job`] is a DAG of [`Vertex`]es that write to named [`Output`]s. Whatever fails, and whenever the process
 //! dies, every output gets the run's rows or none does.
 //!
+//! ```
+//! use fanfold::source::IterSource;
+//! use fanfold::testing::MemoryOutput;
+//! use fanfold::{Job, Output, Vertex, function};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Order {
+//!     id: i64,
+//!     cents: i64,
+//! }
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let orders = IterSource::new(|| (0..100).map(|id| Order { id, cents: id * 10 }));
+//! let report = Job::new("orders")
+//!     .journal(fanfold::store::Store::local(folder.path())?)
+//!     .vertex(Vertex::source("raw", orders))
+//!     .vertex(Vertex::transform("large", function::filter(|order: &Order| order.cents >= 900)).input("raw"))
+//!     .output(Output::new("archive", MemoryOutput::new()).input("raw"))
+//!     .output(Output::new("review", MemoryOutput::new()).input("large"))
+//!     .run()
+//!     .await?;
+//! assert_eq!(report.output("review").map(|output| output.rows), Some(10));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - [`function`] makes a vertex from a closure or a few lines of Rust.
 //! - [`source`] and [`output`] hold the traits that connect a job to storage.
 //! - [`dag`] describes vertices and edges, and [`runtime`] is what a running vertex sees.
 //! - [`store`] is a folder or S3 prefix, where the journal and staged data live.
@@ -34,3 +63,7 @@ pub mod testing;
 pub use dag::{Output, Vertex};
 pub use error::{Error, ErrorKind, Place, Result};
 pub use job::{Checked, CheckedPart, Event, Job, Outcome, OutputReport, Phase, Report, RunOptions, Status, StopHandle};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryManual;

@@ -14,6 +14,11 @@ use crate::{Error, Result};
 ///
 /// Unless the edge is sorted, a task gets its rows in the order of the producing tasks. Sorts are stable, put nulls
 /// last, and spill to disk beyond the job's memory.
+///
+/// ```
+/// let latest_first = fanfold::dag::Edge::grouped(["user"]).sorted_by_descending("time");
+/// assert_eq!(latest_first.to_string(), "scatter-gather, grouped by (user), sorted by (time desc)");
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Edge {
