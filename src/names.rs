@@ -22,3 +22,8 @@ pub(crate) fn known_names<S: AsRef<str>>(wrong: &str, plural: &str, names: impl 
     let guess = nearest.map(|(_, name)| format!("did you mean `{name}`? ")).unwrap_or_default();
     format!("{guess}the {plural} are {}", quoted(&names))
 }
+
+/// Spells out control characters, which would break a line or reach a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}

@@ -136,7 +136,7 @@ impl Resolver<'_> {
         Ok(Some(Node { max_rejected: vertex.max_rejected, ..node }))
     }
 
-    /// A source may yield fewer tasks than it was allowed, so only another vertex's number can be relied on.
+    /// A vertex that asks for its producer's number shares its tasks, even if a source then yields fewer.
     fn needs_more_tasks(&self, wanted: Option<usize>, from: PortId) -> bool {
         wanted.is_some_and(|wanted| wanted > 1 && Some(wanted) != self.dag.nodes[from.node].parallelism)
     }

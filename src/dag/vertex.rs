@@ -56,7 +56,8 @@ impl Vertex {
         self
     }
 
-    /// Sets the number of tasks; for a source, the most. By default a vertex follows its inputs, or the job.
+    /// Sets the number of tasks; for a source and the vertices that share its tasks, the most. By default a vertex
+    /// follows its inputs, or the job.
     #[must_use]
     pub fn parallelism(mut self, tasks: usize) -> Self {
         self.parallelism = Some(tasks);

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Graph, GraphOutput, GraphPort, GraphVertex, VertexKind};
+use crate::names::printable;
 use crate::output::Mode;
 
 /// An edge between the ids that a drawing gives to vertices and outputs.
@@ -126,11 +127,6 @@ impl GraphOutput {
         };
         format!("{} ({}, {mode})", self.name, self.sink)
     }
-}
-
-/// Spells out control characters, which would break a line or reach a terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }
 
 /// Mermaid reads HTML, Markdown and directives even inside quotes, so other punctuation becomes an entity code.

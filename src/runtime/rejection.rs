@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Rows;
 use crate::Result;
+use crate::names::printable;
 
 /// How much of a record an error message shows.
 const SHOWN_CHARS: usize = 300;
@@ -80,18 +81,16 @@ impl Rejection {
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let (Some(source), Some(line)) = (&self.0.source, self.0.line) {
-            write!(f, "{source}, line {line}: ")?;
+        let Details { source, line, column, reason, message, record } = &*self.0;
+        if let (Some(source), Some(line)) = (source, line) {
+            write!(f, "{}, line {line}: ", printable(source))?;
         }
-        if let Some(column) = &self.0.column {
-            write!(f, "column `{column}`: ")?;
+        if let Some(column) = column {
+            write!(f, "column `{}`: ", printable(column))?;
         }
-        write!(f, "{} ({})\n    ", self.0.message, self.0.reason)?;
-        // Control characters in data must not reach a terminal.
-        for character in self.0.record.chars().take(SHOWN_CHARS) {
-            if character.is_control() { write!(f, "{}", character.escape_debug())? } else { write!(f, "{character}")? }
-        }
-        if self.0.record.chars().nth(SHOWN_CHARS).is_some() { f.write_str("…") } else { Ok(()) }
+        let shown: String = record.chars().take(SHOWN_CHARS).collect();
+        let more = if shown.len() < record.len() { "…" } else { "" };
+        write!(f, "{} ({})\n    {}{more}", printable(message), printable(reason), printable(&shown))
     }
 }
 

@@ -81,3 +81,9 @@ async fn unread_guarded_port_fails_at_its_first_row_and_not_before() {
         "{error}"
     );
 }
+
+#[test]
+fn control_characters_in_any_part_of_a_rejection_are_spelt_out() {
+    let rejection = Rejection::new("bad", "no\u{1b}[2J").column("a\tb").at("x\n.csv", 2).record("1\r2");
+    assert_eq!(rejection.to_string(), "x\\n.csv, line 2: column `a\\tb`: no\\u{1b}[2J (bad)\n    1\\r2");
+}
