@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,3 +62,27 @@ def wait(process: "subprocess.Popen[str]") -> Ended:
     finally:
         process.kill()
     return Ended(process.returncode, stdout, stderr)
+
+
+@dataclass
+class Paused:
+    process: "subprocess.Popen[str]"
+
+    def __call__(self) -> Ended:
+        """Let it go on to its end."""
+        self.process.send_signal(signal.SIGCONT)
+        return wait(self.process)
+
+
+@contextmanager
+def paused(fanfold: Fanfold, job: Path, step: str, **env: str) -> Iterator[Paused]:
+    """Start a run of a debug build, and wait until it has stopped itself at a step."""
+    process = fanfold.start("run", job, "--json", env={"FANFOLD_FAIL_POINT": f"stop@{step}"} | env)
+    try:
+        event = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if event is None or event.si_code != os.CLD_STOPPED:
+            raise AssertionError(f"the run never reached {step}\n{wait(process).stderr}")
+        yield Paused(process)
+    finally:
+        process.kill()
+        process.wait()

@@ -89,11 +89,7 @@ impl MultipleOutputsCommitter {
                 None => groups.push(vec![delegate]),
             }
         }
-        groups.sort_by_cached_key(|group| {
-            let GroupMember { sink, destination, .. } = &group[0].context.member;
-            holds_locks(group)
-                .then(|| (sink.name().to_owned(), destination.group().unwrap_or(destination.identity()).to_owned()))
-        });
+        groups.sort_by(|a, b| lock_order(a).cmp(&lock_order(b)));
         Self { groups, host }
     }
 
@@ -122,6 +118,16 @@ impl MultipleOutputsCommitter {
         attempt.abort().await;
     }
 
+    /// Offers accepted receipts to the output that [preloads](crate::output::Destination::preloading), if any does.
+    pub async fn preload(&mut self, receipts: &[Receipt]) -> Result<()> {
+        let members = self.groups.iter().flatten().map(|delegate| &delegate.context.member);
+        let chosen = GroupMember::preloading(members).map(|member| member.number);
+        match self.groups.iter_mut().flatten().find(|delegate| Some(delegate.context.member.number) == chosen) {
+            Some(delegate) => delegate.preload(receipts).await,
+            None => Ok(()),
+        }
+    }
+
     /// Prepares every group, and gives one plan for each. The receipts must come from one attempt per task.
     pub async fn prepare_job(&mut self, receipts: &[Receipt]) -> Result<Vec<Plan>> {
         self.prepare_unless_stopped(receipts, &CancellationToken::new()).await
@@ -133,7 +139,7 @@ impl MultipleOutputsCommitter {
         stop: &CancellationToken,
     ) -> Result<Vec<Plan>> {
         check_one_attempt_per_task(receipts)?;
-        let lock_free = self.groups.partition_point(|group| !holds_locks(group));
+        let lock_free = self.groups.partition_point(|group| lock_order(group).is_none());
         let (lock_free, locking) = self.groups.split_at_mut(lock_free);
         let backoff = self.host.backoff().until(stop);
         let preparing = lock_free.iter_mut().map(|group| group[0].prepare(receipts, backoff.clone()));
@@ -230,8 +236,8 @@ async fn call_each(members: Vec<&mut Delegate>, call: Call, backoff: &Backoff<'_
     errors
 }
 
-fn holds_locks(group: &[Delegate]) -> bool {
-    group.iter().any(|delegate| delegate.context.destination().holds_locks())
+fn lock_order(group: &[Delegate]) -> Option<(&str, &str)> {
+    group.iter().find_map(|delegate| delegate.context.member.lock_order())
 }
 
 fn all_or_errors<T>(results: Vec<Result<T>>) -> Result<Vec<T>> {

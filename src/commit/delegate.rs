@@ -48,11 +48,20 @@ impl Delegate {
         }
     }
 
+    pub(super) async fn preload(&mut self, receipts: &[Receipt]) -> Result<()> {
+        let (committer, job, place) = self.parts()?;
+        let receipts = of_group(job, receipts);
+        if !receipts.is_empty() {
+            catch_panic(committer.preload(job, &receipts)).await.map_err(|error| error.at(place))?;
+            fail_point("output.preloaded");
+        }
+        Ok(())
+    }
+
     /// Prepares this output's group, with the receipts that are its own.
     pub(super) async fn prepare(&mut self, receipts: &[Receipt], mut backoff: Backoff<'_>) -> Result<Plan> {
         let (committer, job, place) = self.parts()?;
-        let in_group = |receipt: &&Receipt| job.group().iter().any(|member| member.name == receipt.output);
-        let receipts: Vec<_> = receipts.iter().filter(in_group).cloned().collect();
+        let receipts = of_group(job, receipts);
         let mut plan = loop {
             let result = catch_panic(committer.prepare_job(job, &receipts)).await;
             if !backoff.wait_to_retry(&result).await {
@@ -82,6 +91,11 @@ impl Delegate {
             Err(missing) => Err(missing.clone().at(place)),
         }
     }
+}
+
+fn of_group(job: &JobContext, receipts: &[Receipt]) -> Vec<Receipt> {
+    let in_group = |receipt: &&Receipt| job.group().iter().any(|member| member.name == receipt.output);
+    receipts.iter().filter(in_group).cloned().collect()
 }
 
 /// The output of the same name, or else another of the same sink: a committer acts on the recorded destination.

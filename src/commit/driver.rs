@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::MultipleOutputsCommitter;
 use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunRecords, Verdict};
+use super::preload::preload_during;
 use crate::dag::Dag;
 use crate::output::{GroupMember, RunContext};
 use crate::runtime::{Schedule, run_tasks};
@@ -70,7 +72,9 @@ impl<'a> Driver<'a> {
         ledger: Ledger,
         options: &RunOptions,
     ) -> Result<Report> {
-        let schedule = self.job.unless_stopped(Schedule::new(ready.dag.clone(), self.job.limits.parallelism)).await?;
+        let preloading = GroupMember::preloading(ready.members.iter()).map(|member| member.number);
+        let scheduling = Schedule::new(ready.dag.clone(), self.job.limits.parallelism, preloading);
+        let schedule = self.job.unless_stopped(scheduling).await?;
         let mut run = self.begin(id, &ready, options).await?;
         let report = match self.stage_and_prepare(&mut run, schedule, ledger).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
@@ -109,8 +113,10 @@ impl<'a> Driver<'a> {
         observer.notify(&Event::Planned { tasks, size });
         observer.notify(&Event::Phase(Phase::Running));
         run.committer.setup_unless_stopped(&self.stop).await?;
-        let done =
-            run_tasks(schedule, &run.context, run.committer.targets(), *limits, (host, observer, &self.stop)).await?;
+        let (stop, (early_receipts, accepted)) = (self.stop.child_token(), mpsc::unbounded_channel());
+        let targets = run.committer.targets();
+        let tasks = run_tasks(schedule, &run.context, targets, *limits, early_receipts, (host, observer, &stop));
+        let done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
 
         observer.notify(&Event::Phase(Phase::Preparing));
         self.job.unless_stopped(ledger.record(&run.records, &dag, &done.fingerprints)).await?;

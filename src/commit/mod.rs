@@ -5,6 +5,7 @@ mod delegate;
 mod driver;
 mod finish;
 pub(crate) mod journal;
+mod preload;
 mod recovery;
 
 pub use committer::MultipleOutputsCommitter;

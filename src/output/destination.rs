@@ -53,6 +53,8 @@ pub struct Destination {
     identity: String,
     group: Option<String>,
     holds_locks: bool,
+    #[serde(skip)]
+    preloads: bool,
     details: Payload,
 }
 
@@ -60,7 +62,14 @@ impl Destination {
     /// A destination at a place that a user would recognize, such as an absolute path.
     pub fn new(location: impl Into<String>) -> Self {
         let location = location.into();
-        Self { identity: location.clone(), location, group: None, holds_locks: false, details: Payload::default() }
+        Self {
+            identity: location.clone(),
+            location,
+            group: None,
+            holds_locks: false,
+            preloads: false,
+            details: Payload::default(),
+        }
     }
 
     /// Sets what tells this destination from every other, where one place can have several locations, as a server
@@ -83,6 +92,14 @@ impl Destination {
     #[must_use]
     pub fn holding_locks(mut self) -> Self {
         self.holds_locks = true;
+        self
+    }
+
+    /// Asks for [`preload`](super::OutputCommitter::preload), because preparing takes longer than the tasks do. It is
+    /// granted to one output of a job: the one that would take its locks first, if it is alone in its group.
+    #[must_use]
+    pub fn preloading(mut self) -> Self {
+        self.preloads = true;
         self
     }
 
@@ -146,6 +163,20 @@ impl GroupMember {
     /// What the record of committed keys and files calls this destination.
     pub(crate) fn ledger_name(&self) -> String {
         format!("{}:{}", self.sink.name(), self.destination.identity())
+    }
+
+    /// Groups are prepared in this order: those that hold no locks, then the others by name.
+    pub(crate) fn lock_order(&self) -> Option<(&str, &str)> {
+        let Destination { group, identity, holds_locks, .. } = &self.destination;
+        holds_locks.then(|| (self.sink.name(), group.as_deref().unwrap_or(identity)))
+    }
+
+    /// The output that may preload without taking its locks out of order.
+    pub(crate) fn preloading<'a>(members: impl Iterator<Item = &'a Self> + Clone) -> Option<&'a Self> {
+        let first =
+            members.clone().filter(|member| member.destination.holds_locks).min_by_key(|member| member.lock_order())?;
+        let is_alone = members.filter(|other| first.shares_group_with(other)).count() == 1;
+        (first.destination.preloads && is_alone).then_some(first)
     }
 
     pub(crate) fn shares_group_with(&self, other: &Self) -> bool {

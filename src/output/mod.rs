@@ -108,6 +108,15 @@ pub trait OutputCommitter: Send {
         Ok(())
     }
 
+    /// Starts the work of `prepare_job` on some accepted receipts while other tasks still run, if the destination
+    /// [asks for that](Destination::preloading). Nothing becomes visible. `prepare_job` still gets every receipt.
+    ///
+    /// A transient error ends the preloading, and any other the run. If the run fails elsewhere the call may be
+    /// dropped midway, and `abort_job` follows.
+    async fn preload(&mut self, _job: &JobContext, _receipts: &[Receipt]) -> Result<()> {
+        Ok(())
+    }
+
     /// Plans to publish exactly what the receipts name; there are none if no task had rows. Everything that can
     /// refuse, refuses here: constraints, permissions, missing staged data. Nothing becomes visible.
     ///

@@ -8,6 +8,11 @@ use crate::dag::{Dag, Link, Routing, Stage, Work};
 use crate::error::catch_panic;
 use crate::source::Split;
 
+/// With this much input per core, a preloading output is worth some extra tasks, and the extra files that they write.
+const RAMP_FROM_BYTES: u64 = 32 << 20;
+/// Splits per core, of which the first tasks get one each.
+const RAMP_SPLITS: usize = 32;
+
 pub(crate) struct Schedule {
     pub(crate) dag: Arc<Dag>,
     pub(super) stages: Vec<ScheduledStage>,
@@ -23,15 +28,21 @@ pub(super) struct ScheduledStage {
 }
 
 impl Schedule {
-    pub(crate) async fn new(dag: Arc<Dag>, parallelism: usize) -> Result<Self> {
+    /// `preloading` is the number of the output that takes rows while tasks still run.
+    pub(crate) async fn new(dag: Arc<Dag>, parallelism: usize, preloading: Option<usize>) -> Result<Self> {
         let mut schedule = Self { dag: dag.clone(), stages: Vec::new(), stage_of: vec![0; dag.nodes.len()] };
         for stage in dag.stages() {
             let root = &dag.nodes[stage.root()];
             let (tasks, splits) = match &root.work {
                 Work::Read { source, discovery, .. } => {
-                    let most = root.parallelism.unwrap_or(parallelism);
+                    let mut preloaded = preloading.iter().flat_map(|&output| &dag.feeds[output].from);
+                    let ramps_up = preloaded.any(|port| stage.nodes.contains(&port.node))
+                        && root.parallelism.is_none()
+                        && root.source_bytes.is_some_and(|bytes| bytes / parallelism as u64 >= RAMP_FROM_BYTES);
+                    let most = root.parallelism.unwrap_or(parallelism) * if ramps_up { RAMP_SPLITS } else { 1 };
                     let splits = catch_panic(source.splits(discovery, most)).await;
                     let splits = deal(splits.map_err(|error| error.at(root.place()))?, most);
+                    let splits = if ramps_up { ramp(splits, parallelism) } else { splits };
                     (splits.len(), splits)
                 }
                 Work::Process(_) => {
@@ -65,6 +76,20 @@ impl Schedule {
             Routing::Broadcast => 1,
         }
     }
+}
+
+/// Joins even shares into waves of tasks that start small and grow by half. A preloading output then has rows early,
+/// and is busy with each wave until the next is done.
+fn ramp(shares: Vec<Vec<Split>>, parallelism: usize) -> Vec<Vec<Split>> {
+    let (mut shares, mut tasks, mut size) = (shares.into_iter(), Vec::new(), 1);
+    while shares.len() > 0 {
+        let even = size.min(shares.len().div_ceil(parallelism - tasks.len() % parallelism));
+        tasks.push(shares.by_ref().take(even).flatten().collect());
+        if tasks.len() % parallelism == 0 {
+            size += (size / 2).max(1);
+        }
+    }
+    tasks
 }
 
 /// Groups neighbouring splits into at most `most` tasks of about equal size, and at least one.

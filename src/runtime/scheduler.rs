@@ -1,10 +1,12 @@
 //! Starts tasks as their inputs become ready, retries them, and accepts one attempt of each.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::Worker;
@@ -37,11 +39,14 @@ pub(crate) struct TasksDone {
 }
 
 /// Runs every task. Whatever the result, no attempt is still running when it returns.
+///
+/// The receipts of tasks that are accepted while others wait for their turn also go to `early_receipts`.
 pub(crate) async fn run_tasks(
     schedule: Schedule,
     run: &RunContext,
     targets: Vec<OutputTarget>,
     limits: Limits,
+    early_receipts: UnboundedSender<Vec<Receipt>>,
     (host, observer, stop): (&Host, &Observer, &CancellationToken),
 ) -> Result<TasksDone> {
     // Finished exchanges may hold a quarter of the memory, and running tasks share the rest.
@@ -67,6 +72,7 @@ pub(crate) async fn run_tasks(
         ready: VecDeque::new(),
         exchanges: BTreeMap::new(),
         total: TaskResult::default(),
+        early_receipts,
     };
     Ok(summarize(&worker.schedule, scheduler.run().await?))
 }
@@ -82,6 +88,7 @@ struct Scheduler<'a> {
     /// In the order of the producing tasks.
     exchanges: BTreeMap<ExchangeId, Vec<ExchangeHandle>>,
     total: TaskResult,
+    early_receipts: UnboundedSender<Vec<Receipt>>,
 }
 
 enum StageState {
@@ -148,7 +155,11 @@ impl Scheduler<'_> {
     fn accept(&mut self, stage: usize, index: usize, result: TaskResult) -> Result<()> {
         let schedule = &self.worker.schedule;
         let StageState::Running(results) = &mut self.stages[stage] else { return Ok(()) };
-        results.entry(index).or_insert(result);
+        let Entry::Vacant(place) = results.entry(index) else { return Ok(()) };
+        let receipts = &place.insert(result).receipts;
+        if !self.ready.is_empty() {
+            let _ = self.early_receipts.send(receipts.clone());
+        }
         if results.len() < schedule.stages[stage].tasks {
             return Ok(());
         }

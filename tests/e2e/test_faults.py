@@ -1,17 +1,14 @@
 """Pauses, signals, outages and lost machines, through the real binary and real servers."""
 
 import itertools
-import os
 import re
 import resource
 import shutil
-import signal
-from contextlib import contextmanager
 
 import pytest
 
 from lab import servers
-from lab.command import wait
+from lab.command import paused
 from lab.kills import KILLED, Setting
 from lab.proxy import Fault, s3_proxy
 from lab.readers import sql
@@ -22,23 +19,8 @@ ON_S3 = Setting(journal_on_s3=True, has_earlier_run=True)
 LAST_PREPARE = "output.prepared#6"
 
 
-@contextmanager
 def paused_at(trial, step, **env):
-    """Start a run that stops itself at a step. Yields a function that lets it go on to its end."""
-    process = trial.fanfold.start("run", JOB, "--json", env={"FANFOLD_FAIL_POINT": f"stop@{step}"} | env)
-
-    def resume():
-        process.send_signal(signal.SIGCONT)
-        return wait(process)
-
-    resume.pid = process.pid
-    try:
-        event = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        assert event.si_code == os.CLD_STOPPED, wait(process).stderr
-        yield resume
-    finally:
-        process.kill()
-        process.wait()
+    return paused(trial.fanfold, JOB, step, **env)
 
 
 def check_settled(trial, batches):
@@ -267,6 +249,6 @@ def test_disk_that_takes_no_more_aborts_cleanly(trial):
     Setting(journal_on_s3=False, has_earlier_run=True, rows_per_file=4000).arrange(trial)
     with paused_at(trial, "journal.begin") as resume:
         # Writes past the limit fail, as on a full disk.
-        resource.prlimit(resume.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+        resource.prlimit(resume.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
         assert resume().expect(1).outcomes == ["aborted"]
     check_settled(trial, [0])

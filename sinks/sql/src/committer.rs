@@ -1,5 +1,6 @@
 //! Takes a database's outputs through the commit.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -13,8 +14,9 @@ use crate::engine::{self, Limits, sqlite, unpublished};
 use crate::group::{LoadPlan, Member};
 use crate::keep_alive::KeptAlive;
 use crate::ledger::{self, Progress};
-use crate::load::load;
+use crate::load::{can_load_in_parts, insert_only, load};
 use crate::session::Session;
+use crate::staging::check_present;
 use crate::target::Target;
 
 /// A COMMIT that takes this many idle limits is taken for lost, and the ledger decides what became of it.
@@ -26,6 +28,10 @@ pub(crate) struct SqlCommitter {
     loaded: Option<KeptAlive>,
     /// The SQLite file that the transaction has open.
     file: Option<sqlite::FileId>,
+    /// The attempts whose rows are in the open transaction, ahead of `prepare_job`.
+    preloaded: HashSet<String>,
+    /// Set once the table turns out not to suit preloading.
+    is_loaded_whole: bool,
 }
 
 #[async_trait]
@@ -40,27 +46,44 @@ impl OutputCommitter for SqlCommitter {
         Ok(())
     }
 
-    async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
-        self.release().await;
-        let mut staged = LoadPlan::default();
-        for receipt in receipts {
-            staged.outputs.entry(receipt.output().to_owned()).or_default().push(receipt.decode()?);
+    async fn preload(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<()> {
+        if self.is_loaded_whole {
+            return Ok(());
         }
-        let plan = Plan::new(&staged)?;
-        let members = Member::all(job, staged)?;
-        let mut session = self.connect_to_load(job, &members).await?;
+        let (mut session, is_new) = self.resume_or_begin(job).await?;
+        let members = Member::all(job, LoadPlan::of(receipts)?)?;
         let loading = async {
-            match begin(&mut session, job, &members).await? {
-                Progress::NotLoaded => load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await,
-                _ => Err(ledger::journal_is_behind(&session, job)),
-            }
+            self.is_loaded_whole = is_new && !can_load_in_parts(&mut session, &members[0]).await?;
+            if self.is_loaded_whole { Ok(()) } else { insert_only(&mut session, job, &members[0]).await }
+        };
+        let result = loading.await;
+        if result.is_err() || self.is_loaded_whole {
+            session.close().await;
+            return result;
+        }
+        self.preloaded.extend(receipts.iter().map(|receipt| receipt.attempt_id().to_owned()));
+        self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
+        Ok(())
+    }
+
+    async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
+        let (mut session, _) = self.resume_or_begin(job).await?;
+        let preloaded = std::mem::take(&mut self.preloaded);
+        let (loaded, left): (Vec<_>, Vec<_>) =
+            receipts.iter().partition(|receipt| preloaded.contains(receipt.attempt_id()));
+        let loading = async {
+            let members = Member::all(job, LoadPlan::of(left)?)?;
+            load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
+            // A recovery would load these again.
+            let loaded = Member::all(job, LoadPlan::of(loaded)?)?;
+            check_present(&loaded[0].scratch, &loaded[0].staged).await
         };
         if let Err(error) = loading.await {
             session.close().await;
             return Err(error);
         }
         self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
-        Ok(plan)
+        Plan::new(&LoadPlan::of(receipts)?)
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
@@ -100,7 +123,27 @@ impl OutputCommitter for SqlCommitter {
 
 impl SqlCommitter {
     pub(crate) fn new(output: SqlOutput) -> Self {
-        Self { output, loaded: None, file: None }
+        Self { output, loaded: None, file: None, preloaded: HashSet::new(), is_loaded_whole: false }
+    }
+
+    /// The transaction that holds the preloaded rows, or else a new one, and whether it is new.
+    async fn resume_or_begin(&mut self, job: &JobContext) -> Result<(Session, bool)> {
+        if !self.preloaded.is_empty()
+            && let Some(session) = self.take_session().await
+        {
+            return Ok((session, false));
+        }
+        self.preloaded.clear();
+        self.release().await;
+        let members = Member::all(job, LoadPlan::default())?;
+        let mut session = self.connect_to_load(job, &members).await?;
+        let refusal = match begin(&mut session, job, &members).await {
+            Ok(Progress::NotLoaded) => return Ok((session, true)),
+            Ok(_) => ledger::journal_is_behind(&session, job),
+            Err(error) => error,
+        };
+        session.close().await;
+        Err(refusal)
     }
 
     async fn take_session(&mut self) -> Option<Session> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fanfold::output::{JobContext, Mode};
+use fanfold::output::{JobContext, Mode, Receipt};
 use fanfold::store::Store;
 use fanfold::{Error, Place, Result};
 use fanfold_database::TableName;
@@ -15,6 +15,16 @@ use crate::target::Target;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LoadPlan {
     pub(crate) outputs: BTreeMap<String, Vec<Staged>>,
+}
+
+impl LoadPlan {
+    pub(crate) fn of<'a>(receipts: impl IntoIterator<Item = &'a Receipt>) -> Result<Self> {
+        let mut plan = Self::default();
+        for receipt in receipts {
+            plan.outputs.entry(receipt.output().to_owned()).or_default().push(receipt.decode()?);
+        }
+        Ok(plan)
+    }
 }
 
 pub(crate) struct Member {

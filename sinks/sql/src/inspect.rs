@@ -41,11 +41,14 @@ pub(crate) async fn destination(output: &SqlOutput, schema: &Schema) -> Result<D
         Dialect::Sqlite => target.table.to_string().to_ascii_lowercase(),
         _ => target.table.to_string(),
     };
-    Destination::new(format!("{} table {}", target.address, target.table))
+    let destination = Destination::new(format!("{} table {}", target.address, target.table))
         .identified_by(format!("{}/{table}", server.database))
         .in_group(format!("{} {}", server.database, server.instance))
         .holding_locks()
-        .with_details(&target)
+        .with_details(&target)?;
+    // An append to PostgreSQL blocks no reader or writer of other rows, so holding its locks for longer costs little.
+    let preloads = url.dialect() == Dialect::Postgres && output.mode == Mode::Append;
+    Ok(if preloads { destination.preloading() } else { destination })
 }
 
 async fn inspect(output: &SqlOutput, schema: &Schema, url: &DatabaseUrl, name: &TableName) -> Result<(Server, Target)> {

@@ -59,6 +59,24 @@ pub(crate) async fn load(
     loader.check_deferred(session, members).await
 }
 
+/// Whether several statements give what one would. A row may point at a later one of its own table, and every statement
+/// fires the table's triggers.
+pub(crate) async fn can_load_in_parts(session: &mut Session, member: &Member) -> Result<bool> {
+    let target = &member.target;
+    session.on_failure(format!("cannot open table `{}`", target.table));
+    let Some(table) = engine::catalog(target.dialect).describe(session, &target.table).await? else { return Ok(true) };
+    let sql = "SELECT count(*)::text FROM pg_trigger WHERE tgrelid = $1::regclass AND NOT tgisinternal";
+    let has_triggers = session.query_one(sql, &[&target.quoted_table()]).await?.number(0) != Some(0);
+    Ok(!has_triggers && !table.parents.contains(&target.table))
+}
+
+/// Appends some of a member's rows, leaving the deferred constraints for `load` to check.
+pub(crate) async fn insert_only(session: &mut Session, job: &JobContext, member: &Member) -> Result<()> {
+    session.on_failure(format!("cannot lock table `{}`", member.target.table));
+    engine::loader(session.dialect()).lock(session, member).await?;
+    Load::new(session, job, member).await?.insert(session).await
+}
+
 impl<'a> Load<'a> {
     async fn new(session: &mut Session, job: &JobContext, member: &'a Member) -> Result<Self> {
         let target = &member.target;

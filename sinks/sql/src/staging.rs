@@ -168,6 +168,13 @@ fn split_frame(pending: &mut BytesMut) -> Option<(Bytes, u64)> {
     Some((pending.split_to(length).freeze(), checksum))
 }
 
+pub(crate) async fn check_present(store: &Store, staged: &[Staged]) -> Result<()> {
+    for Staged { rows, .. } in staged {
+        stamp(store, rows).await?;
+    }
+    Ok(())
+}
+
 async fn stamp(store: &Store, file: &StagedFile) -> Result<String> {
     match store.head(&file.key).await? {
         Some(found) if found.size == file.bytes => Ok(found.stamp),

@@ -1,0 +1,47 @@
+//! Lets one slow output start on the accepted tasks' rows while other tasks still run.
+
+use std::pin::pin;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_util::sync::CancellationToken;
+
+use super::MultipleOutputsCommitter;
+use crate::output::Receipt;
+use crate::{Error, ErrorKind, Result};
+
+/// Runs `tasks` to their end, feeding the committer the receipts that they send, and stops them if it refuses.
+pub(super) async fn preload_during<T>(
+    tasks: impl Future<Output = Result<T>>,
+    accepted: UnboundedReceiver<Vec<Receipt>>,
+    committer: &mut MultipleOutputsCommitter,
+    stop_tasks: &CancellationToken,
+) -> Result<T> {
+    let (mut tasks, mut feeding) = (pin!(tasks), pin!(feed(accepted, committer)));
+    tokio::select! {
+        biased;
+        done = &mut tasks => {
+            let done = done?;
+            stop_tasks.run_until_cancelled(feeding).await.unwrap_or_else(|| Err(Error::stopped())).map(|()| done)
+        }
+        fed = &mut feeding => {
+            if fed.is_err() {
+                stop_tasks.cancel();
+            }
+            let done = tasks.await;
+            fed.and(done)
+        }
+    }
+}
+
+/// Ends once the tasks have, leaving what it has not got to for `prepare_job`.
+async fn feed(mut accepted: UnboundedReceiver<Vec<Receipt>>, committer: &mut MultipleOutputsCommitter) -> Result<()> {
+    let mut tasks = Vec::new();
+    while accepted.recv_many(&mut tasks, usize::MAX).await > 0 && !accepted.is_closed() {
+        match committer.preload(&std::mem::take(&mut tasks).concat()).await {
+            // Preparing starts again from the first receipt, with retries.
+            Err(error) if error.kind() == ErrorKind::Transient => break,
+            result => result?,
+        }
+    }
+    Ok(())
+}
