@@ -85,7 +85,7 @@ pub(super) fn day_and_month(text: &str) -> Option<(u32, u32)> {
 }
 
 #[inline]
-fn plain_date(text: &[u8]) -> Option<i32> {
+pub(super) fn plain_date(text: &[u8]) -> Option<i32> {
     let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = text else { return None };
     days(pair(y0, y1)? * 100 + pair(y2, y3)?, pair(m0, m1)?, pair(d0, d1)?).ok()
 }

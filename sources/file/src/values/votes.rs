@@ -4,7 +4,7 @@ use fanfold::Error;
 use fanfold::arrow::datatypes::DataType;
 
 use super::number::{Number, plain_integer};
-use super::time::day_and_month;
+use super::time::{day_and_month, plain_date};
 use super::{Mark, Order, Spelling, Style, show};
 
 /// One reading of dates must be shown by this many times more values than the other, which are then bad rows.
@@ -18,7 +18,9 @@ pub(crate) struct Votes {
     data_type: Option<DataType>,
     values: u64,
     numbers: u64,
+    /// Those that end with their year, and those in ISO 8601.
     dates: u64,
+    iso_dates: u64,
     /// Values that have only one reading: a point then a comma, the day first then the month first.
     marks: [u64; 2],
     orders: [u64; 2],
@@ -47,7 +49,19 @@ impl Votes {
         let (open_points, open_commas, open_dates) = Default::default();
         let (name, data_type) = (name.to_owned(), data_type.cloned());
         let (marks, orders) = ([0; 2], [0; 2]);
-        Self { name, data_type, values: 0, numbers: 0, dates: 0, marks, orders, open_points, open_commas, open_dates }
+        Self {
+            name,
+            data_type,
+            values: 0,
+            numbers: 0,
+            dates: 0,
+            iso_dates: 0,
+            marks,
+            orders,
+            open_points,
+            open_commas,
+            open_dates,
+        }
     }
 
     /// Counts a value that is not null.
@@ -61,7 +75,9 @@ impl Votes {
         if may_be_number {
             self.observe_number(text, line);
         }
-        if may_be_date && let Some((first, second)) = day_and_month(text) {
+        if may_be_date && text.as_bytes().get(..10).and_then(plain_date).is_some() {
+            self.iso_dates += 1;
+        } else if may_be_date && let Some((first, second)) = day_and_month(text) {
             self.dates += 1;
             match (first, second) {
                 (13..=31, 1..=12) => self.orders[0] += 1,
@@ -98,7 +114,7 @@ impl Votes {
     }
 
     fn is_temporal(&self) -> bool {
-        self.data_type.as_ref().map_or(self.dates == self.values, DataType::is_temporal)
+        self.data_type.as_ref().map_or(self.dates + self.iso_dates == self.values, DataType::is_temporal)
     }
 
     /// A fraction in a column of integers is a bad row, and shows nothing.

@@ -1,0 +1,151 @@
+//! Finding files, fetching them whole, and knowing them again.
+
+use fanfold::source::Source;
+use fanfold::store::{S3Settings, Store};
+use fanfold::{ErrorKind, Event, Outcome};
+use fanfold_source_file::{FileSource, Format};
+
+use crate::harness::{Folder, Trial, block_on, declared, gzip, read, refusal, try_read, zstd};
+
+fn numbers(count: usize) -> String {
+    (0..count).fold("n,padding\n".to_owned(), |text, n| text + &format!("{n},{:100}x\n", ""))
+}
+
+#[test]
+fn folders_and_globs_pass_over_hidden_names_and_take_extensions_in_any_case() {
+    let folder = Folder::new();
+    let names = ["a.csv", "B.CSV", "sub/c.csv", "_SUCCESS", ".d.csv", "_tmp/e.csv", "sub/.f/g.csv"];
+    for name in names {
+        folder.add(&format!("in [1]/{name}"), format!("name\n{name}\n"));
+    }
+    folder.add("in [1]/z.csv.GZ", gzip(b"name\nz\n"));
+    let found = |pattern: &str| read(folder.source(&format!("in [1]/{pattern}"))).clean();
+    assert_eq!(found(""), ["B.CSV", "a.csv", "sub/c.csv", "z"]);
+    assert_eq!(found("*.csv"), ["B.CSV", "a.csv"]);
+    assert_eq!(found("**/[a-g].csv"), ["a.csv", "sub/c.csv"]);
+    assert_eq!(found("*/*"), ["sub/c.csv"]);
+    assert_eq!(found(".d.csv"), [".d.csv"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_back_to_the_folder_gives_no_file_twice() {
+    let folder = Folder::new();
+    folder.add("in/a.csv", "n\n1\n");
+    std::os::unix::fs::symlink(folder.path("in"), folder.path("in/again")).unwrap();
+    assert_eq!(read(folder.source("in")).clean(), ["1"]);
+}
+
+#[test]
+fn a_path_that_matches_nothing_is_refused_unless_that_is_allowed() {
+    let folder = Folder::new();
+    for path in ["missing.csv", "missing/*.csv", ""] {
+        let error = refusal(folder.source(path));
+        assert_eq!((error.kind(), error.setting()), (ErrorKind::Refused, Some("path")));
+        assert!(read(declared(folder.source(path), "n int").allow_empty(true)).clean().is_empty());
+    }
+}
+
+#[test]
+fn a_format_that_the_names_do_not_show_is_asked_for() {
+    let folder = Folder::new();
+    let source = folder.write("export.dat", "n\n1\n");
+    assert!(refusal(source.clone()).help().unwrap().contains("`format`"));
+    assert_eq!(read(source.format(Format::Csv)).clean(), ["1"]);
+    assert!(refusal(folder.write("sheet.csv", b"PK\x03\x04\x14\0")).message().contains("spreadsheet"));
+}
+
+#[test]
+fn a_compressed_file_that_is_cut_anywhere_is_an_error_and_never_a_short_input() {
+    let (folder, content) = (Folder::new(), numbers(12_000));
+    for (name, whole) in [("a.csv.gz", gzip(content.as_bytes())), ("a.csv.zst", zstd(content.as_bytes()))] {
+        for length in [0, 1, 12, whole.len() / 2, whole.len() - 9, whole.len() - 1] {
+            let trial = Trial::new();
+            let error = trial.run(declared(folder.write(name, &whole[..length]), "n int"), 2).unwrap_err();
+            assert!(error.message().contains("is cut short"), "{name} at {length}: {error}");
+            assert_eq!((error.kind(), trial.rows.batches()), (ErrorKind::Data, vec![]));
+        }
+    }
+}
+
+#[test]
+fn a_file_that_changes_during_the_run_is_an_error_and_never_a_short_input() {
+    let content = numbers(40_000);
+    for changed in [content[..content.len() / 2].to_owned(), content.replace('x', "y"), format!("{content}1,x\n")] {
+        let (folder, trial) = (Folder::new(), Trial::new());
+        let (source, path) = (declared(folder.write("a.csv", &content), "n int"), folder.path("a.csv"));
+        let once = std::sync::Once::new();
+        let job = trial.job(source, 1).on_event(move |event| {
+            if matches!(event, Event::Read { .. }) {
+                once.call_once(|| std::fs::write(&path, &changed).unwrap());
+            }
+        });
+        let error = block_on(job.run()).unwrap_err();
+        assert!(error.message().contains("changed while it was being read"), "{error}");
+        assert_eq!(trial.rows.batches(), []);
+    }
+}
+
+#[test]
+fn a_touched_file_is_skipped_and_a_grown_one_refused_however_it_was_split() {
+    let content = numbers(3000);
+    for (name, stored) in [("a.csv", content.as_bytes()), ("a.csv.gz", &gzip(content.as_bytes()))] {
+        let (folder, trial) = (Folder::new(), Trial::new());
+        let run = |bytes: &[u8]| trial.run(declared(folder.write(name, bytes), "n int").min_split_size(1), 9);
+        assert_eq!(run(stored).unwrap().outcome, Outcome::Committed);
+        std::fs::remove_file(folder.path(name)).unwrap();
+        assert_eq!(run(stored).unwrap().outcome, Outcome::Skipped);
+        assert!(run(&stored.repeat(2)).unwrap_err().message().contains("has only grown"));
+    }
+}
+
+#[test]
+fn the_fingerprint_is_the_sum_of_the_seeded_hashes_of_64_kib_blocks() {
+    let (folder, content) = (Folder::new(), numbers(1000));
+    let source = folder.write("a.csv", &content);
+    let hash = |seed, block: &str| twox_hash::XxHash3_128::oneshot_with_seed(seed, block.as_bytes());
+    let found = block_on(async { source.fingerprint(&source.discover().await?.inputs()[0], 70_000).await });
+    assert_eq!(found.unwrap(), hash(0, &content[..65_536]).wrapping_add(hash(1, &content[65_536..70_000])));
+}
+
+#[test]
+fn splits_are_even_and_small_files_share_them() {
+    let folder = Folder::new();
+    folder.add("large.csv", numbers(2000));
+    (0..20).for_each(|number| folder.add(&format!("small-{number}.csv"), numbers(100)));
+    let source = folder.source("").min_split_size(1000);
+    let discovery = block_on(source.discover()).unwrap();
+    let sizes: Vec<u64> = block_on(source.splits(&discovery, 4)).unwrap().iter().map(|split| split.size()).collect();
+    let total: u64 = discovery.inputs().iter().map(|input| input.size()).sum();
+    assert_eq!((sizes.len(), sizes.iter().sum()), (4, total));
+    assert!(sizes.iter().all(|size| size.abs_diff(total / 4) < 2000), "{sizes:?}");
+    assert!(discovery.notes()[0].starts_with("large.csv and 20 more: UTF-8"));
+}
+
+#[test]
+#[ignore = "needs S3; run scripts/test"]
+fn an_object_a_prefix_and_a_glob_on_s3_read_as_local_files_do() {
+    let endpoint = std::env::var("FANFOLD_TEST_S3").unwrap();
+    let s3 = S3Settings::from_env().endpoint(endpoint).region("us-east-1").credentials("testkey", "testsecret123");
+    let folder = Folder::new();
+    let url = format!("s3://lake/source{}", folder.path("").trim_end_matches('/').rsplit('/').next().unwrap());
+    let store = || Store::open_with(&url, &s3).unwrap();
+    let objects = [
+        ("in/a b.csv", (numbers(25_000) + "bad,x\n").into_bytes()),
+        ("in/sub/c.csv.gz", gzip(numbers(3).as_bytes())),
+        ("in/_SUCCESS", vec![]),
+        ("input/d.csv", numbers(1).into_bytes()),
+    ];
+    for (key, content) in objects {
+        folder.add(key, &content);
+        block_on(store().put(key, content)).unwrap();
+    }
+    for (path, count) in [("in/a b.csv", 25_000), ("in", 25_003), ("in*/*.csv", 25_001)] {
+        let remote = FileSource::new(format!("{url}/{path}")).s3(s3.clone());
+        let remote = try_read(declared(remote, "n int").min_split_size(1), 3).unwrap();
+        assert!(remote.rows.len() == count && remote.rows == read(declared(folder.source(path), "n int")).rows);
+        assert_eq!(remote.reasons(), [(25_002, "invalid_value")]);
+        assert_eq!(remote.rejected[0].source, format!("{url}/in/a b.csv"));
+    }
+    block_on(store().delete_all()).unwrap();
+}
