@@ -5,7 +5,7 @@ use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::{Error, Result};
 
 use crate::Format;
-use crate::values::{Mark, Spelling, Style, check_date_format, check_timestamp_format};
+use crate::values::{Mark, Spelling, Style, is_date_format, is_timestamp_format};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
@@ -36,8 +36,14 @@ impl Settings {
             self.escape().err(),
             self.encoding().err(),
             self.decimal_mark().err(),
-            self.date_format.as_deref().and_then(|format| check_date_format(format).err()),
-            self.timestamp_format.as_deref().and_then(|format| check_timestamp_format(format).err()),
+            self.date_format
+                .as_deref()
+                .filter(|format| !is_date_format(format))
+                .map(|format| bad_format("date_format", format, "%d/%m/%Y")),
+            self.timestamp_format
+                .as_deref()
+                .filter(|format| !is_timestamp_format(format))
+                .map(|format| bad_format("timestamp_format", format, "%d/%m/%Y %H:%M:%S")),
             self.clash(),
         ];
         Error::all(mistakes.into_iter().flatten())
@@ -107,6 +113,12 @@ impl Settings {
         let (key, _) = others.into_iter().find(|(_, byte)| matches!(byte, Ok(Some(Some(b))) if *b == delimiter))?;
         Some(Error::invalid(format!("`{key}` is the same as `delimiter`")).with_help("change one").with_setting(key))
     }
+}
+
+fn bad_format(key: &str, format: &str, example: &str) -> Error {
+    Error::invalid(format!("`{format}` cannot be the {key}"))
+        .with_help(format!("use strftime notation with the parts of \"{example}\"; `%z` reads an offset"))
+        .with_setting(key)
 }
 
 fn optional_byte(key: &str, text: &str) -> Result<Option<u8>> {

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::dialect::Dialect;
-use super::scan::end_last_line;
+use super::lines::end_last_line;
 use super::tokenizer::{Failure, Tokenizer};
 use super::{Layout, Part};
 use crate::input::{InputFile, RawReader};

@@ -10,9 +10,10 @@ use memchr::{memchr_iter, memchr2_iter, memrchr};
 
 use super::decode::Nulls;
 use super::header::{Table, find_table};
+use super::lines::{end_last_line, first_line, mend};
 use super::sample::Sample;
-use super::scan::{Block, Scanner, end_last_line, first_line, mend};
-use super::{Layout, dialect, names};
+use super::scan::{Block, Scanner};
+use super::{Layout, names, sniff};
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
 use crate::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
@@ -123,7 +124,7 @@ async fn read_first_lines(head: &mut Head, skipped: usize) -> Result<()> {
 
 /// The layout, with its styles still to be settled, and the name of each of its columns.
 fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(Layout, Vec<String>)> {
-    let newline = dialect::detect_newline(&head.text);
+    let newline = sniff::detect_newline(&head.text);
     let mut bytes = head.text.clone();
     if head.rest.is_done() {
         end_last_line(&mut bytes, newline);
@@ -132,10 +133,10 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
     let text = mend(&bytes);
     let line_of = |offset: usize| memchr_iter(newline, &bytes[..offset]).count() as u64 + 1;
 
-    let named = dialect::named_delimiter(&text[..first_line(&bytes, newline).len()]);
+    let named = sniff::named_delimiter(&text[..first_line(&bytes, newline).len()]);
     let skipped = settings.skip_rows.unwrap_or(0).max(usize::from(named.is_some()));
     let start = memchr_iter(newline, &bytes).take(skipped).last().map_or(0, |last| last + 1);
-    let sample = dialect::detect(file, settings, (&text, start), newline, named)?;
+    let sample = sniff::detect(file, settings, (&text, start), newline, named)?;
     let table = match sample.rows.is_empty() {
         true if head.rest.is_done() => Table { header: None, width: 0, names: vec![], positions: vec![] },
         true if head.text.len() - bytes.len() > RECORD_BYTES / 2 => {

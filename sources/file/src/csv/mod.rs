@@ -8,9 +8,11 @@ mod decode;
 mod dialect;
 mod discover;
 mod header;
+mod lines;
 pub(crate) mod names;
 mod sample;
 mod scan;
+mod sniff;
 mod tokenizer;
 
 use std::ops::Range;

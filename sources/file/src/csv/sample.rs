@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::dialect::Dialect;
-use super::scan::first_line;
+use super::lines::first_line;
 use super::tokenizer::{Cell, Cells, Failure, Tokenizer};
 use crate::limits::COLUMNS;
 

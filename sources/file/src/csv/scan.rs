@@ -7,11 +7,12 @@ use std::ops::Range;
 
 use fanfold::Result;
 use fanfold::runtime::Rejection;
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr_iter, memrchr};
 
 use super::Layout;
 use super::decode::Decoder;
-use super::tokenizer::{Cells, Failure, Record, Tokenizer, without_returns};
+use super::lines::{end_last_line, first_line, mend, without_line_end};
+use super::tokenizer::{Cells, Failure, Record, Tokenizer};
 use crate::input::{InputFile, TextReader, show_bytes};
 use crate::limits::{RECORD_BYTES, record_too_large};
 
@@ -293,14 +294,17 @@ impl Rules<'_> {
     /// Counts the blank lines or the repeated header at the start of `text`, and gives their length.
     fn pass_over(&self, text: &[u8], records: &mut Records) -> Result<Option<usize>> {
         let dialect = &self.layout.dialect;
+        // The rest of a CRLF among CR line ends.
         if dialect.newline == b'\r' && text[0] == b'\n' {
             return Ok(Some(1));
         }
+        // Taken as a run, since a small compressed file can hold billions.
         let empty_lines = text.iter().take_while(|&&byte| byte == dialect.newline).count();
-        let (length, lines) = if empty_lines > 0 {
+        if empty_lines > 0 {
             records.blank += empty_lines as u64;
             return Ok(Some(records.pass(empty_lines, empty_lines)));
-        } else if let Some(length) = dialect.blank_line(text) {
+        }
+        let (length, lines) = if let Some(length) = dialect.blank_line(text) {
             records.blank += 1;
             (length, 1)
         } else if let Some(length) = self.repeated_header(text) {
@@ -368,33 +372,4 @@ fn stray_quote() -> Rejection {
 
 fn fields(count: usize) -> String {
     format!("{count} field{}", if count == 1 { "" } else { "s" })
-}
-
-/// With its line end.
-pub(super) fn first_line(text: &[u8], newline: u8) -> &[u8] {
-    &text[..memchr(newline, text).map_or(text.len(), |end| end + 1)]
-}
-
-pub(super) fn without_line_end(record: &[u8]) -> &[u8] {
-    without_returns(record.strip_suffix(b"\n").unwrap_or(record))
-}
-
-/// Gives the last line of a file its line end, if it lacks one.
-pub(super) fn end_last_line(text: &mut Vec<u8>, newline: u8) {
-    if newline == b'\r' {
-        text.pop_if(|last| *last == b'\n');
-    }
-    if text.last().is_some_and(|&last| last != newline) {
-        text.push(newline);
-    }
-}
-
-/// Replaces each byte that is not UTF-8 with `?`, which keeps every offset.
-pub(super) fn mend(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|_| '?'));
-    }
-    text
 }

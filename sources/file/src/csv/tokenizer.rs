@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::dialect::Dialect;
+use super::lines::without_returns;
 
 const LANES: usize = 64;
 
@@ -265,13 +266,4 @@ fn marks_in(lanes: &[u8; LANES], [a, b, c, d]: [u8; 4]) -> u64 {
     // The product gathers the low bit of each of eight bytes into the top byte.
     let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
     hits.as_chunks().0.iter().enumerate().fold(0, |marks, (index, eight)| marks | gather(eight) << (index * 8))
-}
-
-/// Drops the carriage returns that come before a line feed.
-#[inline]
-pub(super) fn without_returns(mut line: &[u8]) -> &[u8] {
-    while let [rest @ .., b'\r'] = line {
-        line = rest;
-    }
-    line
 }

@@ -3,70 +3,21 @@
 mod column;
 mod infer;
 mod number;
+mod spelling;
 mod time;
 mod votes;
 
 use fanfold::arrow::datatypes::{DataType, Field};
 use fanfold::runtime::Rejection;
-use serde::{Deserialize, Serialize};
 
 pub(crate) use column::{build_column, check_types, fits};
 pub(crate) use infer::{Guess, looks_typed};
-pub(crate) use time::{check_date_format, check_timestamp_format};
+pub(crate) use spelling::{Fault, Mark, Order, Spelling, Style};
+pub(crate) use time::{is_date_format, is_timestamp_format};
 pub(crate) use votes::{Votes, settle};
 
 /// How much of a value a message shows.
 const SHOWN_CHARS: usize = 60;
-
-/// The decimal separator.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Mark {
-    Point,
-    Comma,
-    /// Nothing shows it, in a kind of file that usually has points: `1.234` is a fraction, `1,234` is ambiguous.
-    #[default]
-    LikelyPoint,
-    /// Nothing shows it, so both are ambiguous.
-    Unknown,
-}
-
-/// Which comes first in a date that ends with its year.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Order {
-    DayFirst,
-    MonthFirst,
-}
-
-/// What a file shows of how one column is spelled.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Style {
-    pub(crate) mark: Mark,
-    pub(crate) order: Option<Order>,
-}
-
-/// Everything that decides how one column's text is read.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Spelling<'a> {
-    pub(crate) style: Style,
-    pub(crate) is_mark_given: bool,
-    /// Nobody asked for the type, so a value whose spelling may matter, such as `007`, does not fit it.
-    pub(crate) is_inferred: bool,
-    pub(crate) date_format: Option<&'a str>,
-    pub(crate) timestamp_format: Option<&'a str>,
-}
-
-/// Why a value does not fit its column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Missing,
-    Invalid,
-    OutOfRange,
-    TooPrecise,
-    ImpossibleDate,
-    AmbiguousDate,
-    AmbiguousNumber,
-    UnexpectedOffset,
-}
 
 impl Fault {
     /// The rejection of a row for this value. The caller adds the place and the record.

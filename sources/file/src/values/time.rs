@@ -2,7 +2,6 @@
 
 use chrono::format::{Fixed, Item, Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike};
-use fanfold::Error;
 
 use super::{Fault, Order, Spelling};
 
@@ -167,37 +166,25 @@ fn micros(time: NaiveTime) -> Result<i64, Fault> {
     }
 }
 
-pub(crate) fn check_date_format(format: &str) -> fanfold::Result<()> {
-    check_format("date_format", format, "%d/%m/%Y", |text| Moment::by_date_format(text, format))
+/// A time in a date's format would be read and then dropped.
+pub(crate) fn is_date_format(format: &str) -> bool {
+    let has_time = ["%H", "%I", "%T", "%R", "%s", "%+"].iter().any(|part| format.contains(part));
+    !has_time && reads_back(format, Moment::by_date_format)
 }
 
-pub(crate) fn check_timestamp_format(format: &str) -> fanfold::Result<()> {
-    check_format("timestamp_format", format, "%d/%m/%Y %H:%M:%S", |text| Moment::by_timestamp_format(text, format))
+pub(crate) fn is_timestamp_format(format: &str) -> bool {
+    reads_back(format, Moment::by_timestamp_format)
 }
 
-/// A format must read back a moment that was written in it.
-fn check_format(
-    key: &str,
-    format: &str,
-    example: &str,
-    read: impl Fn(&str) -> Option<Result<Moment, Fault>>,
-) -> fanfold::Result<()> {
-    // chrono skips a zone's name without applying it, and a date's format would drop a time in the same way.
+/// Whether a format gives back a day that was written in it.
+fn reads_back(format: &str, read: fn(&str, &str) -> Option<Result<Moment, Fault>>) -> bool {
+    // chrono skips a zone's name without applying it.
     let is_usable = |item: Item<'_>| !matches!(item, Item::Error | Item::Fixed(Fixed::TimezoneName));
-    let drops_time =
-        key == "date_format" && ["%H", "%I", "%T", "%R", "%s", "%+"].iter().any(|part| format.contains(part));
     let mut written = String::new();
     let sample = DateTime::UNIX_EPOCH + chrono::Duration::days(20_000);
-    let is_good = StrftimeItems::new(format).all(is_usable)
-        && !drops_time
+    StrftimeItems::new(format).all(is_usable)
         && sample.format(&format.replace("%#z", "%z")).write_to(&mut written).is_ok()
-        && read(written.trim()).is_some_and(|moment| moment.is_ok_and(|moment| moment.days == 20_000));
-    if is_good {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("`{format}` cannot be the {key}"))
-        .with_help(format!("use strftime notation with the parts of \"{example}\"; `%z` reads an offset"))
-        .with_setting(key))
+        && read(written.trim(), format).is_some_and(|moment| moment.is_ok_and(|moment| moment.days == 20_000))
 }
 
 /// The text that is left to read. A step that gives `None` may have moved it.

@@ -1,0 +1,53 @@
+//! How a column is spelled, and why a value may not fit it.
+
+use serde::{Deserialize, Serialize};
+
+/// The decimal separator.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Mark {
+    Point,
+    Comma,
+    /// Nothing shows it, in a kind of file that usually has points: `1.234` is a fraction, `1,234` is ambiguous.
+    #[default]
+    LikelyPoint,
+    /// Nothing shows it, so both are ambiguous.
+    Unknown,
+}
+
+/// Which comes first in a date that ends with its year.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    DayFirst,
+    MonthFirst,
+}
+
+/// What a file shows of how one column is spelled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Style {
+    pub(crate) mark: Mark,
+    pub(crate) order: Option<Order>,
+}
+
+/// Everything that decides how one column's text is read.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Spelling<'a> {
+    pub(crate) style: Style,
+    pub(crate) is_mark_given: bool,
+    /// Nobody asked for the type, so a value whose spelling may matter, such as `007`, does not fit it.
+    pub(crate) is_inferred: bool,
+    pub(crate) date_format: Option<&'a str>,
+    pub(crate) timestamp_format: Option<&'a str>,
+}
+
+/// Why a value does not fit its column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Missing,
+    Invalid,
+    OutOfRange,
+    TooPrecise,
+    ImpossibleDate,
+    AmbiguousDate,
+    AmbiguousNumber,
+    UnexpectedOffset,
+}
