@@ -12,6 +12,7 @@ use fanfold::arrow::compute::cast;
 use fanfold::arrow::datatypes::{DataType, SchemaRef};
 use fanfold::arrow::json::LineDelimitedWriter;
 use fanfold::runtime::Rows;
+use fanfold::schema::type_name;
 use fanfold::{Error, Result};
 
 use crate::dialect::Planner;
@@ -65,8 +66,11 @@ impl Conditions {
         let expr = self.planner.optimize_expression(expr, &schema).map_err(mistake)?;
         let data_type = expr.get_type(&schema).map_err(mistake)?;
         if !matches!(data_type, DataType::Boolean | DataType::Null) {
-            return Err(Error::invalid(format!("`{sql}` is not a condition: it gives {data_type}, not true or false"))
-                .with_help("compare it with something, as in `amount > 0` or `email is not null`"));
+            return Err(Error::invalid(format!(
+                "`{sql}` is not a condition: it gives {}, not true or false",
+                type_name(&data_type)
+            ))
+            .with_help("compare it with something, as in `amount > 0` or `email is not null`"));
         }
         let expr = self.planner.state.create_physical_expr(expr, &schema).map_err(mistake)?;
         let condition = Condition { sql: sql.trim().to_owned(), column, expr };

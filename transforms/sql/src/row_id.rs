@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fanfold::arrow::array::{Array, RecordBatch, StringBuilder};
 use fanfold::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, Edge, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Inputs, Origin, Rows};
 use fanfold::{Error, Result, async_trait};
 use twox_hash::XxHash3_128;
@@ -94,7 +94,10 @@ impl Transform for RowId {
         let mut fields = input.fields().to_vec();
         fields.push(Arc::new(Field::new(&self.column, DataType::Utf8, false)));
         let schema = Arc::new(Schema::new(fields));
-        Ok(Blueprint::new(AddId { columns: columns?, schema: schema.clone() }).emits(schema))
+        let blueprint = Blueprint::new(AddId { columns: columns?, schema: schema.clone() }).emits(schema);
+        // Rows that share an origin are numbered within a task, so they must not be dealt out to several.
+        let kept_together = inputs.iter().filter(|_| self.from == IdFrom::Position);
+        Ok(kept_together.fold(blueprint, |so_far, (input, _)| so_far.edge(input, Edge::one_to_one())))
     }
 }
 

@@ -81,18 +81,33 @@ fn serve(script: &Arc<Script>, mut input: mpsc::Receiver<Rows>, results: &mpsc::
     let context = Context::full(&runtime).map_err(unavailable)?;
     runtime.set_memory_limit(script.memory_limit);
     runtime.set_max_stack_size(SCRIPT_STACK_BYTES);
-    let started = Rc::new(Cell::new(Instant::now()));
+    let row = Rc::new(CurrentRow { started: Cell::new(Instant::now()), unhandled: RefCell::default() });
     runtime.set_interrupt_handler(Some(Box::new({
-        let (started, results, limit) = (started.clone(), results.clone(), script.time_limit);
-        move || started.get().elapsed() > limit || results.is_closed()
+        let (row, results, limit) = (row.clone(), results.clone(), script.time_limit);
+        move || row.started.get().elapsed() > limit || results.is_closed()
+    })));
+    runtime.set_host_promise_rejection_tracker(Some(Box::new({
+        let row = row.clone();
+        move |_, _, reason, is_now_handled| {
+            let reason = reason.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default();
+            let mut unhandled = row.unhandled.borrow_mut();
+            if is_now_handled { drop(unhandled.pop()) } else { unhandled.push(reason) }
+        }
     })));
     context.with(|ctx| {
-        let mut session = Session::load(ctx, script, started)?;
+        let mut session = Session::load(ctx, script, row)?;
         while let Some(rows) = input.blocking_recv() {
             session.transform_batch(&rows, results)?;
         }
         Ok(())
     })
+}
+
+/// What the engine's hooks know of the row that is being transformed.
+struct CurrentRow {
+    started: Cell<Instant>,
+    /// The reasons of the failed promises that nothing has caught.
+    unhandled: RefCell<Vec<String>>,
 }
 
 struct Session<'js> {
@@ -102,13 +117,12 @@ struct Session<'js> {
     emit: Function<'js>,
     keys: Vec<Atom<'js>>,
     emitted: Rc<RefCell<Emitted>>,
-    /// When the current row began.
-    started: Rc<Cell<Instant>>,
+    row: Rc<CurrentRow>,
     timeouts_in_a_row: u32,
 }
 
 impl<'js> Session<'js> {
-    fn load(ctx: Ctx<'js>, script: &Arc<Script>, started: Rc<Cell<Instant>>) -> Result<Self> {
+    fn load(ctx: Ctx<'js>, script: &Arc<Script>, row: Rc<CurrentRow>) -> Result<Self> {
         let mistake = |error| Error::invalid(Failure::caught(&ctx, error, script).message);
         add_console(&ctx).map_err(mistake)?;
         let mut options = EvalOptions::default();
@@ -125,7 +139,7 @@ impl<'js> Session<'js> {
         let emit = emit_function(&ctx, script.clone(), emitted.clone()).map_err(mistake)?;
         let keys = script.input.schema.fields().iter().map(|field| Atom::from_str(ctx.clone(), field.name()));
         let keys = keys.collect::<rquickjs::Result<_>>().map_err(mistake)?;
-        Ok(Self { ctx, script: script.clone(), transform, emit, keys, emitted, started, timeouts_in_a_row: 0 })
+        Ok(Self { ctx, script: script.clone(), transform, emit, keys, emitted, row, timeouts_in_a_row: 0 })
     }
 
     fn transform_batch(&mut self, rows: &Rows, results: &mpsc::Sender<Message>) -> Result<()> {
@@ -160,21 +174,35 @@ impl<'js> Session<'js> {
     }
 
     fn transform_row(&self, columns: &[ArrayRef], row: usize) -> Result<(), Failure> {
-        self.started.set(Instant::now());
+        self.row.started.set(Instant::now());
         let call = || {
             let object = Object::new(self.ctx.clone())?;
             for ((key, column), kind) in self.keys.iter().zip(columns).zip(&self.script.input.kinds) {
                 object.set(key.clone(), to_js(&self.ctx, cell(column, row), *kind)?)?;
             }
-            let returned: Value = self.transform.call((object, self.emit.clone()))?;
-            // Callbacks must not wait for a later row, to which their rows would be credited.
-            self.ctx.drain_jobs().map_err(|_| rquickjs::Error::Exception)?;
-            match returned.as_promise().and_then(|promise| promise.result::<Value>()) {
-                Some(Err(error)) => Err(error),
-                _ => Ok(()),
-            }
+            let called = self.transform.call::<_, Value>((object, self.emit.clone()));
+            called.and_then(|_| self.settle_promises())
         };
-        call().map_err(|error| Failure::caught(&self.ctx, error, &self.script))
+        call().map_err(|error| {
+            let failure = Failure::caught(&self.ctx, error, &self.script);
+            while self.ctx.drain_jobs().is_err() {}
+            self.row.unhandled.borrow_mut().clear();
+            failure
+        })
+    }
+
+    /// A promise's callbacks run within their row, and what they throw rejects it.
+    fn settle_promises(&self) -> rquickjs::Result<()> {
+        let drained = self.ctx.drain_jobs();
+        let unhandled = self.row.unhandled.borrow_mut().pop();
+        match (drained, unhandled) {
+            (Ok(()), None) => Ok(()),
+            (Ok(()), Some(reason)) => Err(Exception::throw_message(&self.ctx, &format!("a promise failed: {reason}"))),
+            (Err(_), _) if self.row.started.get().elapsed() > self.script.time_limit => {
+                Err(Exception::throw_internal(&self.ctx, Failure::INTERRUPTED))
+            }
+            (Err(_), _) => Err(Exception::throw_message(&self.ctx, "a queued callback failed")),
+        }
     }
 }
 
@@ -217,6 +245,7 @@ impl Failure {
     const TIMEOUT: &str = "script_timeout";
     /// QuickJS's own words.
     const OUT_OF_MEMORY: &str = "out of memory";
+    const INTERRUPTED: &str = "interrupted";
 
     fn caught(ctx: &Ctx<'_>, error: rquickjs::Error, script: &Script) -> Self {
         let thrown = ctx.catch();
@@ -233,7 +262,7 @@ impl Failure {
         };
         let described = described.unwrap_or_else(|| "the script threw a value that has no text".to_owned());
         let (reason, cause) = match described.strip_prefix("InternalError: ") {
-            Some("interrupted") => (Self::TIMEOUT, format!("the script ran for more than {:?}", script.time_limit)),
+            Some(Self::INTERRUPTED) => (Self::TIMEOUT, format!("the script ran for more than {:?}", script.time_limit)),
             Some(Self::OUT_OF_MEMORY) => {
                 ("script_memory", format!("the script needed more than {} MiB", script.memory_limit >> 20))
             }

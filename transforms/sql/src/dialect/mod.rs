@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::arrow::datatypes::{FieldRef, SchemaRef};
 use fanfold::{Error, Result};
 
 use self::catalog::Catalog;
@@ -67,14 +67,18 @@ impl Planner {
         let (Some(mut statement @ Statement::Query(_)), true) = (statements.pop(), statements.is_empty()) else {
             return Err(not_a_query());
         };
+        let own_aliases = self.names.result_aliases(&statement);
         let spellings = self.names.fold_all(&mut statement);
         let explain = |error| self.explain(error, &spellings);
         let catalog = Catalog::new(&self.state, &self.names);
         let plan = SqlToRel::new(&catalog).sql_statement_to_plan(statement).map_err(explain)?;
         let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
-        let columns = (0..plan.schema().fields().len()).map(|index| self.names.spell_output(&plan, index, &spellings));
-        let columns = columns.collect();
+        let name = |(index, field): (usize, &FieldRef)| match own_aliases.get(field.name()) {
+            Some(alias) => alias.clone(),
+            None => self.names.spell_output(&plan, index, &spellings),
+        };
+        let columns = plan.schema().fields().iter().enumerate().map(name).collect();
         Ok((self.optimize(plan).map_err(explain)?, columns))
     }
 

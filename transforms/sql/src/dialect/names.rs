@@ -73,6 +73,25 @@ impl Names {
         Arc::new(Schema::new(self.tables[input].1.fields().iter().map(fold).collect::<Fields>()))
     }
 
+    /// The aliases of the outermost select list, by folded name. One that only changes case leaves no trace in a plan.
+    pub(super) fn result_aliases(&self, statement: &ast::Statement) -> HashMap<String, String> {
+        let ast::Statement::Query(query) = statement else { return HashMap::new() };
+        let mut body = &*query.body;
+        let select = loop {
+            match body {
+                ast::SetExpr::Select(select) => break select,
+                ast::SetExpr::Query(inner) => body = &*inner.body,
+                ast::SetExpr::SetOperation { left, .. } => body = &**left,
+                _ => return HashMap::new(),
+            }
+        };
+        let alias = |item: &SelectItem| match item {
+            SelectItem::ExprWithAlias { alias, .. } => Some((self.fold(&alias.value), alias.value.clone())),
+            _ => None,
+        };
+        select.projection.iter().filter_map(alias).collect()
+    }
+
     /// Folds every name in a syntax tree.
     pub(super) fn fold_all(&self, tree: &mut impl VisitMut) -> Spellings {
         let (spellings, uses, columns, tables) = Default::default();

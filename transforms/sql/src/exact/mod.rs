@@ -11,7 +11,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, WindowFunctionDefinition, cast};
 use fanfold::arrow::datatypes::{DataType, TimeUnit};
 
 use self::arithmetic::Checked;
@@ -41,34 +41,45 @@ pub(crate) fn rewrite_plan(
     Ok(rewritten?.data)
 }
 
-/// Where a float meets a decimal, such as the literal `0.5`, the decimal becomes a float. The other way round
-/// would round small floats and fail on large ones.
+/// Chooses the common type of mixed operands, where DataFusion's choice would not hold them all.
+///
+/// A decimal, such as the literal `0.5`, that meets a float becomes a float: the other way round would round small
+/// floats and fail on large ones. A date that meets a timestamp takes its unit, since nanoseconds end in 2262.
 pub(crate) fn before_coercion(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| {
-        match &expr {
-            Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => {}
-            Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => {}
+        let compares = match &expr {
+            Expr::BinaryExpr(binary) => {
+                use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+                matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq)
+            }
+            Expr::Between(_) | Expr::InList(_) => true,
+            Expr::Case(_) => false,
+            Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => false,
             Expr::ScalarFunction(call) if call.name() == "now" => {
-                return Ok(Transformed::yes(cast(
-                    expr,
-                    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-                )));
+                let timestamptz = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+                return Ok(Transformed::yes(cast(expr, timestamptz)));
             }
             _ => return Ok(Transformed::no(expr)),
-        }
-        let mut floats = Vec::new();
+        };
+        let mut types = Vec::new();
         expr.apply_children(|child| {
-            floats.extend(child.get_type(schema).ok().filter(DataType::is_floating));
+            types.extend(child.get_type(schema).ok());
             Ok(TreeNodeRecursion::Continue)
         })?;
-        let Some(widest) = floats.into_iter().max_by_key(DataType::primitive_width) else {
-            return Ok(Transformed::no(expr));
-        };
+        let float = types.iter().filter(|other| other.is_floating()).max_by_key(|float| float.primitive_width());
+        let timestamp = types.iter().find(|other| matches!(other, DataType::Timestamp(TimeUnit::Microsecond, _)));
         expr.map_children(|child| {
-            Ok(match child {
-                _ if !child.get_type(schema).is_ok_and(|data_type| data_type.is_decimal()) => Transformed::no(child),
-                Expr::Literal(..) => Transformed::yes(cast(child, widest.clone())),
-                _ => Transformed::yes(cast(child, DataType::Float64)),
+            let is_literal = matches!(child, Expr::Literal(..));
+            let common = match child.get_type(schema) {
+                Ok(own) if own.is_decimal() && is_literal => float,
+                Ok(own) if own.is_decimal() => float.and(Some(&DataType::Float64)),
+                Ok(DataType::Date32) => timestamp,
+                Ok(DataType::Utf8) if is_literal && compares => timestamp,
+                _ => None,
+            };
+            Ok(match common {
+                Some(common) => Transformed::yes(cast(child, common.clone())),
+                None => Transformed::no(child),
             })
         })
     })

@@ -9,6 +9,7 @@ use fanfold::arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, PrimitiveArray,
 };
 use fanfold::arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use fanfold::schema::type_name;
 
 /// One group's running sum. `groups` gives, for each row, its place in `totals`.
 pub(super) trait Total: Clone + Debug + Default + Send + Sync + 'static {
@@ -38,7 +39,7 @@ fn for_each<T: ArrowPrimitiveType>(
 }
 
 fn too_large(data_type: &DataType) -> DataFusionError {
-    exec_datafusion_err!("a sum overflows its type, {data_type}")
+    exec_datafusion_err!("a sum overflows {}", type_name(data_type))
 }
 
 /// A sum of integers, or of decimals of one scale.

@@ -1,0 +1,6 @@
+//! The script transforms, through whole jobs.
+#![cfg(test)]
+
+mod command;
+mod javascript;
+mod support;

@@ -1,0 +1,9 @@
+//! The SQL transforms, through whole jobs.
+#![cfg(test)]
+
+mod conditions;
+mod numbers;
+mod queries;
+mod row_ids;
+mod splitting;
+mod support;

@@ -1,0 +1,172 @@
+//! However a query is split, it gives what DataFusion gives on whole tables.
+
+use datafusion::prelude::{SessionConfig, SessionContext};
+use fanfold::testing::MemoryOutput;
+use fanfold::{Output, Vertex};
+use fanfold_transform_sql::Query;
+
+use crate::support::{Table, job, rows, run, sorted, sources};
+
+/// `a` and `b` are large and `d` is small. Keys repeat, and every column but `id` has nulls.
+fn tables(seed: u64) -> [Table; 3] {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut table = |name, rows: usize, keys: u32| {
+        let mut text = String::new();
+        for id in 0..rows {
+            let (k, s, n) = (random.u32(..keys), random.char('a'..='e'), random.i32(-50..50));
+            let cells = [k.to_string(), s.to_string(), n.to_string(), format!("{}.25", random.u8(..))];
+            let cells = cells.map(|cell| if random.u8(..10) == 0 { String::new() } else { cell });
+            text += &format!("{id},{}\n", cells.join(","));
+        }
+        Table::csv(name, "id int not null, k int, s text, n bigint, m decimal(8,2)", &text)
+    };
+    [table("a", 200, 25).large(), table("b", 90, 30).large(), table("d", 12, 30)]
+}
+
+fn named_in(sql: &str, seed: u64) -> Vec<Table> {
+    tables(seed).into_iter().filter(|table| sql.split([' ', ')', ',']).any(|word| word == table.name)).collect()
+}
+
+async fn check(queries: impl IntoIterator<Item = impl AsRef<str>>) {
+    let reference = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    for (seed, sql) in queries.into_iter().enumerate() {
+        let sql = sql.as_ref();
+        let tables = named_in(sql, seed as u64);
+        for table in &tables {
+            reference.deregister_table(table.name).unwrap();
+            reference.register_batch(table.name, table.batch.clone()).unwrap();
+        }
+        let arrange = if sql.ends_with("order by 1, 2") { std::convert::identity } else { sorted };
+        let expected = arrange(rows(&reference.sql(sql).await.unwrap().collect().await.unwrap()));
+        // With no memory to spare, joins sort and merge, and a table that is scanned twice is read from disk.
+        for (tasks, memory) in [(2, 1 << 30), (5, 1 << 10)] {
+            let ran = run(job(&tables, Query::new(sql)).parallelism(tasks).memory(memory), &["it"]).await;
+            let ran = ran.unwrap_or_else(|error| panic!("{sql}: {error}"));
+            assert_eq!(arrange(ran.rows(0)), expected, "{sql}, in {tasks} tasks");
+        }
+    }
+}
+
+#[tokio::test]
+async fn aggregates_give_the_same_rows_however_they_are_split() {
+    check([
+        "select count(*) as c from a",
+        "select count(n) as c, sum(n) as t, min(s) as lo, max(m) as hi, avg(m) as mean from a where k > 3",
+        "select k, count(*) as c, sum(m) as t, avg(n) as mean, bool_or(n > 0) as p, bit_xor(n) as x from a group by k",
+        "select s, k % 3 as r, sum(n + 1) filter (where m > 100) as t from a group by s, k % 3 having count(*) > 2",
+        "select k, sum(n) as t from a group by k order by 1, 2",
+        "select k, sum(n) as t from a group by k order by t desc, k limit 3",
+        "select distinct s, k from a",
+        "select s, count(distinct k) as c from a group by s",
+        "select s, count(distinct k) as c, sum(distinct n) as t, median(n) as mid from a group by s",
+        "select c, count(*) as groups from (select k, count(*) as c from a group by k) group by c",
+        "select s, k + 1 as j, sum(n) as t from a group by rollup (s, k + 1)",
+        "select k, string_agg(s, '' order by id) as letters, first_value(n order by id) as first from a group by k",
+        "select cast(n as double) * 0 as zero, count(*) as c from a where n >= 0 group by 1",
+        "select 'all' as label, count(*) as c from a group by 1",
+        "select count(*) as c from a where false",
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn joins_give_the_same_rows_however_they_are_split() {
+    let mut queries = Vec::new();
+    for (left, right) in [("a", "b"), ("a", "d"), ("d", "a"), ("a", "a")] {
+        for kind in ["inner", "left", "right", "full"] {
+            queries.push(format!(
+                "select x.id, y.id as other from {left} x {kind} join {right} y on x.k = y.k and x.n <= y.n"
+            ));
+        }
+        for test in ["k in", "k not in", "n > 30 or k in"] {
+            queries.push(format!("select id from {left} where {test} (select k from {right} y where y.id < 5)"));
+        }
+        queries.push(format!(
+            "select id from {left} x where not exists (select 1 from {right} y where x.k = y.k and x.s = y.s)"
+        ));
+        queries.push(format!("select x.k, count(*) as c from {left} x left join {right} y on x.k = y.k group by x.k"));
+        queries.push(format!("select y.k, sum(x.n) as t from {left} x left join {right} y on x.k = y.k group by y.k"));
+    }
+    check(queries).await;
+}
+
+#[tokio::test]
+async fn other_queries_give_the_same_rows_however_they_are_split() {
+    check([
+        "select id, upper(s) as u, n * 2 + k as v, n * 2 as w from a where n > 0 or s like 'a%'",
+        "select id, n from a order by 1, 2",
+        "select id, n from a order by n desc, id limit 7 offset 2",
+        "select id from a limit 10 offset 95",
+        "select id, sum(n) over (partition by k order by id rows 1 preceding) as t, rank() over (order by n) as r from a",
+        "select k, s from a union all select k, s from b",
+        "select k from a union select n from a",
+        "select k from a except select k from d",
+        "select k, s from a intersect select k, s from b",
+        "select id from a where n > (select avg(n) from a)",
+        "select id, (select max(n) from b where b.k = a.k) as top from a",
+        "select count(*) as c from a, d",
+        "select a.id, d.id as other from a left join d on a.n > d.n + 60",
+        "select a.id, b.id as other from a join b on a.k = b.n",
+        "select a.id, b.id as other from a join b on a.k is not distinct from b.k where a.id < 30",
+        "select d.s, count(*) as c from a join b using (k) join d on d.k = a.k group by d.s",
+        "select x.k, x.t, b.id from (select k, sum(n) as t from a group by k) x join b on x.k = b.k",
+        "select a.id, x.t from a join (select s, sum(n) as t from d group by s) x on x.s = a.s",
+        "with t as (select k, count(*) as c from a group by k) select x.k from t x join t y on x.c = y.k",
+        "with recursive r as (select id from d where id = 0 union all select d.id from d join r on d.id = r.id + 1) select * from r",
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn ties_and_unordered_limits_are_settled_alike_at_any_parallelism() {
+    for sql in [
+        "select id from a order by s limit 9",
+        "select k, count(*) as c from a group by k limit 4",
+        "select id, row_number() over (partition by s order by k) as r from a",
+        "select s, string_agg(cast(id as text), ' ') as ids, stddev(n) as spread from a group by s",
+        "select id from a union all select id from b limit 210",
+    ] {
+        let at = async |tasks| {
+            run(job(&named_in(sql, 1), Query::new(sql)).parallelism(tasks), &["it"]).await.unwrap().rows(0)
+        };
+        assert_eq!(at(1).await, at(7).await, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn plans_that_can_split_do() {
+    let cases = [
+        ("select id + 1 as next from a where n > 0", "fused"),
+        ("select k, sum(m) as t from a group by k", "scatter-gather"),
+        ("select s, count(distinct k) as c from a group by s", "scatter-gather"),
+        ("select a.id from a join d using (k)", "one-to-one broadcast"),
+        ("select a.id from d right join a using (k)", "one-to-one broadcast"),
+        ("select a.id from a join b using (k)", "scatter-gather scatter-gather"),
+        ("select a.id from d left join a using (k)", "scatter-gather scatter-gather"),
+        ("select k, sum(m) as t from a group by k order by t", "one task"),
+    ];
+    for (sql, expected) in cases {
+        let output = Output::new("out", MemoryOutput::new()).input("it");
+        let graph = job(&named_in(sql, 0), Query::new(sql)).output(output).graph().await.unwrap();
+        let last = graph.vertices.len() - 1;
+        let stage = graph.stages.iter().find(|stage| stage.vertices.contains(&last)).unwrap();
+        let edges = graph.vertices[last].inputs.iter().map(|(_, edge)| edge.to_string());
+        let found = match (graph.stages.len(), stage.parallelism) {
+            (1, _) => "fused".to_owned(),
+            (_, Some(1)) => "one task".to_owned(),
+            _ => Vec::from_iter(edges.map(|edge| edge.split(' ').next().unwrap().to_owned())).join(" "),
+        };
+        assert_eq!(found, expected, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_vertex_with_its_own_parallelism_gives_the_same_rows() {
+    for sql in ["select a.id, d.s from a left join d using (k)", "select count(*) as c from a", "select id from a"] {
+        let tables = named_in(sql, 3);
+        let vertex =
+            tables.iter().fold(Vertex::transform("it", Query::new(sql)), |vertex, table| vertex.input(table.name));
+        let wide = run(sources(&tables).parallelism(2).vertex(vertex.parallelism(5)), &["it"]).await.unwrap();
+        assert_eq!(sorted(wide.rows(0)), sorted(run(job(&tables, Query::new(sql)), &["it"]).await.unwrap().rows(0)));
+    }
+}
