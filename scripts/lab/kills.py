@@ -1,6 +1,7 @@
 """Kill the real binary, and check that every output ends with all of the run's rows or none.
 
-steps    kills a debug build at each step of a run, and at each step of the recovery from each of those
+steps    kills a debug build at each step of a run; after each, kills one recovery after another, each a step later
+pairs    kills a debug build at each step of a run and then at each step of its first recovery, which takes hours
 random   kills any build at random moments of a run, and often of its recovery too
 """
 
@@ -99,6 +100,17 @@ def survive_killed_recovery(trial: Trial, setting: Setting, step: str, recovery_
     return recovery.status == KILLED
 
 
+def survive_killed_recoveries(trial: Trial, setting: Setting, step: str) -> int:
+    """Kill a run, then its recovery at the first step, the next recovery at the second, and so on until one ends.
+    Return how many were killed."""
+    committed, killed = kill_at(trial, setting, step), 0
+    while (recovery := trial.recover(status=None, FANFOLD_FAIL_POINT=f"kill@*#{killed + 1}")).status:
+        recovery.expect(KILLED)
+        killed += 1
+    recover_and_rerun(trial, setting, committed)
+    return killed
+
+
 def survive_random_kill(trial: Trial, setting: Setting, rng: random.Random, seconds: float) -> str:
     """Kill a run within `seconds`, and half of the time its recovery too. Say where the kill fell."""
 
@@ -118,7 +130,7 @@ def survive_random_kill(trial: Trial, setting: Setting, rng: random.Random, seco
     return "missed" if not was_killed else "after the outcome" if committed else "before the outcome"
 
 
-def sweep_steps(share: int, shares: int, settings: list[Setting], recoveries: bool) -> Counter[str]:
+def sweep_steps(share: int, shares: int, settings: list[Setting], pairs: bool) -> Counter[str]:
     tally: Counter[str] = Counter()
     with new_trial() as trial:
         for setting in settings:
@@ -126,7 +138,9 @@ def sweep_steps(share: int, shares: int, settings: list[Setting], recoveries: bo
                 print(f"{setting}: {step}", flush=True)
                 recovery_steps = survive_kill(trial, setting, step)
                 tally["runs killed"] += 1
-                for recovery_step in recovery_steps if recoveries else []:
+                if not pairs:
+                    tally["recoveries killed"] += survive_killed_recoveries(trial, setting, step)
+                for recovery_step in recovery_steps if pairs else []:
                     tally["recoveries killed"] += survive_killed_recovery(trial, setting, step, recovery_step)
     return tally
 
@@ -151,10 +165,9 @@ def sweep_moments(seed: int, kills: int, settings: list[Setting]) -> Counter[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("mode", choices=["steps", "random"])
+    parser.add_argument("mode", choices=["steps", "pairs", "random"])
     parser.add_argument("--kills", type=int, default=1000, help="for random; kills that come too late do not count")
     parser.add_argument("--seed", type=int, default=0, help="for random")
-    parser.add_argument("--no-recoveries", action="store_true", help="for steps: kill runs only")
     parser.add_argument("--journal", choices=["local", "s3"], help="default: both")
     parser.add_argument("--run", choices=["first", "later"], help="which run of the job to kill; default: both")
     parser.add_argument("--workers", type=int, default=3)
@@ -162,12 +175,12 @@ def main() -> None:
 
     journals = [args.journal == "s3"] if args.journal else [False, True]
     runs = [args.run == "later"] if args.run else [False, True]
-    rows = 40 if args.mode == "steps" else 400
+    rows = 400 if args.mode == "random" else 40
     settings = [Setting(on_s3, later, rows) for on_s3 in journals for later in runs]
     with ProcessPoolExecutor(args.workers) as pool:
         work = [
-            pool.submit(sweep_steps, share, args.workers, settings, not args.no_recoveries)
-            if args.mode == "steps"
+            pool.submit(sweep_steps, share, args.workers, settings, args.mode == "pairs")
+            if args.mode != "random"
             else pool.submit(sweep_moments, args.seed + share, len(range(share, args.kills, args.workers)), settings)
             for share in range(args.workers)
         ]

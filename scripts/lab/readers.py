@@ -88,7 +88,10 @@ def connect(url: str) -> Any:
 
         parts = urlsplit(url)
         port, database = parts.port or 3306, parts.path[1:]
-        return pymysql.connect(host=parts.hostname, port=port, user=parts.username, database=database, autocommit=True)
+        # Setting up TLS takes longer than most tests' queries.
+        return pymysql.connect(
+            host=parts.hostname, port=port, user=parts.username, database=database, autocommit=True, ssl_disabled=True
+        )
     import psycopg
 
     return psycopg.connect(url, autocommit=True)

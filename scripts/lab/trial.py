@@ -145,4 +145,10 @@ def new_trial() -> Iterator[Trial]:
         new_database(server("FANFOLD_TEST_POSTGRES")) as postgres,
         new_database(server("FANFOLD_TEST_MYSQL")) as mysql,
     ):
-        yield Trial(Path(folder).resolve(), Bucket(server("FANFOLD_TEST_S3")), postgres, mysql)
+        # TLS has its own tests, and would double the time of each short run.
+        yield Trial(
+            Path(folder).resolve(),
+            Bucket(server("FANFOLD_TEST_S3")),
+            f"{postgres}?sslmode=disable",
+            f"{mysql}?ssl-mode=disabled",
+        )

@@ -1,4 +1,4 @@
-"""SIGKILL at every step. `python -m lab.kills` tries every pair of steps in every setting, outside CI."""
+"""SIGKILL at every step. `python -m lab.kills` has longer sweeps."""
 
 import random
 import time
@@ -10,18 +10,24 @@ from lab.kills import Setting, run_steps, survive_kill, survive_killed_recovery,
 FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
 LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
 ON_S3 = Setting(journal_on_s3=True, has_earlier_run=True)
-# Each sweep is cut into shares, which run side by side.
 SHARES = range(2)
 
 
 @pytest.mark.parametrize("share", SHARES)
-@pytest.mark.parametrize("setting", [FIRST_RUN, LATER_RUN], ids=["first", "later"])
-def test_kill_at_every_step_leaves_all_or_none(trial, setting, share):
-    steps = run_steps(trial, setting)
+def test_kill_at_every_step_leaves_all_or_none(trial, share):
+    steps = run_steps(trial, LATER_RUN)
     assert {"journal.begin#1", "journal.outcome#1", "journal.published#1", "journal.done#1"} <= set(steps)
     for step in sorted(steps)[share :: len(SHARES)]:
         print(step)
-        survive_kill(trial, setting, step)
+        survive_kill(trial, LATER_RUN, step)
+
+
+def test_first_run_killed_while_it_creates_things_leaves_all_or_none(trial):
+    steps = [step for step in run_steps(trial, FIRST_RUN) if step.startswith(("journal.", "sql.", "file.folder"))]
+    assert "sql.table_created#3" in steps
+    for step in steps:
+        print(step)
+        survive_kill(trial, FIRST_RUN, step)
 
 
 def test_kill_at_every_record_of_a_journal_on_s3_leaves_all_or_none(trial):
