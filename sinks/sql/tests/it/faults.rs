@@ -21,9 +21,10 @@ on_every_database!(
 
 async fn check_on_the_last_row_of_the_first_or_last_output_changes_none(db: Db) {
     let other = Db::new(Sqlite).await;
-    let checked = "(id bigint, name text, constraint positive check (id > 0))";
-    db.sql(&format!("create table a {checked}; create table z {checked}; insert into a values (9, 'old')")).await;
-    other.sql(&format!("create table b {checked}; insert into b values (9, 'old')")).await;
+    let create =
+        |name| format!("create table {name} (id bigint, name text, constraint positive_{name} check (id > 0))");
+    db.sql(&format!("{}; {}; insert into a values (9, 'old')", create("a"), create("z"))).await;
+    other.sql(&format!("{}; insert into b values (9, 'old')", create("b"))).await;
     let tables =
         [db.table("a").mode(Mode::Replace), other.table("b").mode(Mode::Replace), db.table("new"), db.table("z")];
     for failing in [0, 1, 3] {

@@ -121,3 +121,15 @@ async fn elements_of_a_list_are_checked_against_their_array_column() {
     assert_refused(db.write(db.table("t"), list("codes", ["ab", "abc"])).await, &["`codes`", "would cut", "abc"]);
     assert_eq!(db.sql("select * from t").await, ["{sad,ok}|NULL"]);
 }
+
+#[tokio::test]
+#[ignore = "needs MariaDB; run scripts/test"]
+async fn new_mysql_table_has_the_databases_collation_unless_that_lacks_characters() {
+    let db = Db::new(MySql).await;
+    for (table, collation) in [("narrow", "latin1_swedish_ci"), ("wide", "utf8mb4_unicode_ci")] {
+        db.sql(&format!("alter database {} collate {collation}", db.name)).await;
+        db.write(db.table(table), people(&["1|😀"])).await.unwrap();
+        assert_eq!(db.sql(&format!("select name from {table}")).await, ["😀"]);
+    }
+    assert_eq!(db.sql("select collation(name) from wide").await, ["utf8mb4_unicode_ci"]);
+}

@@ -45,6 +45,9 @@ const SERVERS: &[Case] = &[
     ("timestamp(3)", "timestamp", "2024-01-01 10:00:00.000500", Err("would round")),
     ("date", "timestamp", "1969-12-31 00:00:00", Ok("1969-12-31")),
     ("date", "timestamp", "2024-01-01 10:00:00", Err("would cut")),
+];
+
+const UUIDS: &[Case] = &[
     ("uuid", "text", "123E4567-e89b-12d3-a456-426614174000", Ok("123e4567-e89b-12d3-a456-426614174000")),
     ("uuid", "text", "123e4567", Err("cannot hold")),
 ];
@@ -77,9 +80,12 @@ const MYSQL: &[Case] = &[
     ("char(5)", "text", "a ", Err("would cut")),
     (r"enum('it''s', 'a\\b', 'x,y')", "text", r"a\b", Ok(r"a\b")),
     ("enum('it''s', 'sad')", "text", "1", Err("cannot hold")),
-    ("json", "text", r#"{"a":1.10}"#, Ok(r#"{"a":1.10}"#)),
+    ("json", "text", r#"{"a": 1.5}"#, Ok(r#"{"a": 1.5}"#)),
     ("timestamp null", "timestamptz", "2024-01-01T10:00:00+05:30", Ok("2024-01-01 04:30:00")),
 ];
+
+/// MariaDB keeps JSON as text, and has a type for UUIDs.
+const NOT_MARIADB: &[Case] = &[("json", "text", "[0.12345678901234567891]", Err("would round"))];
 
 const SQLITE: &[Case] = &[
     ("decimal(12,2)", "decimal(12,2)", "1234567890.12", Ok("1234567890.12")),
@@ -95,8 +101,9 @@ async fn values_are_stored_exactly_or_refused(db: Db) {
         db.sql("create type mood as enum ('sad', 'it''s ok'); create domain price as numeric(5,2) check (value > 0)")
             .await;
     }
-    let cases =
-        db.pick([EVERYWHERE, &[], SQLITE], [EVERYWHERE, SERVERS, POSTGRES], [EVERYWHERE, SERVERS, MYSQL]).concat();
+    let is_mariadb = db.dialect == MySql && db.sql("select version()").await[0].contains("MariaDB");
+    let mysql = [EVERYWHERE, SERVERS, MYSQL, if is_mariadb { UUIDS } else { NOT_MARIADB }].concat();
+    let cases = db.pick([EVERYWHERE, SQLITE].concat(), [EVERYWHERE, SERVERS, POSTGRES, UUIDS].concat(), mysql);
     let columns: Vec<String> = cases.iter().enumerate().map(|(at, case)| format!("c{at} {}", case.0)).collect();
     db.sql(&format!("create table t ({})", columns.join(", "))).await;
     for (at, (column, given, value, expected)) in cases.into_iter().enumerate() {

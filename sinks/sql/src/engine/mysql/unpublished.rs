@@ -37,7 +37,11 @@ pub(super) async fn create(session: &mut Session, job: &JobContext, target: &Tar
     job.notes().put(&name.name, target.table.to_string()).await?;
     fail_point("sql.table_noted");
     if !exists(session, &name).await? {
-        session.execute(format!("{} ENGINE = InnoDB CHARACTER SET utf8mb4", target.create_statement(&name))).await?;
+        // The database's own collation is kept where it holds all of Unicode, so that the table joins with the others.
+        let sql = "SELECT default_character_set_name FROM information_schema.schemata WHERE schema_name = ?";
+        let inherited = session.query_one(sql, &[name.schema.as_deref().unwrap_or_default()]).await?;
+        let charset = if inherited.text(0) == "utf8mb4" { "" } else { " CHARACTER SET utf8mb4" };
+        session.execute(format!("{} ENGINE = InnoDB{charset}", target.create_statement(&name))).await?;
     }
     // While this process was paused, a recovery may have found no table and deleted the note.
     job.notes().put(&name.name, target.table.to_string()).await
