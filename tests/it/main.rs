@@ -5,3 +5,4 @@ mod commit;
 mod conformance;
 mod dag;
 mod memory_output;
+mod s3_store;

@@ -1,8 +1,10 @@
-//! A bucket's client: object_store, and the listings that it lacks.
+//! A bucket's client: object_store, and the requests that it lacks or cannot send as needed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::Method;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer};
 use object_store::client::{HttpRequestBody, HttpService};
 use object_store::{BackoffConfig, RetryConfig};
@@ -14,13 +16,17 @@ use tokio::time::Instant;
 use super::S3Settings;
 use super::credentials::Credentials;
 use super::settings::Server;
-use super::transport::{Transport, classify};
+use super::transport::{Answer, Transport, classify};
 use crate::{Error, ErrorKind, Result};
 
 /// Tasks and the commit retry too, so these only ride out a blip.
 const RETRIES: u32 = 3;
 const RETRY_FOR: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
+/// MinIO stops a completion midway if its client dies, and the upload can then never be completed. It watches for a
+/// closed connection only once it has read the whole request, and it does not read this far past the XML.
+const COMPLETION_PADDING: usize = 16 << 10;
 
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const PATH: &AsciiSet = &QUERY.remove(b'/');
@@ -117,20 +123,51 @@ impl Client {
         }
     }
 
-    /// Sends a signed GET for `key`, or for the bucket if that is empty, and reads the XML in the answer. An error
-    /// names `action`, a verb and its object.
+    /// Asks for a listing of `key`, or of the bucket if that is empty. An error names `action`, a verb and its object.
     pub(super) async fn query<T: DeserializeOwned>(
         &self,
         action: (&str, &str),
         key: &str,
         query: &[(&str, &str)],
     ) -> Result<T> {
+        let body = self.send(action, Method::GET, &self.url(key, query), Bytes::new()).await?;
+        // Any web page would otherwise pass for an empty listing.
+        let answer = has_element(&body, "<List").then(|| quick_xml::de::from_reader(&*body).ok()).flatten();
+        answer.ok_or_else(|| {
+            let cause = Error::refused(format!("{} does not answer as S3 does", self.base_url));
+            self.failure(action.0, action.1, cause.with_help("check AWS_ENDPOINT_URL"))
+        })
+    }
+
+    pub(super) async fn complete_upload(&self, key: &str, id: &str, etags: &[String]) -> Result<()> {
+        let mut request = String::from("<CompleteMultipartUpload>");
+        for (number, etag) in (1..).zip(etags) {
+            let etag = quick_xml::escape::partial_escape(etag.as_str());
+            request += &format!("<Part><ETag>{etag}</ETag><PartNumber>{number}</PartNumber></Part>");
+        }
+        request += "</CompleteMultipartUpload>";
+        if self.server.endpoint.is_some() {
+            request += &" ".repeat(COMPLETION_PADDING);
+        }
+        let verb = "complete the upload of";
+        let answer = self.send((verb, key), Method::POST, &self.url(key, &[("uploadId", id)]), request.into()).await?;
+        // A slow completion sends its status first, so a failure can follow a 200.
+        if has_element(&answer, "<CompleteMultipartUploadResult") {
+            return Ok(());
+        }
+        Err(self.failure(verb, key, Answer::after_success(&answer)))
+    }
+
+    fn url(&self, key: &str, query: &[(&str, &str)]) -> String {
         let pairs: Vec<_> =
             query.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, QUERY))).collect();
-        let url = format!("{}/{}?{}", self.bucket_url, utf8_percent_encode(key, PATH), pairs.join("&"));
+        format!("{}/{}?{}", self.bucket_url, utf8_percent_encode(key, PATH), pairs.join("&"))
+    }
+
+    async fn send(&self, action: (&str, &str), method: Method, url: &str, body: Bytes) -> Result<Bytes> {
         let (started, mut retries) = (Instant::now(), 0);
         loop {
-            match self.query_once(action, &url).await {
+            match self.send_once(action, method.clone(), url, body.clone()).await {
                 Err(error)
                     if error.kind() == ErrorKind::Transient && retries < RETRIES && started.elapsed() < RETRY_FOR =>
                 {
@@ -142,23 +179,20 @@ impl Client {
         }
     }
 
-    async fn query_once<T: DeserializeOwned>(&self, (verb, key): (&str, &str), url: &str) -> Result<T> {
+    async fn send_once(&self, (verb, key): (&str, &str), method: Method, url: &str, body: Bytes) -> Result<Bytes> {
         let credential = self.credentials.current().await.map_err(|cause| self.failure(verb, key, cause))?;
-        let request = http::Request::get(url).body(HttpRequestBody::empty());
+        let request = http::Request::builder().method(method).uri(url).body(HttpRequestBody::from(body));
         let mut request = request.map_err(|cause| self.failure(verb, key, cause).with_kind(ErrorKind::Refused))?;
         AwsAuthorizer::new(&credential, "s3", &self.server.region)
             .try_authorize(&mut request, None)
             .map_err(|cause| self.failure(verb, key, cause))?;
-        let body = async { self.transport.call(request).await?.into_body().bytes().await };
-        let body = body.await.map_err(|cause| self.failure(verb, key, cause))?;
-        // Any web page would otherwise pass for an empty listing.
-        let is_listing = body.windows(5).take(200).any(|start| start == b"<List");
-        let answer = is_listing.then(|| quick_xml::de::from_reader(&*body).ok()).flatten();
-        answer.ok_or_else(|| {
-            let cause = Error::refused(format!("{} does not answer as S3 does", self.base_url));
-            self.failure(verb, key, cause.with_help("check AWS_ENDPOINT_URL"))
-        })
+        let answer = async { self.transport.call(request).await?.into_body().bytes().await };
+        answer.await.map_err(|cause| self.failure(verb, key, cause))
     }
+}
+
+fn has_element(xml: &[u8], start: &str) -> bool {
+    xml.windows(start.len()).any(|window| window == start.as_bytes())
 }
 
 /// Undoes `encoding-type=url`, without which XML would lose a key's outer spaces.

@@ -104,6 +104,22 @@ impl Answer {
         }
     }
 
+    /// The failure in the body of a response whose status was a success.
+    pub(super) fn after_success(body: &[u8]) -> Self {
+        let ErrorBody { code, message } = quick_xml::de::from_reader(body.trim_ascii_start()).unwrap_or_default();
+        let status = match code.as_str() {
+            "NoSuchUpload" => StatusCode::NOT_FOUND,
+            "InvalidPart" | "InvalidPartOrder" | "EntityTooSmall" | "AccessDenied" => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self {
+            status,
+            code,
+            message: message.unwrap_or_else(|| "the answer broke off".to_owned()),
+            bucket_region: None,
+        }
+    }
+
     pub(super) fn is_missing(&self) -> bool {
         self.status == StatusCode::NOT_FOUND && self.code != "NoSuchBucket"
     }

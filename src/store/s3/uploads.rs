@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use object_store::multipart::{MultipartStore, PartId};
+use object_store::multipart::MultipartStore;
 use object_store::{Attribute, GetOptions, ObjectStore};
 use serde::{Deserialize, Serialize};
 
@@ -122,10 +122,8 @@ impl Uploads {
     /// Makes the object visible. It may be called any number of times, also by two processes at once.
     pub async fn complete(&self, upload: &PendingUpload) -> Result<Completion> {
         let (key, client) = (self.whole(&upload.key), self.bucket.client().await?);
-        let parts = upload.parts.iter().map(|etag| PartId { content_id: etag.clone() }).collect();
-        let refusal = match client.objects.complete_multipart(&path_of(&key)?, &upload.id, parts).await {
-            Ok(_) => return Ok(Completion::Visible),
-            Err(cause) => client.failure("complete the upload of", &key, cause),
+        let Err(refusal) = client.complete_upload(&key, &upload.id, &upload.parts).await else {
+            return Ok(Completion::Visible);
         };
         if refusal.kind() == ErrorKind::Transient {
             return Err(refusal);
