@@ -13,7 +13,8 @@ const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What common file systems allow.
 const MAX_FOLDER_BYTES: usize = 255;
 const ESCAPED_IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-const ESCAPED_IN_COLUMN: &str = "\"#%'*/:<=>?[\\]^{|}";
+/// As few as can be, since DuckDB and Polars unescape values only.
+const ESCAPED_IN_COLUMN: &str = "%/=?\\";
 
 pub(crate) fn hash(text: &str) -> String {
     format!("{:016x}", XxHash3_64::oneshot(text.as_bytes()))

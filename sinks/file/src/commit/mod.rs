@@ -46,25 +46,6 @@ impl FileCommitter {
 
 #[async_trait]
 impl OutputCommitter for FileCommitter {
-    async fn setup_job(&mut self, job: &JobContext) -> Result<()> {
-        let location = job.destination().location();
-        if let [first, second, ..] = job.group()
-            && job.output() == second.name()
-        {
-            return Err(Error::invalid(format!("the output `{}` writes to {location} too", first.name()))
-                .with_help("give each its own folder, or give one output all the inputs")
-                .with_setting("path"));
-        }
-        let notes = job.notes().location();
-        let inside = notes.strip_prefix(location).and_then(|rest| rest.strip_prefix('/'));
-        if self.output.replace_foreign && inside.is_some_and(|key| !key.split('/').any(crate::names::is_hidden)) {
-            return Err(Error::invalid(format!("the journal is inside {location}, where a replace would delete it"))
-                .with_help("move the journal or the output")
-                .with_setting("replace_foreign"));
-        }
-        Ok(())
-    }
-
     async fn abort_task(&mut self, task: &TaskContext) -> Result<()> {
         self.discard(task.job(), Scope::Attempt(task.attempt_id())).await
     }

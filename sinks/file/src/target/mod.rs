@@ -57,7 +57,6 @@ impl StagedFile {
 /// Whose staged files to discard.
 #[derive(Clone, Copy)]
 pub(crate) enum Scope<'a> {
-    /// An attempt whose writer has stopped.
     Attempt(&'a str),
     Run,
     RunAndEarlier,
@@ -122,8 +121,7 @@ pub(crate) async fn describe(store: &Store) -> Result<Destination> {
         Some(folder) => Details::Folder { staging_in: folder_stage::choose_place(&folder)? },
         None => Details::S3 { endpoint },
     };
-    // The group is how a committer learns of another output with the same destination.
-    Destination::new(location).identified_by(&identity).in_group(identity).with_details(&details)
+    Destination::new(location).identified_by(identity).with_details(&details)
 }
 
 /// `store` is the destination's location, opened with today's settings.

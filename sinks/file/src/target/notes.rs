@@ -48,15 +48,14 @@ impl Notes {
 
 pub(super) async fn abort_noted_uploads(job: &JobContext, scope: Scope<'_>, uploads: &Uploads) -> Result<()> {
     let (notes, folders) = (job.notes(), AttemptFolders::new("", job));
-    let has_stopped = matches!(scope, Scope::Attempt(_));
     let mut errors = Vec::new();
     for name in notes.list_folders().await?.iter().filter(|name| folders.includes(name, scope)) {
-        errors.extend(abort_attempt(&notes.child(name), has_stopped, uploads).await.err());
+        errors.extend(abort_attempt(&notes.child(name), uploads).await.err());
     }
     Error::all(errors)
 }
 
-async fn abort_attempt(folder: &Store, has_stopped: bool, uploads: &Uploads) -> Result<()> {
+async fn abort_attempt(folder: &Store, uploads: &Uploads) -> Result<()> {
     let listed = folder.list().await?;
     let has_ended = listed.iter().any(|note| note.key == ENDED);
     let is_needed = |note: &&ObjectInfo| if has_ended { note.key == ENDED } else { note.key.ends_with(".json") };
@@ -66,7 +65,7 @@ async fn abort_attempt(folder: &Store, has_stopped: bool, uploads: &Uploads) -> 
     fail_point("file.discarded");
 
     let is_old = |note: &ObjectInfo| note.modified.elapsed().is_ok_and(|age| age > GRACE);
-    if has_ended || has_stopped || (!listed.is_empty() && listed.iter().all(is_old)) {
+    if has_ended || (!listed.is_empty() && listed.iter().all(is_old)) {
         return folder.delete_all().await;
     }
     // The attempt died in the middle of a note, or is still there and fails without having uploaded to its keys.

@@ -1,0 +1,30 @@
+//! The file sink, through its public API.
+#![cfg(test)]
+
+/// Makes two tests of each case: one in a folder, and one on S3.
+macro_rules! in_both_places {
+    ($($case:ident),* $(,)?) => {
+        mod folder {
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $case() {
+                super::$case(crate::support::Place::folder()).await;
+            })*
+        }
+        mod s3 {
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs MinIO; run scripts/test"]
+            async fn $case() {
+                super::$case(crate::support::Place::s3().await).await;
+            })*
+        }
+    };
+}
+
+mod conformance;
+mod faults;
+mod modes;
+mod readers;
+mod relay;
+mod settings;
+mod support;
+mod writing;
