@@ -12,11 +12,12 @@ use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
 use reqsign_aws_v4::{
-    AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider, ECSCredentialProvider,
-    EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, SharedConfig,
+    AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider,
+    ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, Profile,
+    ProfileCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider,
 };
 use reqsign_core::crypto::CryptoProvider;
-use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential, StaticEnv};
+use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential, Signer, StaticEnv};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::S3Settings;
@@ -29,6 +30,8 @@ const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Off EC2, nothing answers at the metadata address.
 const INSTANCE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A longer chain of profiles is taken for a cycle.
+const MOST_ROLES: usize = 8;
 const HELP: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give this machine a role";
 
 pub(super) struct Credentials {
@@ -95,7 +98,8 @@ impl Credentials {
                 Error::refused("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set").with_help("set both")
             });
         }
-        if let Some(found) = self.ask_profile().await? {
+        let selected = self.settings.variable("AWS_PROFILE").unwrap_or_else(|| "default".to_owned());
+        if let Some(found) = self.ask_profile(&selected, 0).await? {
             return Ok(found);
         }
         if let Some(found) = self.ask("web identity", AssumeRoleWithWebIdentityCredentialProvider::new()).await? {
@@ -114,10 +118,11 @@ impl Credentials {
         }
     }
 
-    async fn ask_profile(&self) -> Result<Option<Credential>> {
-        let profile = SharedConfig::new().load(&self.context).await;
+    /// `roles` counts the profiles that have led to this one.
+    async fn ask_profile(&self, name: &str, roles: usize) -> Result<Option<Credential>> {
+        let profile = SharedConfig::new().with_profile(name).load(&self.context).await;
         let profile = profile.map_err(|cause| Error::refused("cannot read the AWS profile").because(cause))?;
-        let (name, source) = (profile.name(), format!("the profile `{}`", profile.name()));
+        let source = format!("the profile `{name}`");
         if name != "default"
             && section(&shared_file(&self.context, CONFIG_FILE).await, &format!("profile {name}")).is_none()
             && section(&shared_file(&self.context, CREDENTIALS_FILE).await, name).is_none()
@@ -128,12 +133,51 @@ impl Credentials {
             let provider = AssumeRoleWithWebIdentityCredentialProvider::new();
             return self.ask(&source, provider.with_role_arn(role).with_web_identity_token_file(token_file)).await;
         }
-        let keys_roles_and_sso =
-            DefaultCredentialProvider::builder().no_env().no_web_identity().no_process().no_ecs().no_imds().build();
-        match (self.ask(&source, keys_roles_and_sso).await?, profile.get("credential_process")) {
+        if let Some(role) = profile.get("role_arn") {
+            return self.assume_role(&profile, role, roles).await;
+        }
+        let keys_and_sso = DefaultCredentialProvider::builder().with_profile(name);
+        let keys_and_sso = keys_and_sso.no_env().no_web_identity().no_process().no_ecs().no_imds().build();
+        match (self.ask(&source, keys_and_sso).await?, profile.get("credential_process")) {
             (None, Some(command)) => self.ask(&source, ProcessCredentialProvider::new().with_command(command)).await,
             (found, _) => Ok(found),
         }
+    }
+
+    /// reqsign's own chain of roles ignores a configured STS endpoint, and lacks `credential_source`.
+    async fn assume_role(&self, profile: &Profile, role: &str, roles: usize) -> Result<Option<Credential>> {
+        let (name, source) = (profile.name(), format!("the profile `{}`", profile.name()));
+        let caller = match (profile.get("source_profile"), profile.get("credential_source")) {
+            (Some(own), _) if own == name => {
+                self.ask(&source, ProfileCredentialProvider::new().with_profile(own)).await?
+            }
+            (Some(other), _) if roles < MOST_ROLES => Box::pin(self.ask_profile(other, roles + 1)).await?,
+            (_, Some("Environment")) => self.ask(&source, EnvCredentialProvider::new()).await?,
+            (_, Some("EcsContainer")) => self.ask(&source, ECSCredentialProvider::new()).await?,
+            (_, Some("Ec2InstanceMetadata")) => self.ask(&source, IMDSv2CredentialProvider::new()).await?,
+            _ => None,
+        };
+        let caller = caller.ok_or_else(|| {
+            Error::refused(format!("{source} has no credentials with which to assume its role"))
+                .with_help("check its `source_profile` or `credential_source`")
+        })?;
+        let mut keys = StaticCredentialProvider::new(&caller.access_key_id, &caller.secret_access_key);
+        if let Some(token) = &caller.session_token {
+            keys = keys.with_session_token(token);
+        }
+        let region = profile.region().unwrap_or("us-east-1");
+        let signer = Signer::new(self.context.clone(), keys, RequestSigner::new("sts", region));
+        let mut provider = AssumeRoleCredentialProvider::new(role.to_owned(), signer)
+            .with_region(region.to_owned())
+            .with_regional_sts_endpoint()
+            .with_role_session_name(profile.get("role_session_name").unwrap_or("fanfold").to_owned());
+        if let Some(id) = profile.get("external_id") {
+            provider = provider.with_external_id(id.to_owned());
+        }
+        if let Some(seconds) = profile.get("duration_seconds").and_then(|seconds| seconds.parse().ok()) {
+            provider = provider.with_duration_seconds(seconds);
+        }
+        self.ask(&source, provider).await
     }
 
     async fn ask(
@@ -230,6 +274,8 @@ struct Network {
 
 impl HttpSend for Network {
     async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
+        #[cfg(test)]
+        assert_eq!(request.uri().host(), Some("127.0.0.1"), "a test's credentials must come from its mock");
         let connect = || async {
             let options = client_options(&self.settings).await.map_err(unexpected)?.with_timeout(REQUEST_TIMEOUT);
             ReqwestConnector::default().connect(&options).map_err(unexpected)

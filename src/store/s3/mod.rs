@@ -3,6 +3,8 @@
 mod client;
 mod credentials;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod upload_writer;
 mod uploads;
