@@ -37,13 +37,28 @@ impl Listing {
         Arc::new(Self { name: printable(name), text, masked })
     }
 
-    pub(super) fn excerpt(self: &Arc<Self>, real: &Span) -> Excerpt {
+    /// The first line of a span, or in a value of several lines the one place that has a name from the message.
+    pub(super) fn excerpt(self: &Arc<Self>, real: &Span, message: &str) -> Excerpt {
         // A mistake at the very end, such as a string that is never closed, belongs to the last line.
         let last = self.text.trim_end().len();
         let start = self.text.floor_char_boundary(self.offset(real.start).min(last));
         let line_end = self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
-        let end = self.text.floor_char_boundary(self.offset(real.end).clamp(start, line_end));
-        Excerpt { listing: self.clone(), span: start..end }
+        let end = self.text.floor_char_boundary(self.offset(real.end).max(start));
+        let named = (end > line_end).then(|| self.find_name(start..end, message)).flatten();
+        Excerpt { listing: self.clone(), span: named.unwrap_or(start..end.min(line_end)) }
+    }
+
+    fn find_name(&self, within: Span, message: &str) -> Option<Span> {
+        let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+        let names = message.split('`').skip(1).step_by(2).filter(|name| !name.is_empty() && !name.contains('\n'));
+        let sole_places = names.filter_map(|name| {
+            let starts = self.text[within.clone()].match_indices(name).map(|(at, _)| within.start + at);
+            let mut places = starts.map(|start| start..start + name.len()).filter(|place| {
+                !self.text[..place.start].ends_with(is_in_word) && !self.text[place.end..].starts_with(is_in_word)
+            });
+            places.next().filter(|_| places.next().is_none())
+        });
+        sole_places.last()
     }
 
     fn offset(&self, real: usize) -> usize {

@@ -96,7 +96,7 @@ impl JobFile {
     }
 
     fn problem(&self, error: Error, span: Option<Span>) -> Problem {
-        Problem { error, excerpt: span.map(|span| self.listing.excerpt(&span)) }
+        Problem { excerpt: span.map(|span| self.listing.excerpt(&span, error.message())), error }
     }
 }
 

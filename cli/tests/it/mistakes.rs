@@ -57,6 +57,7 @@ fn each_mistake_is_one_error_at_its_line() {
         ("\"id > 0\"", "\"id >\"", 11, "transform `clean`"),
         ("\"id > 0\" }", "\"id > 0\" }\nmax_rejected = \"lots\"", 12, "neither a count nor a percentage"),
         ("id bigint", "id bigynt", 6, "bigynt"),
+        ("\"id bigint, name text\"", "\"\"\"\nid bigint,\nname txt\"\"\"", 8, "did you mean `text`?"),
         ("\"people.csv\"", "\"\"", 5, "`path` is empty"),
         ("\"people.csv\"", "\"${OPEN\"", 5, "never closed"),
         ("path = \"out/good\"\n", "", 13, "the key `path` is missing"),
