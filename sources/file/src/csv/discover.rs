@@ -12,7 +12,7 @@ use super::decode::Nulls;
 use super::header::{Table, find_table};
 use super::lines::{end_last_line, first_line, mend};
 use super::sample::Sample;
-use super::scan::{Block, Scanner};
+use super::scan::{Block, Records, Scanner};
 use super::{Layout, names, sniff};
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
@@ -232,13 +232,24 @@ async fn guess_types(
         && guesses.iter().any(|guess| *guess != Guess::Text)
         && let Some(block) = scanner.next(reader).await?
     {
+        let totals = totals_line(&block, layout);
         for (column, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::Text) {
             let spelling = settings.spelling(layout.columns[column].1);
-            values(&block, settings, layout, column).for_each(|(_, value)| guess.observe(value, &spelling));
+            values(&block, settings, layout, column)
+                .filter(|(line, _)| Some(*line) != totals)
+                .for_each(|(_, value)| guess.observe(value, &spelling));
         }
         scanned += block.text.len() as u64;
     }
     Ok(guesses)
+}
+
+/// The line of a last row of totals. It may not widen a type, so that it is rejected if it is unlike the others.
+fn totals_line(block: &Block<'_>, layout: &Layout) -> Option<u64> {
+    let Records { cells, lines, .. } = block.records;
+    let [_, .., line] = lines[..] else { return None };
+    let label = names::essence(cells.value(block.text, cells.list[cells.list.len() - layout.width]));
+    (layout.width > 1 && ["total", "totals", "grandtotal", "sum"].contains(&label.as_str())).then_some(line as u64)
 }
 
 /// A column's values that are not null, with their lines.

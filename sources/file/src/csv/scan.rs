@@ -93,7 +93,10 @@ impl<'a> Scanner<'a> {
     pub(super) fn new(file: &'a InputFile, layout: &'a Layout, preamble: usize, line: u64) -> Self {
         let mut may_be_no_row = [false; 256];
         let header_start = layout.header.as_ref().and_then(|header| header.bytes().next());
-        for byte in [layout.dialect.delimiter, b' ', b'\t', b'\r', b'\n', BOM[0]].into_iter().chain(header_start) {
+        let quote = layout.dialect.quote.filter(|_| layout.is_all_quoted);
+        for byte in
+            [layout.dialect.delimiter, b' ', b'\t', b'\r', b'\n', BOM[0]].into_iter().chain(header_start).chain(quote)
+        {
             may_be_no_row[usize::from(byte)] = true;
         }
         let rules = Rules { location: file.location(), layout, decoder: None, may_be_no_row };
@@ -304,7 +307,7 @@ impl Rules<'_> {
             records.blank += empty_lines as u64;
             return Ok(Some(records.pass(empty_lines, empty_lines)));
         }
-        let (length, lines) = if let Some(length) = dialect.blank_line(text) {
+        let (length, lines) = if let Some(length) = dialect.blank_line(text).or_else(|| self.quoted_blank_line(text)) {
             records.blank += 1;
             (length, 1)
         } else if let Some(length) = self.repeated_header(text) {
@@ -317,6 +320,15 @@ impl Rules<'_> {
             return Err(record_too_large(self.location, records.next_line));
         }
         Ok(Some(records.pass(length, lines)))
+    }
+
+    /// Where every field is quoted, a blank row is written `"","",""`.
+    fn quoted_blank_line(&self, text: &[u8]) -> Option<usize> {
+        let Layout { dialect, is_all_quoted, .. } = self.layout;
+        let empty = [dialect.quote?; 2];
+        let line = (*is_all_quoted && text.starts_with(&empty)).then(|| first_line(text, dialect.newline))?;
+        let mut fields = without_line_end(line).split(|&byte| byte == dialect.delimiter);
+        fields.all(|field| field == empty || field.is_empty()).then_some(line.len())
     }
 
     /// In a single column, a value may well equal the column's name.

@@ -73,6 +73,13 @@ fn a_header_stays_the_header_when_most_rows_are_bad() {
 }
 
 #[test]
+fn empty_quoted_fields_are_a_blank_row_only_where_every_field_is_quoted() {
+    let read = infer("\"a\",\"b\"\n\"\",\"\"\r\n\"\",\"y\"\n");
+    assert_eq!((read.blank, read.clean()), (1, vec!["∅|y".to_owned()]));
+    assert_eq!(infer("a,b\n\"\",\"\"\nx,y\n").clean(), ["|", "x|y"]);
+}
+
+#[test]
 fn lines_count_titles_blanks_and_repeated_headers() {
     let read = read_as("id int not null, name text", "sep=,\rTitle\r\rid,name\r1,a\r,\rid,name\r,b\r");
     assert_eq!((read.reasons(), read.blank), (vec![(8, "missing_value")], 2));

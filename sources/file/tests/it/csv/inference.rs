@@ -53,6 +53,13 @@ fn odd_and_missing_names_survive_being_declared() {
 }
 
 #[test]
+fn a_row_of_totals_is_rejected_rather_than_turning_a_column_into_text() {
+    let read = infer("id,amount\n1,2\n2,3\nTotal:,5\n");
+    assert_eq!(read.rows, ["1|2", "2|3"]);
+    assert_eq!(read.reasons(), [(4, "invalid_value")]);
+}
+
+#[test]
 fn a_late_value_widens_its_column() {
     let early = format!("1,2,{}\n", "x".repeat(1000)).repeat(1200);
     let read = infer(format!("a,b,c\n{early}007,2.5,\n"));

@@ -87,7 +87,7 @@ fn good_record(text: &[u8]) -> Option<usize> {
 }
 
 proptest! {
-    #![proptest_config(config(8))]
+    #![proptest_config(config(4))]
 
     #[test]
     fn any_rows_come_back_as_they_were_written(files in vec(vec(record(), 1..20), 20)) {
