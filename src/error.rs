@@ -208,9 +208,15 @@ impl Error {
         Self::new(ErrorKind::Stopped, "the run was stopped")
     }
 
-    /// The place and the message's first line. The lines after it may show rows, which the journal must not store.
+    /// What the journal may store. A message's later lines may show rows, and a vertex's message may quote its query
+    /// or script, with any secret that the user put there.
     pub(crate) fn headline(&self) -> String {
-        self.to_string().lines().next().unwrap_or_default().to_owned()
+        match self.place() {
+            Some(place @ (Place::Source(_) | Place::Transform(_))) if self.kind() != ErrorKind::Stopped => {
+                format!("{place} failed")
+            }
+            _ => self.to_string().lines().next().unwrap_or_default().to_owned(),
+        }
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {

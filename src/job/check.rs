@@ -11,6 +11,7 @@ use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
 use crate::graph::Graph;
 use crate::names::quoted;
 use crate::output::{GroupMember, Mode};
+use crate::source::Discovery;
 use crate::state::repeats_on_rerun;
 use crate::{Error, Place, Result};
 
@@ -122,7 +123,7 @@ impl Job {
     }
 }
 
-/// Refuses an output that shares its place with another, or whose replace would take the input or the journal.
+/// Refuses an output that shares its place with another, or whose replace would take an input, a database or the journal.
 fn overlap(member: &GroupMember, members: &[GroupMember], dag: &Dag, journal: &str) -> Option<Error> {
     let location = member.destination.location();
     let holds = |inner: &str| inner.strip_prefix(location).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -132,10 +133,7 @@ fn overlap(member: &GroupMember, members: &[GroupMember], dag: &Dag, journal: &s
             return (other.number < member.number)
                 .then(|| mistake.with_help("give one output both inputs, or move one"));
         }
-        if member.destination.group().is_none()
-            && other.destination.location() != location
-            && holds(other.destination.location())
-        {
+        if other.destination.location() != location && holds(other.destination.location()) {
             return Some(
                 Error::invalid(format!("output `{}` lies inside {location}", other.name)).with_help("move one"),
             );
@@ -144,11 +142,13 @@ fn overlap(member: &GroupMember, members: &[GroupMember], dag: &Dag, journal: &s
     if !matches!(member.mode, Mode::Replace | Mode::ReplacePartitions) {
         return None;
     }
-    let inputs = dag.nodes.iter().flat_map(|node| match &node.work {
-        Work::Read { discovery, .. } => discovery.inputs(),
-        Work::Process(_) => &[],
+    let discoveries = dag.nodes.iter().filter_map(|node| match &node.work {
+        Work::Read { discovery, .. } => Some(discovery),
+        Work::Process(_) => None,
     });
-    let mut precious = inputs.map(|input| ("input", input.location())).chain([("journal", journal)]);
+    let inputs = discoveries.flat_map(Discovery::files).map(|file| ("input", file));
+    let outputs = members.iter().filter_map(|other| other.destination.file()).map(|file| ("output", file));
+    let mut precious = inputs.chain(outputs).chain([("journal", journal)]);
     let (what, path) = precious.find(|(_, path)| holds(path))?;
     Some(
         Error::invalid(format!("replacing {location} would put the {what} {path} at risk"))

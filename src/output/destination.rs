@@ -1,5 +1,7 @@
 //! Where an output's rows go, as the journal records it.
 
+use std::path::Path;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +57,8 @@ pub struct Destination {
     holds_locks: bool,
     #[serde(skip)]
     preloads: bool,
+    #[serde(skip)]
+    file: Option<String>,
     details: Payload,
 }
 
@@ -68,6 +72,7 @@ impl Destination {
             group: None,
             holds_locks: false,
             preloads: false,
+            file: None,
             details: Payload::default(),
         }
     }
@@ -103,6 +108,13 @@ impl Destination {
         self
     }
 
+    /// Names the file that holds the destination, such as a SQLite database, so that no other output replaces it.
+    #[must_use]
+    pub fn stored_in(mut self, file: &Path) -> Self {
+        self.file = Some(file.display().to_string());
+        self
+    }
+
     /// Attaches what the sink's writers and committers need to know, in any process.
     pub fn with_details(mut self, details: &impl Serialize) -> Result<Self> {
         self.details = Payload::new(details)?;
@@ -122,6 +134,10 @@ impl Destination {
     /// The value given to [`Destination::with_details`].
     pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
         self.details.decode("the recorded destination")
+    }
+
+    pub(crate) fn file(&self) -> Option<&str> {
+        self.file.as_deref()
     }
 
     pub(crate) fn group(&self) -> Option<&str> {

@@ -6,6 +6,8 @@
 mod iter;
 mod memory;
 
+use std::path::Path;
+
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use serde::Serialize;
@@ -61,6 +63,7 @@ pub trait Source: Send + Sync + 'static {
 pub struct Discovery {
     schema: SchemaRef,
     inputs: Option<Vec<SourceInput>>,
+    file: Option<String>,
     notes: Vec<String>,
     details: Payload,
 }
@@ -68,13 +71,21 @@ pub struct Discovery {
 impl Discovery {
     /// A source of rows with this schema.
     pub fn new(schema: SchemaRef) -> Self {
-        Self { schema, inputs: None, notes: Vec::new(), details: Payload::default() }
+        Self { schema, inputs: None, file: None, notes: Vec::new(), details: Payload::default() }
     }
 
     /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
     #[must_use]
     pub fn with_inputs(mut self, inputs: Vec<SourceInput>) -> Self {
         self.inputs = Some(inputs);
+        self
+    }
+
+    /// Names a file that holds the rows without being an input, such as a SQLite database, so that no output
+    /// replaces it.
+    #[must_use]
+    pub fn stored_in(mut self, file: &Path) -> Self {
+        self.file = Some(file.display().to_string());
         self
     }
 
@@ -109,6 +120,11 @@ impl Discovery {
     /// The value given to [`Discovery::with_details`].
     pub fn details<T: DeserializeOwned>(&self) -> Result<T> {
         self.details.decode("what the source discovered")
+    }
+
+    /// Every file that holds the rows.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &str> {
+        self.inputs().iter().map(SourceInput::location).chain(self.file.as_deref())
     }
 
     pub(crate) fn lists_inputs(&self) -> bool {

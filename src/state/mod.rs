@@ -1,6 +1,7 @@
 //! The job's state: immutable files that each commit names, so that they change in the same step as the rows.
 
 mod ledger;
+mod moved;
 mod rerun;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,9 @@ pub(crate) use rerun::{Rerun, repeats_on_rerun};
 pub(crate) struct State {
     /// The record of committed keys and files, oldest first.
     ledger: Vec<String>,
+    /// A hash of the set of files that the commit read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    inputs: Option<String>,
 }
 
 impl State {

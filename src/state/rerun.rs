@@ -1,11 +1,13 @@
 //! Whether a run would load again what an earlier one committed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Ledger;
-use super::ledger::{Entry, FileIndex, spell};
-use crate::dag::{Dag, Work};
+use super::ledger::{Entry, FileIndex, InputSet, spell};
+use crate::dag::{Dag, Feed, Work};
 use crate::error::catch_panic;
+use crate::names::quoted;
 use crate::output::{GroupMember, Mode};
 use crate::source::{Source, SourceInput};
 use crate::{Error, Output, Place, Result};
@@ -21,7 +23,7 @@ pub(crate) enum Rerun {
 enum Standing<'a> {
     New,
     Grown,
-    Committed(Vec<&'a Entry>),
+    Committed { fingerprint: String, entries: Vec<&'a Entry> },
 }
 
 impl Ledger {
@@ -30,7 +32,7 @@ impl Ledger {
         let with_key: Vec<&Entry> =
             self.entries().filter(|entry| key.is_some() && entry.key.as_deref() == key).collect();
         if let (Some(key), Some(entry)) = (key, with_key.last()) {
-            check_all_got(&with_key, members, &format!("the key `{key}`"))?;
+            check_all_got(&with_key, &Vec::from_iter(members), &format!("the key `{key}`"))?;
             return Ok(Rerun::Skip(format!("the key `{key}` was committed by run {}", entry.run)));
         }
         let appended = feeds_appends(dag, members.iter().map(GroupMember::mode));
@@ -42,8 +44,10 @@ impl Ledger {
         let mut committed = Vec::new();
         let mut repeated = Vec::new();
         let mut has_news = false;
-        for (node, is_appended) in dag.nodes.iter().zip(appended) {
+        let mut inputs = InputSet::default();
+        for (index, (node, is_appended)) in dag.nodes.iter().zip(appended).enumerate() {
             let Work::Read { source, discovery, lookup: false } = &node.work else { continue };
+            let served = Arc::new(outputs_served(dag, index, members));
             has_news |= !discovery.lists_inputs();
             for input in discovery.inputs() {
                 let standing =
@@ -53,7 +57,10 @@ impl Ledger {
                     repeated.push((node.place(), input, matches!(standing, Standing::Grown)));
                 }
                 match standing {
-                    Standing::Committed(entries) => committed.push((input, entries)),
+                    Standing::Committed { fingerprint, entries } => {
+                        inputs.add(&fingerprint);
+                        committed.push((input, entries, served.clone()));
+                    }
                     Standing::New | Standing::Grown => has_news = true,
                 }
             }
@@ -64,10 +71,17 @@ impl Ledger {
                 Err(partly_committed(input, *grown, repeated.len()).at(place.clone()))
             }
             Some(_) => {
-                for (input, entries) in &committed {
-                    check_all_got(entries, members, input.location())?;
+                for (input, entries, served) in &committed {
+                    check_all_got(entries, served, input.location())?;
                 }
-                Ok(Rerun::Skip("every input file is already committed".to_owned()))
+                let mut reason = "every input file is already committed".to_owned();
+                let replaced =
+                    quoted(members.iter().filter(|member| member.mode == Mode::Replace).map(GroupMember::name));
+                if !replaced.is_empty() && self.latest_inputs.as_ref().is_some_and(|latest| *latest != inputs.spell()) {
+                    reason +=
+                        &format!(", but {replaced} was last replaced from other files; `--force` loads these again");
+                }
+                Ok(Rerun::Skip(reason))
             }
         }
     }
@@ -75,13 +89,20 @@ impl Ledger {
 
 /// The appending outputs whose rows come from something that is not remembered, so that a run with no key repeats them.
 pub(crate) fn repeats_on_rerun<'a>(dag: &'a Dag, outputs: &[Output]) -> Vec<&'a str> {
+    let appending = dag.feeds.iter().zip(outputs).filter(|(_, output)| output.format.mode() == Mode::Append);
+    appending.filter(|(feed, _)| !has_remembered_source(dag, feed)).map(|(feed, _)| feed.output.as_str()).collect()
+}
+
+/// The outputs that get a source's files, and those that have no files of their own to be remembered by.
+pub(super) fn outputs_served<'a>(dag: &Dag, source: usize, members: &'a [GroupMember]) -> Vec<&'a GroupMember> {
+    let is_served = |feed: &Feed| dag.upstream_of(feed)[source] || !has_remembered_source(dag, feed);
+    dag.feeds.iter().zip(members).filter(|(feed, _)| is_served(feed)).map(|(_, member)| member).collect()
+}
+
+fn has_remembered_source(dag: &Dag, feed: &Feed) -> bool {
     let is_remembered =
         |work: &Work| matches!(work, Work::Read { discovery, lookup: false, .. } if discovery.lists_inputs());
-    let appending = dag.feeds.iter().zip(outputs).filter(|(_, output)| output.format.mode() == Mode::Append);
-    let unguarded = appending.filter(|(feed, _)| {
-        !dag.nodes.iter().zip(dag.upstream_of(feed)).any(|(node, feeds)| feeds && is_remembered(&node.work))
-    });
-    unguarded.map(|(feed, _)| feed.output.as_str()).collect()
+    dag.nodes.iter().zip(dag.upstream_of(feed)).any(|(node, feeds)| feeds && is_remembered(&node.work))
 }
 
 /// For each node, whether its rows can reach an output that appends.
@@ -110,18 +131,22 @@ async fn standing<'a>(source: &dyn Source, input: &SourceInput, known: &FileInde
         let same = versions.iter().filter(|(file, _)| file.input.size() == length && file.fingerprint == fingerprint);
         let entries: Vec<&Entry> = same.map(|(_, entry)| *entry).collect();
         if !entries.is_empty() {
-            return Ok(if length == input.size() { Standing::Committed(entries) } else { Standing::Grown });
+            return Ok(if length == input.size() {
+                Standing::Committed { fingerprint, entries }
+            } else {
+                Standing::Grown
+            });
         }
     }
     Ok(Standing::New)
 }
 
-fn check_all_got(entries: &[&Entry], members: &[GroupMember], what: &str) -> Result<()> {
+fn check_all_got(entries: &[&Entry], members: &[&GroupMember], what: &str) -> Result<()> {
     let lacks = |member: &&GroupMember| entries.iter().all(|entry| !entry.destinations.contains(&member.ledger_name()));
-    Error::all(members.iter().filter(lacks).map(|member| {
+    Error::all(members.iter().copied().filter(lacks).map(|member| {
         let place = member.destination.location();
         Error::refused(format!(
-            "{what} is already committed, but not to {place}: the output was added, moved or abandoned"
+            "{what} is already committed, but not to {place}: the output was added, moved, given other inputs or abandoned"
         ))
         .with_help(
             "load it with a job of its own, or use `--force`, which appends the rows again to every other output",

@@ -56,7 +56,7 @@ def check_run(ended, shared, out, lake, database, aws=None):
     }
     assert sum(row["line"] for row in rejected) == 1_652_355_041
     assert len(read_folder(out / "quarantine", "jsonl")) == len(polars.read_ndjson(out / "quarantine/*.jsonl")) == 9430
-    assert duckdb.sql(f"select sum(line) from '{out}/quarantine/*.jsonl'").fetchone() == (1_652_355_041,)
+    assert duckdb.sql(f"select sum(line) from '{out}/quarantine/*.jsonl'").fetchall() == [(1_652_355_041,)]
 
     columns, expected = clean_flights(shared / "flights/flights.csv.gz")
     table = read_folder(lake, "parquet", aws).select(columns)
@@ -77,7 +77,9 @@ def check_run(ended, shared, out, lake, database, aws=None):
 
 def duckdb_figures(folder):
     files = f"read_parquet('{folder}/**/*.parquet', hive_partitioning = true)"
-    return duckdb.sql(f"select count(*), sum(arr_delay), sum(distance), count(distinct month) from {files}").fetchone()
+    return duckdb.sql(f"select count(*), sum(arr_delay), sum(distance), count(distinct month) from {files}").fetchall()[
+        0
+    ]
 
 
 def test_flights_give_every_figure_on_the_embedded_default_and_again(fanfold, shared, tmp_path):

@@ -157,3 +157,17 @@ def test_value_that_the_table_would_round_is_refused(loaded, postgres):
 
 def test_bad_row_that_nothing_quarantines_is_refused_with_its_line(loaded):
     assert f"line {ROWS + 1}" in refused(loaded, "source `raw`", last_amount="free", before_reading=False)
+
+
+def test_secret_in_a_failing_query_reaches_neither_the_error_nor_the_journal(fanfold, tmp_path):
+    (tmp_path / "in.csv").write_text("id,amount\n1,1.00\n")
+    query = "select cast(concat('${SALT}', id) as int) as salted from raw"
+    transform = f'[transforms.salted]\ntype = "sql"\ninputs = ["raw"]\nquery = "{query}"\n'
+    output = '[outputs.out]\ntype = "file"\ninputs = ["salted"]\npath = "out"\nformat = "csv"\n'
+    (tmp_path / "job.toml").write_text(SOURCE + transform + output)
+
+    ended = fanfold("run", tmp_path / "job.toml", "--json", status=1, env={"INPUT": "in.csv", "SALT": "hunter2"})
+
+    records = "".join(path.read_text() for path in tmp_path.glob("journal/*/records/*.json"))
+    assert "transform `salted` failed" in records
+    assert "hunter2" not in ended.stdout + ended.stderr + records

@@ -59,23 +59,15 @@ impl Member {
         matches!(self.mode, Mode::Replace | Mode::ReplacePartitions)
     }
 
-    fn partition_names(&self) -> Vec<String> {
-        self.target.pick(&self.target.partition_by).into_iter().map(|column| column.name).collect()
-    }
-
     /// Refuses to delete rows if the database would then delete or change others that the run does not write again.
     pub(crate) fn check_cascades(&self, children: &[TableName], members: &[Member]) -> Result<()> {
-        let is_rewritten = |child: &TableName| {
-            members.iter().filter(|other| other.target.table == *child).any(|other| match other.mode {
-                Mode::Replace => true,
-                Mode::ReplacePartitions => other.name != self.name && other.partition_names() == self.partition_names(),
-                _ => false,
-            })
-        };
+        // A child that is replaced by partitions may point at these rows from a partition that stays.
+        let is_rewritten =
+            |child: &TableName| members.iter().any(|other| other.target.table == *child && other.mode == Mode::Replace);
         let Some(child) = children.iter().find(|child| !is_rewritten(child)) else { return Ok(()) };
         let table = &self.target.table;
         Err(Error::refused(format!(
-            "replacing rows of table `{table}` would cascade into table `{child}`, which this job does not replace"
+            "replacing rows of table `{table}` would cascade into table `{child}`, which this job does not replace whole"
         ))
         .with_help("use mode `upsert`, or make that table an output that is replaced too")
         .with_setting("mode")

@@ -46,6 +46,7 @@ pub(crate) async fn destination(output: &SqlOutput, schema: &Schema) -> Result<D
         .in_group(format!("{} {}", server.database, server.instance))
         .holding_locks()
         .with_details(&target)?;
+    let destination = url.sqlite_path()?.as_deref().into_iter().fold(destination, Destination::stored_in);
     // An append to PostgreSQL blocks no reader or writer of other rows, so holding its locks for longer costs little.
     let preloads = url.dialect() == Dialect::Postgres && output.mode == Mode::Append;
     Ok(if preloads { destination.preloading() } else { destination })

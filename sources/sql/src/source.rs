@@ -82,7 +82,8 @@ impl Source for SqlSource {
             Connection::MySql(connection) => mysql::describe(connection, &selection).await?,
         };
         close(connection).await;
-        Discovery::new(schema_of(&columns)).with_details(&Scan { columns })
+        let discovery = Discovery::new(schema_of(&columns)).with_details(&Scan { columns })?;
+        Ok(url.sqlite_path()?.as_deref().into_iter().fold(discovery, Discovery::stored_in))
     }
 
     async fn splits(&self, discovery: &Discovery, _: usize) -> Result<Vec<Split>> {
