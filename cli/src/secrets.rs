@@ -14,6 +14,8 @@ const PLACE_KEYS: [&str; 7] = ["name", "journal", "path", "file", "table", "url"
 
 /// Shorter values turn up in messages by chance, as a line number or a word.
 const SHORTEST_VALUE: usize = 4;
+/// From this length a value is hidden inside a word too, as when a query has joined a salt to an id.
+const UNMISTAKABLE_VALUE: usize = 7;
 
 /// What one job file's messages must not show.
 #[derive(Default)]
@@ -56,7 +58,11 @@ impl Secrets {
                 .map(|(at, _)| at)
                 .collect::<Vec<_>>();
             let ranges = matches.into_iter().map(|start| start..start + value.len());
-            found.extend(ranges.filter(|range| stands_alone(message, range)).map(|range| (range, shown.as_str())));
+            found.extend(
+                ranges
+                    .filter(|range| value.len() >= UNMISTAKABLE_VALUE || stands_alone(message, range))
+                    .map(|range| (range, shown.as_str())),
+            );
         }
         found.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
         let (mut scrubbed, mut done) = (String::new(), 0);

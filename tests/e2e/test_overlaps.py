@@ -55,7 +55,8 @@ def test_replace_that_would_take_another_part_of_the_job_is_refused(fanfold, tmp
 def test_replacing_partitions_is_refused_where_it_could_cascade_into_other_partitions(fanfold, tmp_path, postgres):
     sql(
         postgres,
-        "create table parents (id int primary key); create table children (id int, parent int references parents on delete cascade)",
+        "create table parents (id int primary key);"
+        "create table children (id int, parent int references parents on delete cascade)",
     )
     sql(postgres, "insert into parents values (1); insert into children values (5, 1)")
     keys = {"type": "sql", "inputs": ["a"], "url": postgres, "mode": "replace_partitions", "partition_by": ["id"]}

@@ -112,3 +112,18 @@ def test_partitions_on_s3_are_read(copy, bucket, tmp_path):
     for file in (tmp_path / "in").rglob("*.parquet"):
         bucket.client.put_object(Bucket=bucket.name, Key=str(file.relative_to(tmp_path)), Body=file.read_bytes())
     assert by_id(copy(f"{bucket.url}/in")) == ROWS
+
+
+def test_page_that_fails_its_checksum_is_an_error(copy, tmp_path):
+    path = tmp_path / "in.parquet"
+    pq.write_table(
+        pa.table({"name": ["marker"]}),
+        path,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    path.write_bytes(path.read_bytes().replace(b"marker", b"marked"))
+    with pytest.raises(AssertionError, match=r"(?s)exit status 1.*checksum"):
+        copy(path)

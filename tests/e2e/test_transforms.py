@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from datetime import datetime
 
 import duckdb
 import pyarrow.parquet
@@ -127,3 +128,34 @@ def test_killing_fanfold_kills_its_companions_and_their_children(fanfold, tmp_pa
     assert started, wait(process)
     wait(process)
     assert eventually(lambda: not any(map(is_running, ids.read_text().split())))
+
+
+def test_quoted_number_is_not_rounded_to_the_column_that_it_meets(fanfold, tmp_path):
+    tests = "amount = '0.254' as a, amount < '0.254' as b, amount > '0.246' as c, amount = '0.25' as d"
+    query = f"select distinct {tests} from clean where amount < 1"
+    fanfold("run", write_job(tmp_path, f'type = "sql"\nquery = "{query}"'))
+    assert list(written(tmp_path)) == [(False, True, True, True)]
+
+
+@pytest.mark.parametrize(("expression", "hint"), [("2 ^ 3", "power"), ("to_char(date '2024-03-01', 'YYYY-MM')", "%Y")])
+def test_sql_that_means_something_else_in_postgres_is_refused(fanfold, tmp_path, expression, hint):
+    job = write_job(tmp_path, f'type = "sql"\nquery = "select {expression} as it from clean"')
+    assert hint in fanfold("run", job, status=2).stderr
+
+
+def test_javascript_dates_ignore_the_machines_time_zone(fanfold, tmp_path):
+    forms = ['"2024-03-01T00:00:00"', '"2024-03-01"', '"2024-03-01T01:00:00+01:00"', '"March 1, 2024"', "2024, 2, 1"]
+    emits = "".join(
+        f"{{ const at = new Date({form}); emit({{at, hour: at.getHours(), text: String(at)}}); }}" for form in forms
+    )
+    script = f"function transform(row, emit) {{ if (row.order_id === 0) {{ {emits} }} }}"
+    job = write_job(tmp_path, f"type = 'javascript'\nschema = 'at timestamp, hour int, text text'\nscript = '{script}'")
+    fanfold("run", job, env={"TZ": "EST5"})
+    assert written(tmp_path) == {(datetime(2024, 3, 1), 0, "Fri Mar 01 2024 00:00:00 GMT+0000"): len(forms)}
+
+
+@pytest.mark.parametrize("path", ["s3:/lake/out", "~/out"])
+def test_path_that_only_looks_remote_or_at_home_is_refused(fanfold, tmp_path, path):
+    job = write_job(tmp_path, 'type = "filter"\nwhere = "true"')
+    job.write_text(job.read_text().replace('path = "out"', f'path = "{path}"'))
+    assert "beside the job file" in fanfold("run", job, status=2).stderr

@@ -24,6 +24,10 @@ impl<'a> Section<'a> {
     pub(crate) fn location(&mut self, key: &str) -> Option<String> {
         match self.text(key)? {
             text if text.trim().is_empty() => self.refuse(key, Error::invalid(format!("`{key}` is empty"))),
+            text if text.starts_with("~/") || (text.starts_with("s3:") && !is_url(&text)) => {
+                let mistake = Error::invalid(format!("`{key}` would name a folder beside the job file"));
+                self.refuse(key, mistake.with_help("write `s3://bucket/…` for S3, or `${HOME}/…` for your home folder"))
+            }
             text => Some(text),
         }
     }

@@ -95,6 +95,7 @@ fn serve(script: &Arc<Script>, mut input: mpsc::Receiver<Rows>, results: &mpsc::
         }
     })));
     context.with(|ctx| {
+        ctx.eval::<(), _>(include_str!("utc.js")).map_err(unavailable)?;
         let mut session = Session::load(ctx, script, row)?;
         while let Some(rows) = input.blocking_recv() {
             session.transform_batch(&rows, results)?;

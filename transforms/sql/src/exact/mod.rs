@@ -6,8 +6,8 @@ mod totals;
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -48,6 +48,14 @@ pub(crate) fn rewrite_plan(
 pub(crate) fn before_coercion(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| {
         let compares = match &expr {
+            Expr::BinaryExpr(binary) if binary.op == Operator::BitwiseXor => {
+                return plan_err!("`^` means a power in some databases and exclusive or in others; use power(x, y)");
+            }
+            Expr::ScalarFunction(call) if call.name() == "to_char" && lacks_placeholders(call.args.get(1)) => {
+                return plan_err!(
+                    "to_char takes a pattern such as '%Y-%m-%d %H:%M:%S', and would give this one back as it is"
+                );
+            }
             Expr::BinaryExpr(binary) => {
                 use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
                 matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq)
@@ -68,7 +76,11 @@ pub(crate) fn before_coercion(expr: Expr, schema: &DFSchema) -> Result<Transform
         })?;
         let float = types.iter().filter(|other| other.is_floating()).max_by_key(|float| float.primitive_width());
         let timestamp = types.iter().find(|other| matches!(other, DataType::Timestamp(TimeUnit::Microsecond, _)));
+        let meets_decimal = compares && types.iter().any(DataType::is_decimal);
         expr.map_children(|child| {
+            if let Some(own) = quoted_decimal_type(&child).filter(|_| meets_decimal) {
+                return Ok(Transformed::yes(cast(child, own)));
+            }
             let is_literal = matches!(child, Expr::Literal(..));
             let common = match child.get_type(schema) {
                 Ok(own) if own.is_decimal() && is_literal => float,
@@ -83,6 +95,22 @@ pub(crate) fn before_coercion(expr: Expr, schema: &DFSchema) -> Result<Transform
             })
         })
     })
+}
+
+fn text_literal(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str()?
+}
+
+fn lacks_placeholders(pattern: Option<&Expr>) -> bool {
+    pattern.and_then(text_literal).is_some_and(|pattern| !pattern.contains('%'))
+}
+
+/// The type that holds a literal such as `'10.504'`, which would otherwise be rounded to the other side's scale.
+fn quoted_decimal_type(expr: &Expr) -> Option<DataType> {
+    let (whole, fraction) = text_literal(expr)?.trim().trim_start_matches(['+', '-']).split_once('.')?;
+    let digits = u8::try_from(whole.len() + fraction.len()).ok().filter(|digits| (1..=38).contains(digits))?;
+    let is_number = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_number.then_some(DataType::Decimal128(digits, fraction.len() as i8))
 }
 
 /// Swaps in the checked operators and the exact sums.
