@@ -19,6 +19,7 @@ mod json;
 mod limits;
 mod listing;
 mod parquet;
+mod partitions;
 mod plan;
 mod settings;
 mod source;

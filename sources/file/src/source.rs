@@ -56,7 +56,7 @@ impl FileSource {
         self
     }
 
-    /// Takes a path that matches nothing as no rows, rather than as an error. This needs a declared schema.
+    /// Takes a path that matches nothing, or only files of zero bytes, as no rows. This needs a declared schema.
     pub fn allow_empty(mut self, allow: bool) -> Self {
         self.settings.allow_empty = allow;
         self
@@ -137,7 +137,18 @@ impl FileSource {
         }
         let format = settings.format.map_or_else(|| Format::of_files(&files), Ok)?;
         settings.check_for(format)?;
-        with_reader!(format, discover(settings, format, &files))
+        let discovery = with_reader!(format, discover(settings, format, &files))?;
+        // A failed export often leaves such a file, and an output that is replaced by it would lose its rows.
+        if !settings.allow_empty && files.iter().all(|file| file.size() == 0) {
+            let message = match &files[..] {
+                [file] => format!("{file} has no bytes"),
+                _ => format!("none of the {} files at {} has any bytes", files.len(), settings.path),
+            };
+            return Err(Error::refused(message)
+                .with_help("check the export, or set `allow_empty = true` if that means no rows")
+                .with_setting("allow_empty"));
+        }
+        Ok(discovery)
     }
 
     fn discover_nothing(&self) -> Result<Discovery> {

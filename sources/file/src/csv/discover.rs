@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use fanfold::arrow::datatypes::{DataType, Field, Schema};
+use fanfold::arrow::datatypes::{DataType, Field, Fields};
 use fanfold::{Error, Result};
 use futures::{StreamExt, stream};
 use memchr::{memchr_iter, memchr2_iter, memrchr};
 
 use super::decode::Nulls;
+use super::folders::{FolderColumns, stored_schema};
 use super::header::{Table, find_table};
 use super::lines::{end_last_line, first_line, mend};
 use super::sample::Sample;
@@ -17,9 +18,10 @@ use super::{Layout, names, sniff};
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
 use crate::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
+use crate::partitions::{self, Partition};
 use crate::settings::Settings;
 use crate::source::off_thread;
-use crate::values::{Guess, Mark, Style, Votes, check_types, settle};
+use crate::values::{Guess, Mark, Style, Twins, Votes, check_types, settle};
 
 /// How many files are examined at once.
 const AT_ONCE: usize = 8;
@@ -59,15 +61,15 @@ pub(super) async fn discover(settings: &Settings, files: &[InputFile]) -> Result
         Some(schema) => {
             Ok(Found { schema: schema.clone(), layouts: examined.into_iter().map(|file| file.layout).collect() })
         }
-        None => unite(files, examined),
+        None => unite(settings, files, examined),
     }
 }
 
 /// One schema for all the files, with the first one's names and order.
-fn unite(files: &[InputFile], mut examined: Vec<Examined>) -> Result<Found<Layout>> {
+fn unite(settings: &Settings, files: &[InputFile], mut examined: Vec<Examined>) -> Result<Found<Layout>> {
     let Some(first) = examined.iter().position(|file| !file.names.is_empty()) else {
         return Err(Error::refused(format!("{} is empty, so there is no schema to infer", files[0]))
-            .with_help("check the file, or declare the `schema` if it may be empty")
+            .with_help("check the file, or declare the `schema` and set `allow_empty = true` if it may be empty")
             .with_setting("path"));
     };
     let owned = examined[first].names.clone();
@@ -84,15 +86,23 @@ fn unite(files: &[InputFile], mut examined: Vec<Examined>) -> Result<Found<Layou
         guesses.iter_mut().zip(&positions).for_each(|(guess, &position)| *guess = guess.merge(own.guesses[position]));
         own.layout.columns = positions.iter().map(|&position| own.layout.columns[position]).collect();
     }
-    let fields: Vec<_> =
+    let fields: Fields =
         wanted.iter().zip(guesses).map(|(name, guess)| Field::new(*name, guess.data_type(), true)).collect();
-    Ok(Found { schema: Arc::new(Schema::new(fields)), layouts: examined.into_iter().map(|file| file.layout).collect() })
+    let schema = partitions::add_inferred(settings, &fields, files)?;
+    for (file, own) in files.iter().zip(&mut examined) {
+        let found = partitions::in_schema(settings, &schema, file)?;
+        let value = |name: &str| found.iter().find(|partition| partition.name == name)?.value.clone();
+        let added = schema.fields().iter().skip(fields.len()).map(|field| field.name());
+        own.layout.partitions = added.map(|name| Partition { name: name.clone(), value: value(name) }).collect();
+    }
+    Ok(Found { schema, layouts: examined.into_iter().map(|file| file.layout).collect() })
 }
 
 async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Result<Examined> {
     let mut head = Head::read(&file, settings.encoding()?).await?;
     read_first_lines(&mut head, settings.skip_rows.unwrap_or(0)).await?;
-    let (mut layout, names) = detect_layout(&file, &settings, &head)?;
+    let (mut layout, names) = detect_with_partitions(&file, &settings, &head)?;
+    let settings = without(&settings, &layout.partitions);
     // A small file is all in hand, and is not fetched again.
     let whole = head.rest.is_done().then(|| head.text.clone());
 
@@ -120,6 +130,27 @@ async fn read_first_lines(head: &mut Head, skipped: usize) -> Result<()> {
         seen += line_ends(&head.text[before..]);
     }
     Ok(())
+}
+
+/// A declared column comes from a partition folder only if the file does not store it.
+fn detect_with_partitions(file: &InputFile, settings: &Settings, head: &Head) -> Result<(Layout, Vec<String>)> {
+    let all_stored = detect_layout(file, settings, head);
+    let (Err(_), Some(schema)) = (&all_stored, &settings.schema) else { return all_stored };
+    let mut partitions = partitions::in_schema(settings, schema, file)?;
+    if partitions.is_empty() {
+        return all_stored;
+    }
+    let (fewest, _) = detect_layout(file, &without(settings, &partitions), head)?;
+    partitions
+        .retain(|partition| fewest.unread.iter().all(|name| names::essence(name) != names::essence(&partition.name)));
+    let (layout, names) = detect_layout(file, &without(settings, &partitions), head)?;
+    FolderColumns::new(settings, schema, file, &partitions)?;
+    Ok((Layout { partitions, ..layout }, names))
+}
+
+/// The settings for reading the columns that a file stores.
+fn without(settings: &Settings, partitions: &[Partition]) -> Settings {
+    Settings { schema: settings.schema.as_ref().map(|schema| stored_schema(schema, partitions)), ..settings.clone() }
 }
 
 /// The layout, with its styles still to be settled, and the name of each of its columns.
@@ -174,6 +205,7 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
         used_width: table.names.len(),
         is_all_quoted: settings.quote.is_none() && is_all_quoted(&sample, &table),
         columns: table.positions.iter().map(|&position| (position, Style::default())).collect(),
+        partitions: vec![],
         unread: unread.map(|(_, name)| name.clone()).collect(),
     };
     Ok((layout, table.positions.iter().map(|&position| table.names[position].clone()).collect()))
@@ -199,6 +231,7 @@ async fn settle_styles(
     // Semicolons are how spreadsheets save CSV where the comma is the decimal separator.
     let mark = if layout.dialect.delimiter == b';' { Mark::Unknown } else { Mark::LikelyPoint };
     let usual = settings.spelling(Style { mark, order: None });
+    let is_comma_separated = layout.dialect.delimiter == b',';
     let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text);
     while let Some(block) = scanner.next(reader).await? {
         for (column, votes) in
@@ -206,13 +239,13 @@ async fn settle_styles(
         {
             values(&block, settings, layout, column).for_each(|(line, value)| votes.observe(value, line));
         }
-        let (styles, doubts) = settle(file.location(), &votes, &usual);
+        let (styles, doubts) = settle(file.location(), &votes, &usual, is_comma_separated);
         let is_open = |(votes, style): (&Votes, &Style)| votes.awaits_order(&settings.spelling(*style));
         if !block.text.is_empty() && doubts.is_empty() && !votes.iter().zip(&styles).any(is_open) {
             break;
         }
     }
-    let (styles, doubts) = settle(file.location(), &votes, &usual);
+    let (styles, doubts) = settle(file.location(), &votes, &usual, is_comma_separated);
     Error::all(doubts.into_iter().take(1))?;
     Ok(styles)
 }
@@ -227,6 +260,7 @@ async fn guess_types(
 ) -> Result<Vec<Guess>> {
     let mut guesses = vec![Guess::Nothing; layout.columns.len()];
     let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text);
+    let mut twins = vec![Twins::default(); guesses.len()];
     let mut scanned = 0;
     while scanned <= budget
         && guesses.iter().any(|guess| *guess != Guess::Text)
@@ -235,9 +269,12 @@ async fn guess_types(
         let totals = totals_line(&block, layout);
         for (column, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::Text) {
             let spelling = settings.spelling(layout.columns[column].1);
-            values(&block, settings, layout, column)
-                .filter(|(line, _)| Some(*line) != totals)
-                .for_each(|(_, value)| guess.observe(value, &spelling));
+            for (_, value) in values(&block, settings, layout, column).filter(|(line, _)| Some(*line) != totals) {
+                guess.observe(value, &spelling);
+                if matches!(guess, Guess::Number(_)) && twins[column].has_twin(value) {
+                    *guess = Guess::Text;
+                }
+            }
         }
         scanned += block.text.len() as u64;
     }

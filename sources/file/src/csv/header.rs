@@ -139,9 +139,14 @@ impl Finder<'_> {
             true => "name the columns as the file does; if it has no header, set `header = false`; or set `delimiter`",
             false => "name the columns as the file does; case, spaces and punctuation need not match",
         };
+        let unread = written.iter().enumerate().filter(|(field, _)| !found.contains(&Some(*field)));
+        let unread: Vec<&str> = unread.map(|(_, name)| *name).collect();
+        let guess = missing.iter().find_map(|name| {
+            Some(format!("did you mean {} for {}? ", show(names::misspelling(name, &unread)?), show(name)))
+        });
         let noun = if missing.len() == 1 { "column" } else { "columns" };
         Error::refused(format!("{} lacks the {noun} {}: its header has {has}", self.file, listed(&missing)))
-            .with_help(help)
+            .with_help(guess.unwrap_or_default() + help)
             .with_setting("schema")
     }
 
@@ -151,7 +156,11 @@ impl Finder<'_> {
         if self.settings.header == Some(false) {
             return Ok(unnamed(width.max(1)));
         }
-        let first = if self.settings.skip_rows.is_some() { 0 } else { self.after_titles(width)? };
+        let first = if self.settings.skip_rows.is_some() {
+            0
+        } else {
+            self.after_wide_titles(self.after_titles(width)?, width)?
+        };
         if rows[first].fields == 0 {
             let line = show(self.sample.line(&rows[first]));
             return Err(self.unclear("skip_rows", format!("starts with {line}, whose quotes are malformed")));
@@ -168,8 +177,7 @@ impl Finder<'_> {
     /// The first row that is not a title, a comment or a row of group names.
     fn after_titles(&self, width: usize) -> Result<usize> {
         let (sample, rows) = (self.sample, &self.sample.rows);
-        let widest =
-            rows.iter().filter(|row| row.fields == width).map(|row| sample.used_fields(row)).max().unwrap_or(0);
+        let widest = self.widest(width);
         let is_comment = |row: &Row| row.fields != width && sample.line(row).starts_with('#');
         let is_full = |row: &Row| {
             let has_unnamed_index = sample.filled(row) + 1 == widest && sample.values(row).next() == Some("");
@@ -193,6 +201,40 @@ impl Finder<'_> {
         }
         let line = show(sample.line(&rows[0]));
         Err(self.unclear("skip_rows", format!("starts with {line}, which could be a title or the header")))
+    }
+
+    /// A title that fills several cells looks like a header, until the next full row looks more like one.
+    fn after_wide_titles(&self, first: usize, width: usize) -> Result<usize> {
+        let (sample, rows, widest) = (self.sample, &self.sample.rows, self.widest(width));
+        let is_full = |row: &Row| sample.filled(row) >= widest;
+        let next = (first + 1..rows.len().min(TITLE_ROWS + 1)).find(|&index| is_full(&rows[index]));
+        let Some(next) = next.filter(|&next| widest > 1 && sample.line(&rows[next]) != sample.line(&rows[first]))
+        else {
+            return Ok(first);
+        };
+        let has_gaps = !is_full(&rows[first]);
+        let is_set_apart = rows[next - 1].span.end < rows[next].span.start;
+        let is_label = |row: &Row| sample.filled(row) == 1 || sample.line(row).contains(':');
+        let are_labels = has_gaps && is_set_apart && rows[first..next].iter().all(is_label);
+        let is_header = !self.above_typed_columns(next).is_empty() && self.is_header(next) == Some(true);
+        if is_header && are_labels {
+            return Ok(next);
+        }
+        let is_unclear = match is_header {
+            true => has_gaps || (is_set_apart && next == first + 1),
+            false => are_labels && !sample.values(&rows[next]).any(looks_typed),
+        };
+        if is_unclear {
+            let (upper, lower) = (show(sample.line(&rows[first])), show(sample.line(&rows[next])));
+            return Err(self.unclear("skip_rows", format!("has {upper} above {lower}, and either could be its header")));
+        }
+        Ok(first)
+    }
+
+    /// The most fields that a row of this width uses.
+    fn widest(&self, width: usize) -> usize {
+        let rows = self.sample.rows.iter().filter(|row| row.fields == width);
+        rows.map(|row| self.sample.used_fields(row)).max().unwrap_or(0)
     }
 
     /// For each column whose values below this row are mostly numbers, dates and the like, the row's own value.

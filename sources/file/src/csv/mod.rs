@@ -7,6 +7,7 @@ mod cut;
 mod decode;
 mod dialect;
 mod discover;
+mod folders;
 mod header;
 mod lines;
 pub(crate) mod names;
@@ -25,10 +26,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::{Found, Reader};
 use crate::input::{InputFile, TextForm, TextReader};
+use crate::partitions::Partition;
 use crate::settings::Settings;
-use crate::values::{Mark, Order, Style};
+use crate::values::{Order, Style};
 use decode::Decoder;
 use dialect::Dialect;
+use folders::FolderColumns;
 use scan::Scanner;
 
 pub(crate) struct CsvReader;
@@ -51,8 +54,10 @@ pub(crate) struct Layout {
     used_width: usize,
     /// A writer that quotes every field can only write null as `""`.
     is_all_quoted: bool,
-    /// For each column of the schema, its field and how that is spelled.
+    /// For each stored column of the schema, its field and how that is spelled.
     columns: Vec<(usize, Style)>,
+    /// The schema's other columns.
+    partitions: Vec<Partition>,
     /// The header's names that the schema lacks.
     unread: Vec<String>,
 }
@@ -79,15 +84,17 @@ impl Reader for CsvReader {
             return "empty".to_owned();
         }
         let shows = |test: fn(&Style) -> bool| layout.columns.iter().any(|(_, style)| test(style));
+        let partitions: Vec<_> = layout.partitions.iter().map(|partition| partition.name.as_str()).collect();
         let remarks = [
             (layout.header.is_some(), "header"),
             (layout.header.is_none(), "no header"),
             (layout.skipped_lines > 0, &format!("skip_rows {}", layout.skipped_lines)),
             (layout.used_width < layout.width, "a trailing separator"),
             (layout.is_all_quoted, "every field quoted, so \"\" is null"),
-            (shows(|style| style.mark == Mark::Comma), "decimal comma"),
+            (shows(|style| style.mark.is_comma()), "decimal comma"),
             (shows(|style| style.order == Some(Order::DayFirst)), "day before month"),
             (shows(|style| style.order == Some(Order::MonthFirst)), "month before day"),
+            (!partitions.is_empty(), &format!("partitioned by {}", partitions.join(", "))),
             (!layout.unread.is_empty(), &format!("columns not read: {}", names::listed(&layout.unread))),
         ];
         let remarks: Vec<_> = remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark).collect();
@@ -110,7 +117,9 @@ impl Reader for CsvReader {
         part: &Part,
         out: &Collector,
     ) -> Result<()> {
-        let decoder = Decoder::new(settings, schema, layout);
+        let stored = folders::stored_schema(schema, &layout.partitions);
+        let folders = FolderColumns::new(settings, schema, file, &layout.partitions)?;
+        let decoder = Decoder::new(settings, &stored, layout);
         let mut reader = TextReader::open(file, &layout.form, part.bytes.clone())?;
         let preamble = if part.bytes.start == 0 { layout.data_start } else { 0 };
         let mut scanner = Scanner::new(file, layout, preamble, part.line).judging_by(&decoder);
@@ -121,7 +130,7 @@ impl Reader for CsvReader {
             }
             let (rows, rejections) = decoder.decode(&block)?;
             out.reject(rejections).await?;
-            out.emit(rows).await?;
+            out.emit(folders.add_to(rows)?).await?;
             reader.advance(out);
         }
         reader.finish(out);

@@ -36,7 +36,7 @@ pub(crate) fn essence(name: &str) -> String {
 }
 
 /// For each wanted name, the column that has it exactly, or else the only other that has its essence.
-pub(super) fn positions(wanted: &[&str], names: &[String]) -> Vec<Option<usize>> {
+pub(crate) fn positions(wanted: &[&str], names: &[String]) -> Vec<Option<usize>> {
     let exact: HashMap<&str, usize> = names.iter().enumerate().map(|(index, name)| (name.as_str(), index)).collect();
     let found: Vec<Option<usize>> = wanted.iter().map(|name| exact.get(name).copied()).collect();
     if !found.contains(&None) {
@@ -48,6 +48,23 @@ pub(super) fn positions(wanted: &[&str], names: &[String]) -> Vec<Option<usize>>
         loose.entry(essence(name)).and_modify(|only| *only = None).or_insert(Some(index));
     }
     wanted.iter().zip(found).map(|(name, found)| found.or_else(|| loose.remove(&essence(name))?)).collect()
+}
+
+/// The nearest of `others` that is a slip of the keyboard away from `name`. `line1` and `line2` are two names.
+pub(crate) fn misspelling<'a>(name: &str, others: &[&'a str]) -> Option<&'a str> {
+    let name = essence(name);
+    let letters = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
+    let distances = others.iter().filter_map(|&written| {
+        let other = essence(written);
+        let allowed = match name.chars().count().max(other.chars().count()) {
+            4..=9 => 1,
+            10..=100 => 2,
+            _ => return None,
+        };
+        let distance = strsim::osa_distance(&name, &other);
+        (distance <= allowed && letters(&name) != letters(&other)).then_some((distance, written))
+    });
+    distances.min().map(|(_, written)| written)
 }
 
 pub(super) fn listed(names: &[impl AsRef<str>]) -> String {

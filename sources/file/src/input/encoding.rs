@@ -104,7 +104,8 @@ fn utf8_or_legacy(file: &InputFile, start: &[u8]) -> Result<&'static Encoding> {
     if looks_like_debris(&western) {
         return Ok(UTF_8);
     }
-    if guessed == western || (characters + faults < 8 && !has_foreign_word(&western)) {
+    let is_misread = has_foreign_word(&western) || (guess.is_single_byte() && has_sign_for_letter(&western, &guessed));
+    if guessed == western || (characters + faults < 8 && !is_misread) {
         return Ok(WINDOWS_1252);
     }
     Err(Error::refused(format!("{file} is not UTF-8, and could be {} or windows-1252", guess.name()))
@@ -118,6 +119,13 @@ fn has_foreign_word(text: &str) -> bool {
     let is_foreign = |character: char| !character.is_ascii() && character.is_alphabetic();
     let mut words = text.split(|character| !is_foreign(character));
     words.any(|word| word.chars().count() >= 2 && word.chars().any(|letter| !"яюэ".contains(letter)))
+}
+
+/// Whether Windows-1252 has a sign within a word where the other reading has a letter, as `Wroc³aw` does.
+fn has_sign_for_letter(western: &str, other: &str) -> bool {
+    let letters: Vec<_> =
+        western.chars().zip(other.chars()).map(|(a, b)| (a.is_alphabetic(), b.is_alphabetic())).collect();
+    letters.windows(3).any(|three| matches!(three, [(true, _), (false, true), (true, _)]))
 }
 
 /// Whether most of what is beyond ASCII is what stray bytes and cut UTF-8 look like in Windows-1252.

@@ -13,6 +13,7 @@ use super::explain;
 use super::records::{Break, Record};
 use super::tape::{Flaw, Kind, Tape, Value};
 use crate::input::show_bytes;
+use crate::partitions::Partition;
 use crate::settings::Settings;
 
 const BATCH_ROWS: usize = 8192;
@@ -40,6 +41,11 @@ impl<'a> Batch<'a> {
         let (tape, cells, lines, positions, written, ends, faults) = Default::default();
         let (rules, columns) = (Rules::new(settings), Members::new(schema.fields(), None));
         Self { schema, location, rules, tape, columns, cells, lines, positions, written, ends, faults }
+    }
+
+    pub(super) fn with_partitions(mut self, partitions: Vec<Partition>) -> Self {
+        self.columns.default_to(partitions);
+        self
     }
 
     pub(super) fn push(&mut self, record: &Record<'_>) -> Result<()> {

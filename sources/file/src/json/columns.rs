@@ -13,6 +13,7 @@ use fanfold::runtime::Rejection;
 use super::tape::{Kind, Value};
 use crate::csv::names::essence;
 use crate::limits::COLUMNS;
+use crate::partitions::Partition;
 use crate::settings::Settings;
 use crate::values::{Fault, Mark, Spelling, Style, build_column, show};
 
@@ -56,6 +57,8 @@ pub(super) struct Members {
     slots: HashMap<String, Slot>,
     /// The columns' names without case or spacing.
     loose_names: HashMap<String, usize>,
+    /// The columns that have a partition's value where an object lacks their key.
+    defaults: Vec<(usize, String)>,
     length: usize,
 }
 
@@ -93,8 +96,15 @@ impl Members {
             columns: fields.iter().map(column).collect(),
             slots: names().map(|(index, name)| (name.clone(), Slot::Exact(index))).collect(),
             loose_names: names().map(|(index, name)| (essence(name), index)).collect(),
+            defaults: Vec::new(),
             length: 0,
         }
+    }
+
+    pub(super) fn default_to(&mut self, partitions: Vec<Partition>) {
+        let default =
+            |Partition { name, value }| Some((self.columns.iter().position(|column| column.key == name)?, value?));
+        self.defaults = partitions.into_iter().filter_map(default).collect();
     }
 
     /// Adds exactly one cell to every column, whatever is wrong with the object.
@@ -118,6 +128,16 @@ impl Members {
         }
         for (index, value) in loose {
             self.fill(index, value, rules, tally);
+        }
+        for (index, value) in &self.defaults {
+            if let Column { is_present, content: Content::Leaf { text, ends }, .. } = &mut self.columns[*index]
+                && is_present.len() == self.length
+            {
+                text.push_str(value);
+                ends.push(text.len());
+                is_present.push(true);
+                tally.cells += 1;
+            }
         }
         for column in self.columns.iter_mut().filter(|column| column.is_present.len() == self.length) {
             column.push(None, rules, tally);

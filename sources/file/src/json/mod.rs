@@ -5,6 +5,7 @@
 
 mod batch;
 mod columns;
+mod keys;
 mod records;
 mod shape;
 mod tape;
@@ -19,12 +20,14 @@ use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
 use self::batch::Batch;
-use self::records::{Break, Framing, Records};
+use self::keys::KeyCheck;
+use self::records::{Break, Framing, Record, Records};
 use self::shape::Survey;
 use crate::Format;
 use crate::format::{Found, Reader};
 use crate::input::{Head, InputFile, RawReader, TextForm, TextReader};
 use crate::limits::{self, INFERENCE_BYTES};
+use crate::partitions;
 use crate::settings::Settings;
 
 /// The most arrays and objects inside one another in a record.
@@ -32,6 +35,9 @@ const NESTING: usize = 256;
 
 /// How much of each file inference reads at least, however many there are.
 const MIN_SAMPLE_BYTES: u64 = 16 << 10;
+
+/// How much is searched for a declared column's key.
+const KEY_SEARCH_BYTES: u64 = 4 << 20;
 
 pub(crate) struct JsonReader;
 
@@ -58,7 +64,8 @@ impl Reader for JsonReader {
             Batch::new(settings, schema, "").finish()?;
         }
         let mut survey = Survey::new(settings);
-        let mut budget = INFERENCE_BYTES;
+        let mut keys = settings.schema.as_deref().map(KeyCheck::new);
+        let mut budget = if keys.is_some() { KEY_SEARCH_BYTES } else { INFERENCE_BYTES };
         let mut unvisited: u64 = files.iter().map(InputFile::size).sum();
         let mut layouts = Vec::new();
         for file in files {
@@ -66,13 +73,32 @@ impl Reader for JsonReader {
             let expects_lines = settings.format.map_or(file.extension() != "json", |format| format == Format::Jsonl);
             let framing = Framing::detect(&head.text, expects_lines);
             layouts.push(Layout { form: head.form.clone(), framing });
-            if settings.schema.is_none() {
-                let share = (budget.saturating_mul(file.size()) / unvisited.max(1)).max(MIN_SAMPLE_BYTES);
-                unvisited -= file.size();
-                budget = budget.saturating_sub(sample(file, head, framing, share, &mut survey).await?);
-            }
+            let share = (budget.saturating_mul(file.size()) / unvisited.max(1)).max(MIN_SAMPLE_BYTES);
+            unvisited -= file.size();
+            let seen = match &mut keys {
+                None => {
+                    sample(file, head, framing, share, |record| survey.observe(file.location(), record).map(|()| true))
+                        .await?
+                }
+                Some(keys) => {
+                    partitions::of_file(settings, file)?.iter().for_each(|partition| keys.excuse(&partition.name));
+                    if !keys.is_open() {
+                        continue;
+                    }
+                    sample(file, head, framing, share, |record| {
+                        keys.observe(file.location(), record).map(|()| keys.is_open())
+                    })
+                    .await?
+                }
+            };
+            budget = budget.saturating_sub(seen);
         }
-        Ok(Found { schema: settings.schema.clone().map_or_else(|| survey.schema(), Ok)?, layouts })
+        keys.map_or(Ok(()), KeyCheck::finish)?;
+        let schema = match &settings.schema {
+            Some(declared) => declared.clone(),
+            None => partitions::add_inferred(settings, survey.schema()?.fields(), files)?,
+        };
+        Ok(Found { schema, layouts })
     }
 
     fn describe(layout: &Layout) -> String {
@@ -99,7 +125,8 @@ impl Reader for JsonReader {
     ) -> Result<()> {
         let mut reader = TextReader::open(file, &layout.form, part.bytes.clone())?;
         let mut records = Records::new(layout.framing, part.first_line);
-        let mut batch = Batch::new(settings, schema, file.location());
+        let mut batch = Batch::new(settings, schema, file.location())
+            .with_partitions(partitions::in_schema(settings, schema, file)?);
         while !reader.is_done() {
             feed(&mut reader, &mut records).await?;
             while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
@@ -125,8 +152,14 @@ async fn feed(reader: &mut TextReader, records: &mut Records) -> Result<()> {
     Ok(())
 }
 
-/// Shows the survey a file's first records, of about `share` bytes, and tells how many bytes they took.
-async fn sample(file: &InputFile, head: Head, framing: Framing, share: u64, survey: &mut Survey<'_>) -> Result<u64> {
+/// Shows `observe` about `share` bytes of a file's first records while it gives true, and tells how many they took.
+async fn sample(
+    file: &InputFile,
+    head: Head,
+    framing: Framing,
+    share: u64,
+    mut observe: impl FnMut(&Record<'_>) -> Result<bool> + Send,
+) -> Result<u64> {
     let Head { text, mut rest, .. } = head;
     let mut records = Records::new(framing, 1);
     *records.buffer() = text;
@@ -134,9 +167,9 @@ async fn sample(file: &InputFile, head: Head, framing: Framing, share: u64, surv
     loop {
         feed(&mut rest, &mut records).await?;
         while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
-            survey.observe(file.location(), &record)?;
+            let wants_more = observe(&record)?;
             seen += record.bytes.len() as u64;
-            if seen >= share {
+            if seen >= share || !wants_more {
                 return Ok(seen);
             }
         }

@@ -14,9 +14,9 @@ use fanfold::runtime::{Rejection, Rows};
 use fanfold::{Error, Result};
 
 use super::decode::Decoded;
-use super::partitions::Partition;
 use super::schema::{FileColumns, Place};
 use super::types::{common, plain, widen};
+use crate::partitions::Partition;
 use crate::settings::Settings;
 use crate::values::{Fault, Spelling, Style, build_column};
 

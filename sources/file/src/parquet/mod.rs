@@ -4,7 +4,6 @@ mod decode;
 mod fit;
 mod footer;
 mod int96;
-mod partitions;
 mod schema;
 mod types;
 

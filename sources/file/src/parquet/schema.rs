@@ -9,13 +9,12 @@ use fanfold::{Error, Result};
 
 use super::fit::Conversion;
 use super::footer::Footer;
-use super::partitions::{self, Partition};
 use super::types::{merge_fields, plain_fields};
 use crate::csv::names::essence;
 use crate::input::InputFile;
 use crate::limits::{self, COLUMNS};
+use crate::partitions::{self, Partition, PartitionTypes};
 use crate::settings::Settings;
-use crate::values::{Guess, Spelling};
 
 /// What one file has to offer.
 pub(super) struct FileColumns<'a> {
@@ -44,9 +43,8 @@ impl<'a> FileColumns<'a> {
                     .with_help("save it with distinct names"));
             }
         }
-        // A schema may ask for a folder above the source's path, but none of those is taken for a column unasked.
         let declared = settings.schema.clone();
-        let mut partitions = partitions::in_path(file, if declared.is_some() { file.location() } else { file.name() })?;
+        let mut partitions = partitions::of_file(settings, file)?;
         partitions.retain(|partition| !places.contains_key(&partition.name));
         places.extend(
             partitions.iter().enumerate().map(|(index, folder)| (folder.name.clone(), Place::Partition(index))),
@@ -72,7 +70,7 @@ impl<'a> FileColumns<'a> {
 /// The union of the files' columns by name, then their partition columns.
 pub(super) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
     let mut merged = files.first().map(|first| first.stored.clone()).unwrap_or_default();
-    let mut partitions: Vec<(&str, Guess)> = Vec::new();
+    let mut partitions = PartitionTypes::default();
     for columns in files {
         merged = merge_fields(&merged, &columns.stored).map_err(|(before, here)| {
             let (name, here, before) = (here.name(), type_name(here.data_type()), type_name(before.data_type()));
@@ -80,39 +78,16 @@ pub(super) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
                 .with_help("declare its type in `schema`")
                 .with_setting("path")
         })?;
-        for Partition { name, value } in &columns.partitions {
-            let index = partitions.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
-                partitions.push((name, Guess::Nothing));
-                partitions.len() - 1
-            });
-            let guess = &mut partitions[index].1;
-            *guess = guess.merge(value.as_deref().map_or(Guess::Nothing, guess_partition));
-        }
+        partitions.observe(&columns.partitions);
         if merged.len() + partitions.len() > COLUMNS {
             return Err(limits::too_many_columns(columns.file.location()));
         }
     }
-    let partitions = partitions.into_iter().filter(|(name, _)| merged.find(name).is_none());
-    let partitions = partitions.map(|(name, guess)| Arc::new(Field::new(name, guess.data_type(), true)));
-    let fields: Fields = merged.iter().cloned().chain(partitions).collect();
+    let fields = partitions.after(&merged);
     if fields.is_empty() {
         return Err(Error::refused("the files have no columns").with_setting("path"));
     }
     Ok(Arc::new(Schema::new(fields)))
-}
-
-/// Only spellings that a writer gives a typed value count, so `1.10` stays apart from `1.1`, and `1,000` from `1000`.
-fn guess_partition(value: &str) -> Guess {
-    let mut guess = Guess::Nothing;
-    guess.observe(value, &Spelling::default());
-    let is_iso = matches!(value.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]);
-    let is_plain = match guess {
-        Guess::Number(_) => value.parse::<i64>().is_ok_and(|number| number.to_string() == value),
-        Guess::Boolean => matches!(value, "true" | "false"),
-        Guess::Date | Guess::Timestamp | Guess::TimestampWithZone => is_iso,
-        _ => false,
-    };
-    if is_plain { guess } else { Guess::Text }
 }
 
 /// Refuses each declared column that no file has, that one lacks although it is `not null`, or that cannot convert.

@@ -1,5 +1,7 @@
 //! The narrowest type that holds every value of a column with nothing lost.
 
+use std::collections::HashMap;
+
 use fanfold::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 
 use super::column::boolean;
@@ -9,6 +11,9 @@ use super::{Mark, Spelling, Style};
 
 /// Decimals get this precision while it leaves room for larger values, since it still fits in 64 bits.
 const USUAL_PRECISION: usize = 18;
+
+/// How many different fractions of a column are compared. Labels such as versions are few, and short.
+const COMPARED_FRACTIONS: usize = 200;
 
 /// What the values seen so far have in common. It only ever widens, and ends at text.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -129,6 +134,29 @@ impl Numbers {
             }
             _ => DataType::Utf8,
         }
+    }
+}
+
+/// Finds two fractions that differ only in their last zeros, as the versions `1.1` and `1.10` do.
+#[derive(Clone, Default)]
+pub(crate) struct Twins {
+    /// Each text's length, by the bytes before its last zeros.
+    lengths: HashMap<u64, u8>,
+}
+
+impl Twins {
+    /// Notes a number, and tells whether an earlier one was its twin.
+    pub(crate) fn has_twin(&mut self, text: &str) -> bool {
+        if self.lengths.len() >= COMPARED_FRACTIONS {
+            return false;
+        }
+        let text = text.trim();
+        if text.len() > size_of::<u64>() || !text.contains(['.', ',']) || text.contains(['e', 'E']) {
+            return false;
+        }
+        let key = text.trim_end_matches('0').bytes().fold(0, |key, byte| key << 8 | u64::from(byte));
+        let length = text.len() as u8;
+        *self.lengths.entry(key).or_insert(length) != length
     }
 }
 

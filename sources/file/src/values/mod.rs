@@ -11,7 +11,7 @@ use fanfold::arrow::datatypes::{DataType, Field};
 use fanfold::runtime::Rejection;
 
 pub(crate) use column::{build_column, check_types, fits};
-pub(crate) use infer::{Guess, looks_typed};
+pub(crate) use infer::{Guess, Twins, looks_typed};
 pub(crate) use spelling::{Fault, Mark, Order, Spelling, Style};
 pub(crate) use time::{is_date_format, is_timestamp_format};
 pub(crate) use votes::{Votes, settle};
@@ -54,7 +54,7 @@ fn hint(field: &Field, spelling: &Spelling<'_>) -> &'static str {
         _ if spelling.is_inferred => "",
         DataType::Date32 => " (`date_format` gives other forms)",
         DataType::Timestamp(..) => " (`timestamp_format` gives other forms)",
-        numeric if numeric.is_numeric() && spelling.style.mark == Mark::Comma => " with a decimal comma",
+        numeric if numeric.is_numeric() && spelling.style.mark.is_comma() => " with a decimal comma",
         _ => "",
     }
 }

@@ -49,8 +49,9 @@ impl<'a> Number<'a> {
         let (with_point, with_comma) = (Self::read(text, '.'), Self::read(text, ','));
         let has_two_readings = with_point.is_some() && with_comma.is_some() && text.contains(['.', ',']);
         let number = match spelling.style.mark {
-            Mark::Point => with_point,
-            Mark::Comma => with_comma,
+            Mark::MostlyPoint | Mark::MostlyComma if has_two_readings => return Err(Fault::AmbiguousNumber),
+            Mark::Point | Mark::MostlyPoint => with_point,
+            Mark::Comma | Mark::MostlyComma => with_comma,
             Mark::LikelyPoint if has_two_readings && text.contains(',') && !is_integer => {
                 return Err(Fault::AmbiguousNumber);
             }
@@ -177,7 +178,8 @@ impl<'a> Decimal<'a> {
             _ => (unsigned, &[][..]),
         };
         let missing_places = (self.scale as usize).checked_sub(fraction.len())?;
-        if whole.is_empty() || (whole[0] == b'0' && whole.len() > 1) {
+        let may_be_ambiguous = fraction.len() == 3 && self.spelling.style.mark.is_mixed();
+        if may_be_ambiguous || whole.is_empty() || (whole[0] == b'0' && whole.len() > 1) {
             return None;
         }
         let value = push_digits(push_digits(0, whole)?, fraction)?;
@@ -194,6 +196,7 @@ impl<'a> Decimal<'a> {
 pub(super) fn float<F: Float>(text: &str, spelling: &Spelling<'_>) -> Result<F, Fault> {
     if plain_point(spelling) == Some(b'.')
         && !spelling.is_inferred
+        && !(spelling.style.mark.is_mixed() && matches!(text.as_bytes(), [.., b'.', _, _, _]))
         && let Ok(value) = text.parse::<F>()
         && (value.into().is_normal() || text == "0" || text == "0.0")
     {
@@ -216,8 +219,8 @@ pub(super) fn is_float_word(text: &str) -> bool {
 
 fn plain_point(spelling: &Spelling<'_>) -> Option<u8> {
     match spelling.style.mark {
-        Mark::Point | Mark::LikelyPoint => Some(b'.'),
-        Mark::Comma => Some(b','),
+        Mark::Point | Mark::MostlyPoint | Mark::LikelyPoint => Some(b'.'),
+        Mark::Comma | Mark::MostlyComma => Some(b','),
         Mark::Unknown => None,
     }
 }

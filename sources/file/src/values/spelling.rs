@@ -7,11 +7,24 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Mark {
     Point,
     Comma,
+    /// The column shows both, so `1.234` and `1,234` are ambiguous. Other values are read with the commoner one.
+    MostlyPoint,
+    MostlyComma,
     /// Nothing shows it, in a kind of file that usually has points: `1.234` is a fraction, `1,234` is ambiguous.
     #[default]
     LikelyPoint,
     /// Nothing shows it, so both are ambiguous.
     Unknown,
+}
+
+impl Mark {
+    pub(crate) fn is_mixed(self) -> bool {
+        matches!(self, Self::MostlyPoint | Self::MostlyComma)
+    }
+
+    pub(crate) fn is_comma(self) -> bool {
+        matches!(self, Self::Comma | Self::MostlyComma)
+    }
 }
 
 /// Which comes first in a date that ends with its year.

@@ -24,6 +24,10 @@ pub(crate) struct Votes {
     /// Values that have only one reading: a point then a comma, the day first then the month first.
     marks: [u64; 2],
     orders: [u64; 2],
+    /// The fewest and the most digits after a decimal comma.
+    comma_places: (usize, usize),
+    /// Some value, such as `1.200,50`, can be no list.
+    has_grouped_comma: bool,
     /// Values such as `1.234`, `1,234` and `01/02/2024`.
     open_points: Open,
     open_commas: Open,
@@ -58,6 +62,8 @@ impl Votes {
             iso_dates: 0,
             marks,
             orders,
+            comma_places: (usize::MAX, 0),
+            has_grouped_comma: false,
             open_points,
             open_commas,
             open_dates,
@@ -99,7 +105,12 @@ impl Votes {
             (Some(_), Some(_)) if text.contains(',') => self.open_commas.add(text, line),
             (Some(_), None) => self.marks[0] += 1,
             // Without a fraction it may be an address, such as 192.168.100.200.
-            (None, Some(number)) if !number.fraction.is_empty() => self.marks[1] += 1,
+            (None, Some(number)) if !number.fraction.is_empty() => {
+                let (places, (fewest, most)) = (number.fraction.len(), self.comma_places);
+                self.marks[1] += 1;
+                self.comma_places = (fewest.min(places), most.max(places));
+                self.has_grouped_comma |= number.group_mark.is_some();
+            }
             _ => {}
         }
         self.numbers += 1;
@@ -120,6 +131,25 @@ impl Votes {
     /// A fraction in a column of integers is a bad row, and shows nothing.
     fn mark_votes(&self) -> [u64; 2] {
         if self.is_numeric() && !self.is_integer() { self.marks } else { [0; 2] }
+    }
+
+    /// Whether an inferred column's commas could separate items, as in the sizes `38,40`.
+    fn may_be_list(&self, file_has_points: bool, is_comma_separated: bool) -> bool {
+        let [points, commas] = self.mark_votes();
+        let is_uneven = self.comma_places.0 < self.comma_places.1;
+        let is_suspect = file_has_points || (is_comma_separated && is_uneven);
+        self.data_type.is_none() && commas > points && !self.has_grouped_comma && is_suspect
+    }
+
+    /// Whether taking the other columns' separator would make most of the values a thousand times larger, in a column
+    /// that may hold fractions. Programs write points in any country, so `52.520` may well stand beside `1,50`.
+    fn is_multiplied_by(&self, borrowed: Mark, usual: Mark) -> bool {
+        let open = match borrowed {
+            Mark::Comma => &self.open_points,
+            _ if self.data_type.is_some() || usual == Mark::Unknown => &self.open_commas,
+            _ => return false,
+        };
+        !self.is_integer() && open.count * 2 > self.values
     }
 
     fn order_votes(&self) -> [u64; 2] {
@@ -151,9 +181,12 @@ impl Votes {
                     .with_setting("date_format"),
             );
         }
+        let commoner =
+            if self.open_points.count > self.open_commas.count { &self.open_points } else { &self.open_commas };
         let open = match spelling.style.mark {
-            Mark::Unknown if self.open_points.count > self.open_commas.count => &self.open_points,
-            Mark::Unknown => &self.open_commas,
+            Mark::Unknown => commoner,
+            // An inferred column that shows both is text.
+            Mark::MostlyPoint | Mark::MostlyComma if self.data_type.is_some() => commoner,
             Mark::LikelyPoint if !self.is_integer() => &self.open_commas,
             _ => return None,
         };
@@ -169,9 +202,16 @@ impl Votes {
 
 /// Each column's style, and the errors for those that are still in doubt. A column that shows nothing itself follows
 /// the rest of its file, and then `usual`.
-pub(crate) fn settle(location: &str, columns: &[Votes], usual: &Spelling<'_>) -> (Vec<Style>, Vec<Error>) {
-    let total =
-        |votes: fn(&Votes) -> [u64; 2]| columns.iter().map(votes).fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
+pub(crate) fn settle(
+    location: &str,
+    columns: &[Votes],
+    usual: &Spelling<'_>,
+    is_comma_separated: bool,
+) -> (Vec<Style>, Vec<Error>) {
+    let has_points = columns.iter().map(Votes::mark_votes).any(|[points, commas]| points > commas);
+    let is_list = |column: &Votes| column.may_be_list(has_points, is_comma_separated);
+    let witnesses = || columns.iter().filter(|column| !(is_comma_separated && is_list(column)));
+    let total = |votes: fn(&Votes) -> [u64; 2]| witnesses().map(votes).fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
     let mark = |[points, commas]: [u64; 2]| match points.cmp(&commas) {
         std::cmp::Ordering::Greater => Some(Mark::Point),
         std::cmp::Ordering::Less => Some(Mark::Comma),
@@ -187,8 +227,24 @@ pub(crate) fn settle(location: &str, columns: &[Votes], usual: &Spelling<'_>) ->
         |votes: [u64; 2]| if votes[0].min(votes[1]) * CLEAR_LEAD > votes[0].max(votes[1]) { [0; 2] } else { votes };
     let (file_mark, file_order) = (mark(if_agreed(total(Votes::mark_votes))), order(total(Votes::order_votes)));
 
+    let column_mark = |column: &Votes| {
+        let votes = column.mark_votes();
+        match mark(votes).or(file_mark).unwrap_or(usual.style.mark) {
+            _ if usual.is_mark_given => usual.style.mark,
+            // Its values are then no numbers, and stay text.
+            _ if is_list(column) => Mark::Point,
+            Mark::Point | Mark::LikelyPoint if !votes.contains(&0) => Mark::MostlyPoint,
+            Mark::Comma if !votes.contains(&0) => Mark::MostlyComma,
+            borrowed @ (Mark::Point | Mark::Comma)
+                if votes == [0; 2] && column.is_multiplied_by(borrowed, usual.style.mark) =>
+            {
+                Mark::Unknown
+            }
+            mark => mark,
+        }
+    };
     let style = |column: &Votes| Style {
-        mark: mark(column.mark_votes()).or(file_mark).filter(|_| !usual.is_mark_given).unwrap_or(usual.style.mark),
+        mark: column_mark(column),
         order: if column.order_votes() == [0; 2] { file_order } else { order(column.order_votes()) },
     };
     let styles: Vec<Style> = columns.iter().map(style).collect();

@@ -149,3 +149,59 @@ fn an_object_a_prefix_and_a_glob_on_s3_read_as_local_files_do() {
     }
     block_on(store().delete_all()).unwrap();
 }
+
+#[test]
+fn files_that_all_have_no_bytes_are_refused_unless_that_is_allowed() {
+    for (extension, content) in [("csv", "n\n1\n"), ("jsonl", "{\"n\":1}\n")] {
+        let folder = Folder::new();
+        folder.add(&format!("a.{extension}"), "");
+        let source = declared(folder.source(""), "n int");
+        assert_eq!(refusal(source.clone()).setting(), Some("allow_empty"));
+        assert!(read(source.clone().allow_empty(true)).clean().is_empty());
+        folder.add(&format!("b.{extension}"), content);
+        assert_eq!(read(source).clean(), ["1"]);
+    }
+}
+
+#[test]
+fn partition_folders_are_columns_of_csv_and_json() {
+    for (extension, content) in [("csv", "n\n1\n"), ("jsonl", "{\"n\":1}\n")] {
+        let folder = Folder::new();
+        folder.add(&format!("year=2023/land=a%2Fb/a.{extension}"), content);
+        folder.add(&format!("year=2024/land=__HIVE_DEFAULT_PARTITION__/a.{extension}"), content);
+        let inferred = read(folder.source(""));
+        assert_eq!(inferred.schema, "n bigint, year bigint, land text");
+        assert_eq!(inferred.clean(), ["1|2023|a/b", "1|2024|∅"]);
+        let schema = "land text, n int, year int not null";
+        assert_eq!(read(declared(folder.source(""), schema)).clean(), ["a/b|1|2023", "∅|1|2024"]);
+        assert_eq!(read(declared(folder.source("year=2023"), schema)).clean(), ["a/b|1|2023"]);
+        assert_eq!(read(folder.source("year=2023")).clean(), ["1|a/b"]);
+    }
+}
+
+#[test]
+fn a_stored_column_wins_over_its_partition_folder() {
+    for (extension, content) in [("csv", "n,a\n1,own\n"), ("jsonl", "{\"n\":1,\"a\":\"own\"}\n")] {
+        let folder = Folder::new();
+        folder.add(&format!("a=x/b=y/f.{extension}"), content);
+        assert_eq!(read(folder.source("")).clean(), ["1|own|y"]);
+        assert_eq!(read(declared(folder.source(""), "n int, a text, b text")).clean(), ["1|own|y"]);
+    }
+}
+
+#[test]
+fn a_csv_partition_that_does_not_fit_its_type_is_refused() {
+    let folder = Folder::new();
+    folder.add("year=old/a.csv", "n\n1\n");
+    assert!(refusal(declared(folder.source(""), "n int, year int")).message().contains("the value `old`"));
+}
+
+#[test]
+fn a_misspelled_json_column_is_refused_and_an_absent_one_is_null() {
+    let folder = Folder::new();
+    let source = folder.write("a.jsonl", "{\"id\":1,\"amount\":2,\"line1\":\"x\"}\n");
+    let error = refusal(declared(source.clone(), "id int, amont int"));
+    assert!(error.help().unwrap().starts_with("did you mean `amount`?"), "{error}");
+    assert_eq!(read(declared(source.clone(), "id int, note text, line2 text")).clean(), ["1|∅|∅"]);
+    assert_eq!(read(declared(source, "amount int, amont int")).clean(), ["2|∅"]);
+}

@@ -94,7 +94,7 @@ fn array_that_is_truncated_anywhere_or_has_unpaired_brackets_is_an_error() {
 
 #[test]
 fn empty_file_or_array_has_no_rows_and_needs_a_declared_schema() {
-    for content in ["", "[]", " [\n]\n"] {
+    for content in ["\n", "[]", " [\n]\n"] {
         assert!(load_file("a.json", content, "a int").unwrap().rows.is_empty());
         assert!(load_file("a.json", content, "").unwrap_err().help().unwrap().contains("`schema`"));
     }

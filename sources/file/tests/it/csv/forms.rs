@@ -116,6 +116,7 @@ fn columns_are_matched_by_name_and_others_are_noted() {
 fn a_missing_column_is_refused_by_name() {
     let error = try_with("id,nmae\n1,ann\n", |source| declared(source, "id int, name text")).unwrap_err();
     assert!(error.message().ends_with("lacks the column `name`: its header has `id`, `nmae`"), "{error}");
+    assert!(error.help().unwrap().starts_with("did you mean `nmae` for `name`?"));
     assert_eq!(setting_asked_for("id int, name text", "key,label\n1,ann\n"), "schema");
     assert_eq!(setting_asked_for("a int", "a,a\n1,2\n"), "schema");
 }
@@ -174,6 +175,29 @@ fn years_can_be_column_names() {
 #[test]
 fn a_header_alone_gives_no_rows_and_an_empty_file_needs_a_schema() {
     assert_eq!(infer("a,b\n").schema, "a text, b text");
-    assert!(read_as("a int", "").clean().is_empty());
+    assert!(read_as("a int", "a\n").clean().is_empty());
     assert_eq!(setting_asked_for("", ""), "path");
+}
+
+#[test]
+fn a_title_of_several_cells_is_skipped_or_asked_about() {
+    let table = "id;name;amt\n1;a;1,5\n2;b;2,5\n";
+    for title in ["Umsatzbericht;;Stand: 05.04.2024\n;;\n", "Konto:;DE123;\nZeitraum:;2024;\n;;\n"] {
+        let read = infer(format!("{title}{table}"));
+        assert_eq!(read.schema, "id bigint, name text, amt decimal(18,1)");
+        assert_eq!(read.clean(), ["1|a|1.5", "2|b|2.5"]);
+    }
+    for title in ["Umsatz;;April\n", "Umsatz;Nord;April\n;;\n"] {
+        assert_eq!(setting_asked_for("", format!("{title}{table}")), "skip_rows");
+    }
+    assert_eq!(setting_asked_for("", "Liste;;Stand: April\n;;\nname;ort;land\na;b;c\n"), "skip_rows");
+    assert_eq!(infer("id;;amt\n;;\n1;a;1,5\n2;b;2,5\n").clean(), ["1|a|1.5", "2|b|2.5"]);
+}
+
+#[test]
+fn a_few_polish_letters_are_asked_about_and_a_few_western_signs_are_not() {
+    assert_eq!(setting_asked_for("", b"id;n\n1;\xa3\xf3d\x9f\n2;Krak\xf3w\n3;Wroc\xb3aw\n4;Gda\xf1sk\n"), "encoding");
+    for text in ["5 m³", "¿Qué año?", "£5m", "l’été", "Søren", "cœur"] {
+        assert_eq!(infer(WINDOWS_1252.encode(&format!("id;n\n1;{text}\n")).0).clean(), [format!("1|{text}")]);
+    }
 }

@@ -89,3 +89,13 @@ fn files_in_different_forms_share_one_schema_unless_their_columns_differ() {
     folder.add("d.csv", "id,price\n1,2\n");
     assert!(refusal(folder.source("")).message().contains("d.csv has the columns `id`, `price`"));
 }
+
+#[test]
+fn lists_and_versions_that_look_like_fractions_stay_text() {
+    let sizes = infer("id,price,sizes\n1,9.99,\"38,40\"\n2,5.50,\"40,42\"\n3,1.25,42\n");
+    assert_eq!(sizes.schema, "id bigint, price decimal(18,2), sizes text");
+    assert_eq!(sizes.clean(), ["1|9.99|38,40", "2|5.50|40,42", "3|1.25|42"]);
+    assert_eq!(infer("id,codes\n1,\"1,2\"\n2,\"3,4\"\n3,\"10,20\"\n").clean(), ["1|1,2", "2|3,4", "3|10,20"]);
+    assert_eq!(infer("id,ver\n1,1.1\n2,1.10\n3,1.2\n").clean(), ["1|1.1", "2|1.10", "3|1.2"]);
+    assert_eq!(infer("id;amt\n1;1,5\n2;2,25\n3;1,5\n").clean(), ["1|1.50", "2|2.25", "3|1.50"]);
+}

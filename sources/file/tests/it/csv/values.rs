@@ -57,7 +57,8 @@ fn decimals_are_never_rounded() {
         ("9999.99", "9999.99"),
         ("10000", "out_of_range"),
         ("1.2300", "1.23"),
-        ("1.235", "too_precise"),
+        ("1.2355", "too_precise"),
+        ("1.235", "ambiguous_number"),
         ("1.2345E+02", "123.45"),
         ("1,234.5", "1234.50"),
         ("12,34", "invalid_value"),
@@ -161,4 +162,24 @@ fn a_separator_that_could_be_either_is_asked_for() {
 fn quotes_keep_a_null_value_as_text() {
     let settings = |source| declared(source, "n int, code text").null_values(["NA"]);
     assert_eq!(try_with("n,code\nNA,NA\n\"NA\",\"NA\"\n", settings).unwrap().clean(), ["∅|∅", "∅|NA"]);
+}
+
+#[test]
+fn a_column_that_shows_both_separators_rejects_what_either_could_read() {
+    for kind in ["decimal(12,3)", "double"] {
+        for values in [["1,5", "2,5", "3,5", "1.234", "2.5"], ["1.5", "2.5", "3.5", "1.234", "2,5"]] {
+            let rows: String = values.iter().map(|value| format!("1;{value}\n")).collect();
+            let read = read_as(&format!("id int, amt {kind}"), format!("id;amt\n{rows}"));
+            assert_eq!(read.reasons(), [(5, "ambiguous_number"), (6, "invalid_value")]);
+            assert!(read.rows[0].starts_with("1|1.5"));
+        }
+    }
+}
+
+#[test]
+fn another_column_does_not_multiply_fractions_by_a_thousand() {
+    let content = "id;amt;lat\n1;1,50;52.520\n2;2,50;48.137\n";
+    assert_eq!(setting_asked_for("id int, amt decimal(6,2), lat double", content), "decimal_separator");
+    assert_eq!(setting_asked_for("", content), "decimal_separator");
+    assert_eq!(read_as("a double, b double", "a;b\n0,5;1,234\n").clean(), ["0.5|1.234"]);
 }
