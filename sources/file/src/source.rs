@@ -199,6 +199,27 @@ impl Source for FileSource {
     }
 }
 
+/// Runs such work a few at a time, since each thread holds buffers. The results keep their order.
+pub(crate) async fn on_every_core<T: Send + 'static>(
+    work: Vec<impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    let cores = std::thread::available_parallelism().map_or(1, std::num::NonZero::get);
+    let mut running = std::collections::VecDeque::new();
+    let mut results = Vec::with_capacity(work.len());
+    for piece in work {
+        running.push_back(off_thread(piece));
+        if running.len() == cores
+            && let Some(oldest) = running.pop_front()
+        {
+            results.push(oldest.await?);
+        }
+    }
+    for piece in running {
+        results.push(piece.await?);
+    }
+    Ok(results)
+}
+
 /// Starts work that computes or blocks on a thread of its own, so that the driver's I/O goes on meanwhile.
 pub(crate) fn off_thread<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,

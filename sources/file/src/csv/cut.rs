@@ -7,7 +7,6 @@
 use std::ops::Range;
 
 use fanfold::Result;
-use futures::future::try_join_all;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::dialect::Dialect;
@@ -16,7 +15,7 @@ use super::tokenizer::{Failure, Tokenizer};
 use super::{Layout, Part};
 use crate::input::{InputFile, RawReader};
 use crate::limits::RECORD_BYTES;
-use crate::source::off_thread;
+use crate::source::on_every_core;
 
 /// How far past an offset a boundary is sought.
 const SEARCH_BYTES: usize = 4 << 20;
@@ -28,8 +27,8 @@ pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> R
     };
     let dialect = layout.dialect;
     let searches = offsets.iter().filter(|&&offset| offset >= data_start);
-    let searches = searches.map(|&offset| off_thread(boundary_after(file.clone(), dialect, offset)));
-    let mut boundaries: Vec<u64> = try_join_all(searches).await?.into_iter().flatten().collect();
+    let searches = searches.map(|&offset| boundary_after(file.clone(), dialect, offset)).collect();
+    let mut boundaries: Vec<u64> = on_every_core(searches).await?.into_iter().flatten().collect();
     boundaries.sort_unstable();
     boundaries.dedup();
 
@@ -37,7 +36,7 @@ pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> R
     let starts = std::iter::once(&data_start).chain(&boundaries);
     let halves =
         starts.zip(&boundaries).flat_map(|(&start, &end)| [start..start.midpoint(end), start.midpoint(end)..end]);
-    let counts = try_join_all(halves.map(|half| off_thread(count_lines(file.clone(), dialect.newline, half)))).await?;
+    let counts = on_every_core(halves.map(|half| count_lines(file.clone(), dialect.newline, half)).collect()).await?;
     let mut line = layout.first_line;
     for (&boundary, halves) in boundaries.iter().zip(counts.chunks(2)) {
         line += halves.iter().sum::<u64>();

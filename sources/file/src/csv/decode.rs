@@ -120,7 +120,10 @@ impl<'a> Decoder<'a> {
     ) -> Result<ArrayRef> {
         let (text, cells) = (block.text, &block.records.cells);
         let (width, position, nulls) = (self.width, column.position, column.nulls);
-        let values = rows.map(move |row| nulls.value(text, cells, cells.list[row * width + position]));
+        let values = rows.map(
+            #[inline(always)]
+            move |row| nulls.value(text, cells, cells.list[row * width + position]),
+        );
         build_column(column.field, &column.spelling, values, faults)
     }
 
