@@ -9,6 +9,7 @@ import argparse
 import itertools
 import random
 import signal
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -159,7 +160,13 @@ def sweep_moments(seed: int, kills: int, settings: list[Setting]) -> Counter[str
         for setting, seconds in itertools.cycle(timed()):
             if tally.total() - tally["missed"] == kills:
                 break
-            tally[survive_random_kill(trial, setting, rng, seconds)] += 1
+            try:
+                tally[survive_random_kill(trial, setting, rng, seconds)] += 1
+            except AssertionError as failure:
+                print(f"{setting}: {failure}", flush=True)
+                tally["FAILED"] += 1
+            if tally.total() % 50 == 0:
+                print(f"seed {seed}: {dict(tally)}", flush=True)
     return tally
 
 
@@ -184,7 +191,9 @@ def main() -> None:
             else pool.submit(sweep_moments, args.seed + share, len(range(share, args.kills, args.workers)), settings)
             for share in range(args.workers)
         ]
-        print("all or nothing every time:", dict(sum((part.result() for part in work), Counter[str]())))
+        tally = sum((part.result() for part in work), Counter[str]())
+    print(dict(tally))
+    sys.exit(tally["FAILED"] > 0)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ use crate::output::{GroupMember, RunContext};
 use crate::runtime::{Schedule, run_tasks};
 use crate::state::Ledger;
 use crate::store::Store;
+use crate::testing::fail_point;
 use crate::{Error, ErrorKind, Event, Job, Outcome, Output, Phase, Report, Result, RunOptions};
 
 /// The process that holds a job's lock.
@@ -46,6 +47,7 @@ impl<'a> Driver<'a> {
     pub(crate) async fn take_over(job: &'a Job, store: &Store) -> Result<Self> {
         let stop = job.stop.child_token();
         let lock = JobLock::take(store, &job.host, job.lease, &stop).await?;
+        fail_point("job.locked");
         let read = async {
             let journal = Journal::open_or_create(store, &job.host).await?;
             journal.sync().await?;

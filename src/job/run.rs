@@ -5,7 +5,7 @@ use crate::commit::Driver;
 use crate::commit::journal::{JobLock, Journal};
 use crate::state::{Ledger, Rerun};
 use crate::store::Store;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Place, Result};
 
 /// How one run differs from a plain one.
 #[derive(Debug, Clone, Default)]
@@ -135,10 +135,9 @@ impl Job {
     }
 
     async fn drive_if_journal_exists(&self, store: &Store) -> Result<Option<Driver<'_>>> {
-        match Journal::open(store, &self.host).await? {
-            Some(_) => Driver::take_over(self, store).await.map(Some),
-            None => Ok(None),
-        }
+        // A first run that was killed before its first record may have left its lease, or half of that record.
+        let folders = self.host.retry(|| store.list_folders()).await.map_err(|error| error.at(Place::Journal))?;
+        if folders.is_empty() { Ok(None) } else { Driver::take_over(self, store).await.map(Some) }
     }
 }
 

@@ -38,6 +38,10 @@ def test_kill_at_every_record_of_a_journal_on_s3_leaves_all_or_none(trial):
         survive_kill(trial, ON_S3, step)
 
 
+def test_first_run_killed_before_its_first_record_leaves_no_lease(trial):
+    survive_kill(trial, Setting(journal_on_s3=True, has_earlier_run=False), "job.locked#1")
+
+
 @pytest.mark.parametrize("step", ["output.prepared#6", "journal.outcome#1"], ids=["undoing", "publishing"])
 def test_recovery_killed_at_every_step_ends_the_same_way(trial, step):
     recovery_steps = survive_kill(trial, LATER_RUN, step)

@@ -46,7 +46,8 @@ async fn integers_are_numbers_only_while_that_is_exact() {
 
 #[tokio::test]
 async fn a_value_is_stored_exactly_or_its_row_is_rejected() {
-    let cases: [(&str, &[(&str, &str)], &[&str]); 9] = [
+    type Case<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a [&'a str]);
+    let cases: [Case<'_>; 9] = [
         (
             "bigint",
             &[("2n ** 62n", "4611686018427387904"), ("'12'", "12"), ("4 / 2", "2")],
