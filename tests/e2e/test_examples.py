@@ -99,5 +99,8 @@ def test_companion_scores_every_review(fanfold, examples):
 
 
 @pytest.mark.parametrize("job", sorted(ROOT.glob("examples/*/job.toml")), ids=lambda job: job.parent.name)
-def test_example_passes_an_offline_check_with_no_variables(fanfold, job):
-    assert "not checked" not in fanfold("check", job, "--offline").stdout
+def test_example_passes_an_offline_check_with_no_secrets(fanfold, job):
+    # Only a database knows its table's columns, and an offline check does not ask it.
+    reads_a_table = "SOURCE_URL" in job.read_text()
+    ended = fanfold("check", job, "--offline", env={"SOURCE_URL": "postgres://127.0.0.1:1/shop"})
+    assert ("not checked" in ended.stdout) == reads_a_table
