@@ -53,6 +53,12 @@ def steps_of(ended: Ended) -> list[str]:
     return steps
 
 
+def is_certain(step: str) -> bool:
+    """Whether every run reaches a step that one run listed. Two threads may or may not both create a folder, and a
+    step that was retried is listed twice."""
+    return step.endswith("#1")
+
+
 def run_steps(trial: Trial, setting: Setting) -> list[str]:
     setting.arrange(trial)
     return steps_of(trial.run(FANFOLD_FAIL_POINT="list"))
@@ -61,7 +67,8 @@ def run_steps(trial: Trial, setting: Setting) -> list[str]:
 def kill_at(trial: Trial, setting: Setting, step: str) -> bool:
     """Kill a run at a step, and say whether it had committed."""
     setting.arrange(trial)
-    trial.run(status=KILLED, FANFOLD_FAIL_POINT=f"kill@{step}")
+    ended = trial.run(status=None, FANFOLD_FAIL_POINT=f"kill@{step}")
+    ended.expect(0 if ended.status == 0 and not is_certain(step) else KILLED)
     return has_committed(trial, setting)
 
 
@@ -138,7 +145,7 @@ def sweep_steps(share: int, shares: int, settings: list[Setting], pairs: bool) -
             for step in sorted(run_steps(trial, setting))[share::shares]:
                 print(f"{setting}: {step}", flush=True)
                 recovery_steps = survive_kill(trial, setting, step)
-                tally["runs killed"] += 1
+                tally["steps of runs"] += 1
                 if not pairs:
                     tally["recoveries killed"] += survive_killed_recoveries(trial, setting, step)
                 for recovery_step in recovery_steps if pairs else []:
