@@ -1,0 +1,1 @@
+//! A source that reads JSON messages from a NATS JetStream stream.
