@@ -11,6 +11,7 @@ use super::MultipleOutputsCommitter;
 use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunRecords, Verdict};
 use super::preload::preload_during;
 use crate::dag::Dag;
+use crate::graph::Graph;
 use crate::output::{GroupMember, RunContext};
 use crate::runtime::{Schedule, run_tasks};
 use crate::state::Ledger;
@@ -112,7 +113,8 @@ impl<'a> Driver<'a> {
     async fn stage_and_prepare(&self, run: &mut OpenRun, schedule: Schedule, mut ledger: Ledger) -> Result<Commit> {
         let Job { host, observer, limits, .. } = self.job;
         let (dag, (tasks, size)) = (schedule.dag.clone(), schedule.totals());
-        observer.notify(&Event::Planned { tasks, size });
+        let graph = Graph::new(&self.job.name, &dag, &self.job.outputs);
+        observer.notify(&Event::Planned { run: &run.records.begin.run, graph: &graph, tasks, size });
         observer.notify(&Event::Phase(Phase::Running));
         run.committer.setup_unless_stopped(&self.stop).await?;
         let (stop, (early_receipts, accepted)) = (self.stop.child_token(), mpsc::unbounded_channel());

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::Report;
 use crate::Error;
+use crate::graph::Graph;
+use crate::runtime::Counters;
 
 /// Something that has happened in a job.
 #[derive(Debug)]
@@ -14,6 +16,10 @@ pub enum Event<'a> {
     /// The run's tasks are known.
     #[non_exhaustive]
     Planned {
+        /// The run's id.
+        run: &'a str,
+        /// The DAG that they run.
+        graph: &'a Graph,
         /// How many there are.
         tasks: usize,
         /// The size of all the sources' splits: bytes, for files.
@@ -24,6 +30,13 @@ pub enum Event<'a> {
     Read {
         /// How much of the planned size.
         done: u64,
+    },
+    /// The run's counters have changed; told a few times a second at most. They include attempts that are still
+    /// running in this process, so they fall when one is tried again. The run's report has the final ones.
+    #[non_exhaustive]
+    Counted {
+        /// All that the run has counted so far.
+        counters: &'a Counters,
     },
     /// A task's attempt was accepted.
     #[non_exhaustive]
@@ -69,6 +82,10 @@ pub(crate) struct Observer(Option<Callback>);
 impl Observer {
     pub(super) fn new(callback: Callback) -> Self {
         Self(Some(callback))
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.is_some()
     }
 
     pub(crate) fn notify(&self, event: &Event<'_>) {

@@ -13,6 +13,7 @@ use super::collector::Route;
 use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
 use super::sort::SortSpace;
+use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
 use super::{Collector, Input, Inputs, Rows, Schedule};
 use crate::dag::{Node, PortId, PortKind, Work};
@@ -32,6 +33,7 @@ pub(super) struct Worker {
     pub(super) observer: Observer,
     pub(super) stop: CancellationToken,
     pub(super) progress: AtomicU64,
+    pub(super) tally: Tally,
 }
 
 pub(super) struct Attempt {
@@ -58,6 +60,7 @@ pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<T
     let outputs = MultipleOutputs::new(&worker.targets, &task, &worker.host.new_id(), share);
     let (result, failure, advanced) = Default::default();
     let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced });
+    attempt.worker.tally.watch(&attempt);
 
     let outcome = catch_panic(attempt.run_and_commit(share)).await;
     if outcome.is_err() {

@@ -17,6 +17,7 @@ mod schedule;
 mod scheduler;
 mod sort;
 mod spill;
+mod tally;
 mod task;
 
 pub use collector::Collector;

@@ -13,6 +13,7 @@ use super::attempt::Worker;
 use super::counters::FILES;
 use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
+use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
 use super::{Counters, Schedule};
 use crate::dag::Work;
@@ -60,6 +61,7 @@ pub(crate) async fn run_tasks(
         observer: observer.clone(),
         stop: stop.child_token(),
         progress: 0.into(),
+        tally: Tally::default(),
     });
     // Threads outlive a dropped future, so they are told to stop.
     let _stop_on_drop = worker.stop.clone().drop_guard();
@@ -74,7 +76,11 @@ pub(crate) async fn run_tasks(
         total: TaskResult::default(),
         early_receipts,
     };
-    Ok(summarize(&worker.schedule, scheduler.run().await?))
+    // Without threads the clock is simulated, and a ticking one would never come to rest.
+    let is_watched = observer.is_set() && host.task_threads;
+    let tasks = Box::pin(scheduler.run());
+    let total = if is_watched { worker.tally.report_during(tasks, observer).await } else { tasks.await };
+    Ok(summarize(&worker.schedule, total?))
 }
 
 struct Scheduler<'a> {
@@ -156,6 +162,7 @@ impl Scheduler<'_> {
         let schedule = &self.worker.schedule;
         let StageState::Running(results) = &mut self.stages[stage] else { return Ok(()) };
         let Entry::Vacant(place) = results.entry(index) else { return Ok(()) };
+        self.worker.tally.accept(stage, index, &result.counters);
         let receipts = &place.insert(result).receipts;
         if !self.ready.is_empty() {
             let _ = self.early_receipts.send(receipts.clone());
