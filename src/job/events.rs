@@ -1,6 +1,7 @@
 //! What a job tells its observer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Report;
 use crate::Error;
@@ -54,6 +55,37 @@ pub enum Event<'a> {
     Warning(&'a str),
     /// A run has ended, in whatever way. One that was recovered comes before the new one.
     RunEnded(&'a Report),
+    /// A following job has looked at its sources, and has nothing to do.
+    #[non_exhaustive]
+    Idle {
+        /// What has to appear before the job can be planned, such as a first file to infer the schema from.
+        waiting_for: Option<&'a str>,
+    },
+    /// The epoch that is about to begin leaves some of a source's input for later ones. A source that is not named
+    /// before an epoch has no backlog.
+    #[non_exhaustive]
+    Backlog {
+        /// The source's name.
+        source: &'a str,
+        /// About how much is left: files, for a source of files, and otherwise rows.
+        left: u64,
+    },
+    /// A following job cannot reach a source, an output or its journal, and will try again.
+    #[non_exhaustive]
+    Outage {
+        /// Why the latest try failed.
+        error: &'a Error,
+        /// The time since the first try failed.
+        lasted: Duration,
+        /// How many tries have failed in a row.
+        failures: u32,
+    },
+    /// An outage is over.
+    #[non_exhaustive]
+    Resumed {
+        /// The time since its first try failed.
+        lasted: Duration,
+    },
 }
 
 /// The steps of a job, in order.
@@ -93,6 +125,7 @@ impl Observer {
             (Some(callback), _) => callback(event),
             (None, Event::Warning(warning)) => tracing::warn!("{warning}"),
             (None, Event::Retrying { error }) => tracing::warn!("retrying a task: {error}"),
+            (None, Event::Outage { error, .. }) => tracing::warn!("trying again after an outage: {error}"),
             (None, _) => {}
         }
     }
