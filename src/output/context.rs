@@ -18,6 +18,7 @@ pub struct RunContext {
     pub(crate) run_id: String,
     pub(crate) store: Store,
     pub(crate) lease: Duration,
+    pub(crate) is_epoch: bool,
 }
 
 impl RunContext {
@@ -27,7 +28,7 @@ impl RunContext {
     /// tests do. `store` stands for the journal's. The ids should be letters and digits.
     pub fn new(job: &str, journal_id: &str, sequence: u64, run_id: &str, store: Store) -> Self {
         let (job, journal_id, run_id) = (job.to_owned(), journal_id.to_owned(), run_id.to_owned());
-        Self { job, journal_id, sequence, run_id, store, lease: Self::DEFAULT_LEASE }
+        Self { job, journal_id, sequence, run_id, store, lease: Self::DEFAULT_LEASE, is_epoch: false }
     }
 
     /// The job's name.
@@ -53,6 +54,12 @@ impl RunContext {
     /// How long a silent driver keeps its claim on the job. A sink's locks should lapse after a few of these.
     pub fn lease(&self) -> Duration {
         self.lease
+    }
+
+    /// Whether the run is an epoch of a [following](crate::Job::follow) job. Another will soon use the same outputs, so
+    /// a sink may keep connections, and what it has checked, for that one.
+    pub fn is_epoch(&self) -> bool {
+        self.is_epoch
     }
 
     /// Where all runs stage data in the journal's store, each in a folder named by its sequence number.

@@ -10,7 +10,7 @@ use fanfold::output::{
 use fanfold::store::{S3Settings, Store};
 use fanfold::{Error, Result, async_trait};
 
-use crate::commit::{Contents, FileCommitter};
+use crate::commit::{Contents, FileCommitter, KnownFit};
 use crate::layout::Layout;
 use crate::target::{self, Target};
 use crate::write::FileWriter;
@@ -30,6 +30,7 @@ pub struct FileOutput {
     s3: S3Settings,
     /// Lets the writers and committers share connections and credentials.
     bucket: Arc<OnceLock<Store>>,
+    pub(crate) known_fit: KnownFit,
 }
 
 impl FileOutput {
@@ -46,6 +47,7 @@ impl FileOutput {
             replace_foreign: false,
             s3: S3Settings::from_env(),
             bucket: Arc::default(),
+            known_fit: KnownFit::default(),
         }
     }
 

@@ -193,6 +193,9 @@ impl SqlCommitter {
         if url.dialect() != target.dialect {
             return Err(other_database());
         }
+        if let Some(session) = self.output.warm.take(target).await {
+            return Ok(session);
+        }
         let mut session = Session::open(&url, SqliteAccess::Write).await?;
         if engine::catalog(target.dialect).identify(&mut session).await?.database == target.database {
             return Ok(session);
@@ -228,7 +231,11 @@ impl SqlCommitter {
                 _ => Ok(()),
             };
         }
-        session.close().await;
+        if result.is_ok() && job.run().is_epoch() {
+            self.output.warm.keep(session).await;
+        } else {
+            session.close().await;
+        }
         result
     }
 

@@ -27,6 +27,7 @@ mod settings;
 mod staging;
 mod target;
 mod types;
+mod warm;
 mod writer;
 
 pub use output::SqlOutput;

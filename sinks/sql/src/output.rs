@@ -10,6 +10,7 @@ use fanfold::output::{Destination, Mode, OutputCommitter, OutputFormat, RecordWr
 use fanfold_database::{DatabaseUrl, Dialect};
 
 use crate::committer::SqlCommitter;
+use crate::warm::WarmSession;
 use crate::writer::SqlWriter;
 use crate::{inspect, settings};
 
@@ -25,13 +26,14 @@ pub struct SqlOutput {
     pub(crate) mode: Mode,
     pub(crate) key: Vec<String>,
     pub(crate) partition_by: Vec<String>,
+    pub(crate) warm: WarmSession,
 }
 
 impl SqlOutput {
     /// Appends to `table`, which may be `schema.table`, at a `sqlite:`, `postgres:` or `mysql:` URL.
     pub fn new(url: impl Into<String>, table: impl Into<String>) -> Self {
-        let (url, table) = (url.into(), table.into());
-        Self { url, folder: None, table, mode: Mode::Append, key: Vec::new(), partition_by: Vec::new() }
+        let (url, table, warm) = (url.into(), table.into(), WarmSession::default());
+        Self { url, folder: None, table, mode: Mode::Append, key: Vec::new(), partition_by: Vec::new(), warm }
     }
 
     /// Sets how the run's rows combine with those in the table.

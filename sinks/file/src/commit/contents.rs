@@ -26,6 +26,8 @@ pub(super) struct Change {
     pub(super) doomed: Vec<Entry>,
     /// Whether the output would otherwise have no file at all.
     pub(super) needs_schema_file: bool,
+    /// Whether files with rows stay, and no file that only keeps the schema was found beside them.
+    pub(super) has_only_rows: bool,
 }
 
 impl<'a> Contents<'a> {
@@ -66,10 +68,11 @@ impl<'a> Contents<'a> {
         // Readers fail on a file that lies beside partition folders, and one without rows is no loss to anyone.
         let schema_files: Vec<_> = kept.into_iter().filter(|entry| is_schema_file(entry)).collect();
         let needs_schema_file = written.is_empty() && earlier.is_empty() && schema_files.is_empty();
+        let has_only_rows = !earlier.is_empty() && schema_files.is_empty();
         if !written.is_empty() {
             doomed.extend(schema_files);
         }
-        Ok(Change { doomed: doomed.into_iter().cloned().collect(), needs_schema_file })
+        Ok(Change { doomed: doomed.into_iter().cloned().collect(), needs_schema_file, has_only_rows })
     }
 
     /// The highest sequence number among this job's files.

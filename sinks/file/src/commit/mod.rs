@@ -2,6 +2,7 @@
 
 mod contents;
 mod fit;
+mod known_fit;
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,6 +12,7 @@ use fanfold::{Error, Result, async_trait};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::contents::Contents;
+pub(crate) use self::known_fit::KnownFit;
 use crate::FileOutput;
 use crate::layout::Layout;
 use crate::names::{PartName, folder_of, hash};
@@ -54,6 +56,11 @@ impl OutputCommitter for FileCommitter {
         let target = self.output.recorded_target(job).await?;
         let layout = Layout::new(&self.output, job.schema())?;
         let mut publish = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<StagedFile>>>>()?.concat();
+        if let Some(latest) = self.output.known_fit.latest_sequence(job) {
+            target.verify(&publish, &[]).await?;
+            let latest_sequence = latest.max(job.run().sequence());
+            return Plan::new(&FilePlan { publish, delete: Vec::new(), delete_foreign: Vec::new(), latest_sequence });
+        }
 
         let contents = Contents::list(&*target, &self.output, &layout, job.run().job()).await?;
         let written: BTreeSet<_> = publish.iter().map(|file| folder_of(file.key())).collect();
@@ -63,6 +70,9 @@ impl OutputCommitter for FileCommitter {
         }
         let doomed: Vec<_> = change.doomed.iter().map(|entry| entry.key.as_str()).collect();
         target.verify(&publish, &doomed).await?;
+        if change.has_only_rows {
+            self.output.known_fit.remember(job, contents.latest_sequence());
+        }
 
         let (parts, foreign): (Vec<_>, _) =
             change.doomed.into_iter().partition(|entry| PartName::parse(&entry.key).is_some());
