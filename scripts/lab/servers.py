@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -126,17 +127,51 @@ def minio() -> Iterator[str]:
             yield aws["AWS_ENDPOINT_URL"]
 
 
+class Nats:
+    """A JetStream server, which keeps its port and its streams when it is stopped and started again."""
+
+    def __init__(self, folder: Path, options: tuple[str, ...]) -> None:
+        self.port = free_port()
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self._command = ["nats-server", "-js", "-sd", str(folder), "-a", "127.0.0.1", "-p", str(self.port), *options]
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        # The server restores its streams before it listens.
+        _when_ready(lambda: socket.create_connection(("127.0.0.1", self.port)).close())
+
+    def stop(self, *, crash: bool = False) -> None:
+        """Shut down in order, or as a crash would, which may lose messages that the server had acknowledged."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGKILL if crash else signal.SIGINT)
+            self._process.wait()
+            self._process = None
+
+
+@contextmanager
+def nats(*options: str) -> Iterator[Nats]:
+    with tempfile.TemporaryDirectory() as data:
+        server = Nats(Path(data), options)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop(crash=True)
+
+
 @contextmanager
 def all_servers() -> Iterator[dict[str, str]]:
     """Yield the variables by which tests find each server."""
     with tempfile.TemporaryDirectory() as certificates:
         authority = make_certificates(Path(certificates))
-        with postgres(Path(certificates)) as database, mariadb() as mysql_url, minio() as endpoint:
+        with postgres(Path(certificates)) as database, mariadb() as mysql_url, minio() as endpoint, nats() as broker:
             yield {
                 "FANFOLD_TEST_POSTGRES": database.url,
                 "FANFOLD_TEST_POSTGRES_CA": str(authority),
                 "FANFOLD_TEST_MYSQL": mysql_url,
                 "FANFOLD_TEST_S3": endpoint,
+                "FANFOLD_TEST_NATS": broker.url,
             }
 
 
