@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from lab.readers import BUCKET, aws_variables, s3_client, sql
@@ -110,21 +110,49 @@ def mariadb() -> Iterator[str]:
             yield f"mysql://root@127.0.0.1:{port}/lab"
 
 
+class Minio:
+    """An S3 server, which keeps its port and its objects when it is stopped and started again."""
+
+    def __init__(self, folder: Path) -> None:
+        address = f"127.0.0.1:{free_port()}"
+        self.endpoint = f"http://{address}"
+        self._command = ["minio", "server", str(folder), "--address", address, "--quiet"]
+        self._running = ExitStack()
+
+    def start(self) -> None:
+        aws = aws_variables(self.endpoint)
+        settings = {
+            "MINIO_ROOT_USER": aws["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": aws["AWS_SECRET_ACCESS_KEY"],
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+        }
+        self._running.enter_context(_serving(self._command, settings))
+        _when_ready(s3_client(aws).list_buckets)
+
+    def stop(self) -> None:
+        """Stop as a crash would."""
+        self._running.close()
+
+
+@contextmanager
+def minio_server() -> Iterator[Minio]:
+    """Yield a server that holds one empty bucket, BUCKET."""
+    with tempfile.TemporaryDirectory() as data:
+        server = Minio(Path(data))
+        try:
+            server.start()
+            _when_ready(lambda: s3_client(aws_variables(server.endpoint)).create_bucket(Bucket=BUCKET))
+            yield server
+        finally:
+            server.stop()
+
+
 @contextmanager
 def minio() -> Iterator[str]:
-    """Yield the endpoint of a server that holds one empty bucket, BUCKET."""
-    address = f"127.0.0.1:{free_port()}"
-    aws = aws_variables(f"http://{address}")
-    settings = {
-        "MINIO_ROOT_USER": aws["AWS_ACCESS_KEY_ID"],
-        "MINIO_ROOT_PASSWORD": aws["AWS_SECRET_ACCESS_KEY"],
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-    }
-    with tempfile.TemporaryDirectory() as data:
-        with _serving(["minio", "server", data, "--address", address, "--quiet"], settings):
-            _when_ready(lambda: s3_client(aws).create_bucket(Bucket=BUCKET))
-            yield aws["AWS_ENDPOINT_URL"]
+    """Yield the endpoint of a `minio_server`."""
+    with minio_server() as server:
+        yield server.endpoint
 
 
 class Nats:
