@@ -19,18 +19,34 @@ install_from_debian() {
   [ "$(id -u)" = 0 ] || sudo=(sudo -n)
   echo "Installing $1" >&2
   have apt-get && "${sudo[@]}" apt-get update -qq &&
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null ||
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null ||
     missing "$1" "install it, as in \`sudo apt-get install $1\`"
+}
+
+need_venv() {
+  [ -x "$tools/python/bin/pip" ] && return
+  have python3 || install_from_debian python3
+  python3 -c 'import ensurepip' 2>/dev/null || install_from_debian python3-venv
+  python3 -m venv "$tools/python"
 }
 
 need_python() {
   cmp -s scripts/requirements.txt "$tools/python/requirements.txt" && return
-  have python3 || install_from_debian python3
-  python3 -c 'import ensurepip' 2>/dev/null || install_from_debian python3-venv
+  need_venv
   echo "Installing the Python packages in scripts/requirements.txt" >&2
-  [ -x "$tools/python/bin/pip" ] || python3 -m venv "$tools/python"
   "$tools/python/bin/pip" install --quiet -r scripts/requirements.txt
   cp scripts/requirements.txt "$tools/python/requirements.txt"
+}
+
+need_maturin() {
+  have maturin && return
+  need_venv
+  echo "Installing maturin" >&2
+  "$tools/python/bin/pip" install --quiet 'maturin>=1.9,<2'
+}
+
+need_browser() {
+  have chromium || have chromium-browser || have google-chrome || install_from_debian chromium --no-install-recommends
 }
 
 need_minio() {

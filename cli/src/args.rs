@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
+use crate::monitor::MonitorArgs;
+
 const EXIT_STATUSES: &str = "\
 Exit status:
   0  Committed, skipped or a good dry run; for recover, nothing is left unfinished
@@ -39,6 +41,8 @@ pub(crate) enum Command {
     Graph(GraphArgs),
     /// Print a starter job for a data file
     Init(InitArgs),
+    /// Print the completion script for a shell
+    Completions(CompletionsArgs),
 }
 
 #[derive(clap::Args)]
@@ -58,6 +62,8 @@ pub(crate) struct RunArgs {
     #[arg(long)]
     pub(crate) json: bool,
     #[command(flatten)]
+    pub(crate) monitor: MonitorArgs,
+    #[command(flatten)]
     pub(crate) reserved: ReservedFlags,
 }
 
@@ -68,8 +74,6 @@ pub(crate) struct ReservedFlags {
     reset_state: bool,
     #[arg(long, hide = true)]
     follow: bool,
-    #[arg(long, hide = true)]
-    listen: Option<String>,
     #[arg(long, hide = true, value_parser = ["local", "spark"])]
     engine: Option<String>,
     #[arg(long, hide = true)]
@@ -81,7 +85,6 @@ impl ReservedFlags {
         let flags = [
             ("--reset-state", self.reset_state),
             ("--follow", self.follow),
-            ("--listen", self.listen.is_some()),
             ("--engine spark", self.engine.as_deref() == Some("spark")),
             ("--master", self.master.is_some()),
         ];
@@ -143,6 +146,12 @@ pub(crate) struct InitArgs {
     /// Give the source a key that cannot be detected, such as date_format=%d/%m/%Y; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub(crate) set: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CompletionsArgs {
+    /// The shell
+    pub(crate) shell: clap_complete::Shell,
 }
 
 /// An unset shell variable would otherwise give every batch the same key, and all but the first would be skipped.

@@ -6,6 +6,7 @@ mod console;
 mod failure;
 mod job_file;
 mod logging;
+mod monitor;
 mod report;
 mod secrets;
 mod signals;

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod check;
+mod completions;
 mod graph;
 mod init;
 mod recover;
@@ -19,5 +20,6 @@ pub(crate) async fn execute(command: Command, console: &Console) -> Result<(), F
         Command::Status(args) => status::execute(args, console).await,
         Command::Graph(args) => graph::execute(args, console).await,
         Command::Init(args) => init::execute(args, console).await,
+        Command::Completions(args) => completions::execute(&args, console),
     }
 }

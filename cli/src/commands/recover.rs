@@ -14,7 +14,7 @@ pub(super) async fn execute(args: RecoverArgs, console: &Console) -> Result<(), 
     const UNTOUCHED: &str = "nothing was recovered";
     let loaded = JobFile::load(&args.job, Need::Outputs, console).await;
     let (file, job) = loaded.map_err(|failure| failure.with_state(UNTOUCHED))?;
-    let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, console);
+    let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, None, console);
     stop_on_signal(job.stop_handle(), console)?;
 
     let recovered = job.recover_abandoning(&args.abandon).await.map_err(|error| match error.kind() {

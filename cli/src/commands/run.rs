@@ -6,6 +6,7 @@ use crate::args::RunArgs;
 use crate::console::{Console, Tone};
 use crate::failure::{Failure, unsupported};
 use crate::job_file::{JobFile, Need};
+use crate::monitor::Monitor;
 use crate::report::progress::Watcher;
 use crate::report::words::counted;
 use crate::signals::stop_on_signal;
@@ -16,13 +17,18 @@ pub(super) async fn execute(args: RunArgs, console: &Console) -> Result<(), Fail
     let (file, job) = loaded.map_err(|failure| failure.with_state("nothing was run"))?;
     file.warnings.iter().for_each(|warning| console.say(Tone::Warning, warning));
 
-    let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, console);
+    let monitor = Monitor::start(&args.monitor, false, &job, &file, console).await?;
+    let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, monitor.clone(), console);
     stop_on_signal(job.stop_handle(), console)?;
     let mut options = RunOptions::new().force(args.force).dry_run(args.dry_run);
     if let Some(key) = args.key {
         options = options.key(key);
     }
-    match job.run_with(options).await {
+    let result = job.run_with(options).await;
+    if let Some(monitor) = monitor {
+        monitor.close().await;
+    }
+    match result {
         Ok(_) => Ok(()),
         Err(error) => Err(file.explain(&error).with_state(state_after(&error, &watcher.ended()))),
     }

@@ -2,6 +2,7 @@
 
 mod document;
 mod excerpt;
+mod outline;
 mod outputs;
 mod section;
 mod sources;
@@ -21,6 +22,7 @@ use fanfold::{Error, ErrorKind, Job, Place};
 use self::document::{Node, Span};
 pub(crate) use self::excerpt::Excerpt;
 use self::excerpt::Listing;
+pub(crate) use self::outline::{Outlet, Outline, Part};
 pub(crate) use self::section::is_url;
 use self::section::{Reader, Section};
 pub(crate) use self::sources::read_file_source;

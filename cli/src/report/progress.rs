@@ -6,8 +6,9 @@ use std::time::Instant;
 use fanfold::{Event, Job, Phase, Place, Report};
 use indicatif::ProgressStyle;
 
-use super::{json, summary};
+use super::{json, summary, words};
 use crate::console::{Console, Tone, lock};
+use crate::monitor::Monitor;
 
 const SPINNER: &str = "{spinner} {msg} {elapsed}";
 const BAR: &str = "{spinner} {msg} [{bar:30}] {percent:>3}% {binary_bytes_per_sec}, {elapsed}";
@@ -21,11 +22,21 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub(crate) fn watch(job: Job, vertices: &[Place], as_json: bool, console: &Console) -> (Job, Arc<Self>) {
+    pub(crate) fn watch(
+        job: Job,
+        vertices: &[Place],
+        as_json: bool,
+        monitor: Option<Monitor>,
+        console: &Console,
+    ) -> (Job, Arc<Self>) {
         let (console, vertices) = (console.clone(), vertices.to_vec());
         let watcher = Arc::new(Self { console, as_json, vertices, started: Instant::now(), ended: Mutex::default() });
         let observer = watcher.clone();
-        (job.on_event(move |event| observer.on_event(event)), watcher)
+        let job = job.on_event(move |event| {
+            monitor.iter().for_each(|monitor| monitor.observe(event));
+            observer.on_event(event);
+        });
+        (job, watcher)
     }
 
     /// The runs that have ended, a recovered one first.
@@ -50,15 +61,7 @@ impl Watcher {
     }
 
     fn enter(&self, phase: Phase) {
-        let doing = match phase {
-            Phase::Recovering => "recovering",
-            Phase::Checking => "checking",
-            Phase::Running => "running",
-            Phase::Preparing => "preparing",
-            Phase::Publishing => "publishing",
-            Phase::CleaningUp => "cleaning up",
-            _ => "working",
-        };
+        let doing = words::phase(phase);
         tracing::info!("{doing}");
         let Some(bar) = self.console.progress() else { return };
         let has_size = phase == Phase::Running && bar.length().is_some_and(|size| size > 0);

@@ -1,5 +1,6 @@
 //! Numbers, modes and tables for people.
 
+use fanfold::Phase;
 use fanfold::output::Mode;
 
 use crate::console::printable;
@@ -17,6 +18,19 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 /// A mode as a job file spells it.
 pub(crate) fn mode(mode: Mode) -> String {
     serde_json::to_value(mode).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+/// What a job is doing.
+pub(crate) fn phase(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Recovering => "recovering",
+        Phase::Checking => "checking",
+        Phase::Running => "running",
+        Phase::Preparing => "preparing",
+        Phase::Publishing => "publishing",
+        Phase::CleaningUp => "cleaning up",
+        _ => "working",
+    }
 }
 
 /// Indented lines with their texts aligned after their labels. A label is shown once for all of its texts.

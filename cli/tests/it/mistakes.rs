@@ -97,7 +97,7 @@ fn what_is_not_built_is_refused_in_plain_words() {
         refused(&edited([(from, to)])).says(["is not supported by this version"]);
     }
     let project = Project::new(&edited([("\n\n", "\nincremental = false\n")]));
-    for flag in ["--follow", "--reset-state", "--listen 8080", "--engine spark", "--master local"] {
+    for flag in ["--follow", "--reset-state", "--engine spark", "--master local"] {
         project.fanfold(&format!("run {flag}")).exits(2).says(["is not supported by this version"]);
     }
     project.fanfold("run --engine local").exits(0);
