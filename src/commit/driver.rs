@@ -13,8 +13,8 @@ use super::preload::preload_during;
 use crate::dag::Dag;
 use crate::graph::Graph;
 use crate::output::{GroupMember, RunContext};
-use crate::runtime::{Schedule, run_tasks};
-use crate::state::Ledger;
+use crate::runtime::{Briefing, RunInputs, Schedule, run_tasks};
+use crate::state::{Ledger, StateChanges, Tables, merge_changes};
 use crate::store::Store;
 use crate::testing::fail_point;
 use crate::{Error, ErrorKind, Event, Job, Outcome, Output, Phase, Report, Result, RunOptions};
@@ -27,6 +27,8 @@ pub(crate) struct Driver<'a> {
     /// Cancelled on request, or when the lease is lost.
     stop: CancellationToken,
     lock: JobLock,
+    /// With the sequence number of the commit that left them so.
+    tables: Option<(u64, Tables)>,
 }
 
 /// A checked job with its destinations.
@@ -34,6 +36,9 @@ pub(crate) struct ReadyRun {
     pub(crate) dag: Arc<Dag>,
     pub(crate) outputs: Vec<(Output, SchemaRef)>,
     pub(crate) members: Vec<GroupMember>,
+    pub(crate) briefing: Briefing,
+    /// The driver's own changes to the state. Those of the tasks follow them.
+    pub(crate) changes: StateChanges,
 }
 
 /// A run that is being taken to its end, by its own driver or by a recovery.
@@ -55,7 +60,7 @@ impl<'a> Driver<'a> {
             Ok((journal.history().await?, journal))
         };
         match read.await {
-            Ok((history, journal)) => Ok(Self { job, journal, history, stop, lock }),
+            Ok((history, journal)) => Ok(Self { job, journal, history, stop, lock, tables: None }),
             Err(error) => {
                 lock.release().await;
                 Err(error)
@@ -65,6 +70,20 @@ impl<'a> Driver<'a> {
 
     pub(crate) async fn release(self) {
         self.lock.release().await;
+    }
+
+    /// The state's tables as the latest commit left them. They are read once, and then kept up to date.
+    pub(crate) async fn tables(&mut self) -> Result<Tables> {
+        let Some((sequence, commit)) = self.history.latest_commit().and_then(|run| Some((run.sequence, run.commit()?)))
+        else {
+            return Ok(Tables::default());
+        };
+        let tables = match self.tables.take() {
+            Some((warm, tables)) if warm == sequence => tables,
+            _ => Tables::load(&self.journal, sequence, &commit.state.tables).await?,
+        };
+        self.tables = Some((sequence, tables.clone()));
+        Ok(tables)
     }
 
     /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
@@ -78,8 +97,10 @@ impl<'a> Driver<'a> {
         let preloading = GroupMember::preloading(ready.members.iter()).map(|member| member.number);
         let scheduling = Schedule::new(ready.dag.clone(), self.job.limits.parallelism, preloading);
         let schedule = self.job.unless_stopped(scheduling).await?;
+        let tables = self.tables().await?.without_cleared(&ready.changes);
         let mut run = self.begin(id, &ready, options).await?;
-        let report = match self.stage_and_prepare(&mut run, schedule, ledger).await {
+        let inputs = RunInputs { schedule, briefing: ready.briefing, tables };
+        let report = match self.stage_and_prepare(&mut run, inputs, ready.changes, ledger).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,
             // A stop cuts retries short, and the error that they were for is then not the cause.
@@ -110,21 +131,35 @@ impl<'a> Driver<'a> {
         Ok(OpenRun { records, context, committer })
     }
 
-    async fn stage_and_prepare(&self, run: &mut OpenRun, schedule: Schedule, mut ledger: Ledger) -> Result<Commit> {
+    async fn stage_and_prepare(
+        &mut self,
+        run: &mut OpenRun,
+        inputs: RunInputs,
+        mut changes: StateChanges,
+        mut ledger: Ledger,
+    ) -> Result<Commit> {
         let Job { host, observer, limits, .. } = self.job;
-        let (dag, (tasks, size)) = (schedule.dag.clone(), schedule.totals());
+        let (dag, (tasks, size)) = (inputs.schedule.dag.clone(), inputs.schedule.totals());
         let graph = Graph::new(&self.job.name, &dag, &self.job.outputs);
         observer.notify(&Event::Planned { run: &run.records.begin.run, graph: &graph, tasks, size });
         observer.notify(&Event::Phase(Phase::Running));
         run.committer.setup_unless_stopped(&self.stop).await?;
         let (stop, (early_receipts, accepted)) = (self.stop.child_token(), mpsc::unbounded_channel());
         let targets = run.committer.targets();
-        let tasks = run_tasks(schedule, &run.context, targets, *limits, early_receipts, (host, observer, &stop));
+        let tasks = run_tasks(inputs, &run.context, targets, *limits, early_receipts, (host, observer, &stop));
         let done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
 
         observer.notify(&Event::Phase(Phase::Preparing));
         self.job.unless_stopped(ledger.record(&run.records, &dag, &done.fingerprints)).await?;
-        let state = ledger.store(&self.journal, &run.records).await?;
+        merge_changes(&mut changes, done.changes);
+        let committed = self.tables.take().map(|(_, tables)| tables).unwrap_or_default();
+        let (mut state, tables) = futures::try_join!(
+            ledger.store(&self.journal, &run.records),
+            committed.store(changes, &self.journal, &run.records)
+        )?;
+        state.tables = tables.files();
+        // Unless this run commits, its number is not the latest commit's, and the tables are read again.
+        self.tables = Some((run.records.sequence, tables));
         let plans = run.committer.prepare_unless_stopped(&done.receipts, &self.stop).await?;
         self.check_stopped()?;
 

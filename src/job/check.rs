@@ -11,8 +11,9 @@ use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
 use crate::graph::Graph;
 use crate::names::quoted;
 use crate::output::{GroupMember, Mode};
+use crate::runtime::{Briefing, Reading};
 use crate::source::Discovery;
-use crate::state::repeats_on_rerun;
+use crate::state::{StateChanges, repeats_on_rerun};
 use crate::{Error, Place, Result};
 
 /// What a check found out about a job that has no mistakes.
@@ -79,7 +80,8 @@ impl Job {
         Error::all(members.iter().filter_map(|member| {
             overlap(member, &members, &dag, &journal).map(|mistake| mistake.at(Place::Output(member.name.clone())))
         }))?;
-        Ok(ReadyRun { dag: Arc::new(dag), outputs, members })
+        let briefing = Briefing::new(Reading::Whole, self.host.now());
+        Ok(ReadyRun { dag: Arc::new(dag), outputs, members, briefing, changes: StateChanges::new() })
     }
 
     pub(super) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {

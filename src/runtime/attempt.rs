@@ -15,17 +15,21 @@ use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
 use super::sort::SortSpace;
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
-use super::{Collector, Input, Inputs, Rows, Schedule};
+use super::{Briefing, Collector, Input, Inputs, Rows, Schedule};
 use crate::dag::{Node, PortId, PortKind, Work};
 use crate::error::catch_panic;
 use crate::host::{Host, lock};
 use crate::job::Observer;
 use crate::output::{MultipleOutputs, OutputTarget};
+use crate::state::Tables;
 use crate::{Error, Event, Result};
 
 /// What all attempts in one process share.
 pub(super) struct Worker {
     pub(super) schedule: Schedule,
+    pub(super) briefing: Briefing,
+    /// As the last commit left them.
+    pub(super) tables: Tables,
     pub(super) targets: Vec<OutputTarget>,
     pub(super) exchanges: Arc<Exchanges>,
     pub(super) run_id: String,

@@ -10,11 +10,12 @@ use super::attempt::Attempt;
 use super::counters::{PORTS, REASONS, REJECTED, ROWS};
 use super::exchange::ExchangeWriter;
 use super::rejection::{describe_rows, to_batch};
-use super::{Rejection, Rows};
+use super::{Briefing, Rejection, Rows};
 use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, align_columns};
 use crate::host::lock;
 use crate::names::known_names;
 use crate::source::SourceInput;
+use crate::state::{Changes, Table};
 use crate::{Error, Result};
 
 /// One vertex's handle on one attempt: its ports, its outputs and its counters. Clones share them.
@@ -122,6 +123,20 @@ impl Collector {
     /// A folder on this machine for spilling, which is removed when the run has ended.
     pub fn spill_folder(&self) -> Result<std::path::PathBuf> {
         self.attempt.worker.exchanges.spill_folder.path()
+    }
+
+    pub(crate) fn briefing(&self) -> &Briefing {
+        &self.attempt.worker.briefing
+    }
+
+    /// A table of the state, as the last commit left it.
+    pub(crate) fn table(&self, name: &str) -> Arc<Table> {
+        self.attempt.worker.tables.get(name)
+    }
+
+    /// Stages changes, which count only if this attempt is accepted and its run commits.
+    pub(crate) fn change_table(&self, name: &str, changes: Changes) {
+        lock(&self.attempt.result).changes.entry(name.to_owned()).or_default().merge(changes);
     }
 
     pub(crate) fn port_index(&self, port: &str) -> Result<usize> {

@@ -1,6 +1,7 @@
 //! What a running vertex sees, and the machinery that runs it.
 
 mod attempt;
+mod briefing;
 mod coalesce;
 mod collector;
 mod counters;
@@ -20,6 +21,7 @@ mod spill;
 mod tally;
 mod task;
 
+pub(crate) use briefing::{Briefing, Reading};
 pub use collector::Collector;
 pub use counters::{Counters, VertexCounters};
 pub use groups::Group;
@@ -28,4 +30,4 @@ pub use origins::Origin;
 pub use rejection::{Rejection, rejected_schema};
 pub use rows::Rows;
 pub(crate) use schedule::Schedule;
-pub(crate) use scheduler::{Limits, run_tasks};
+pub(crate) use scheduler::{Limits, RunInputs, run_tasks};

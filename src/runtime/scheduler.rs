@@ -15,11 +15,12 @@ use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
-use super::{Counters, Schedule};
+use super::{Briefing, Counters, Schedule};
 use crate::dag::Work;
 use crate::host::Host;
 use crate::job::Observer;
 use crate::output::{OutputTarget, Receipt, RunContext};
+use crate::state::{StateChanges, Tables};
 use crate::testing::fail_point;
 use crate::{ErrorKind, Event, Result};
 
@@ -31,19 +32,27 @@ pub(crate) struct Limits {
     pub(crate) max_attempts: u32,
 }
 
+/// What a run's tasks start from.
+pub(crate) struct RunInputs {
+    pub(crate) schedule: Schedule,
+    pub(crate) briefing: Briefing,
+    pub(crate) tables: Tables,
+}
+
 /// What the accepted attempts made.
 pub(crate) struct TasksDone {
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) counters: Counters,
     /// By the source's node and the input's location.
     pub(crate) fingerprints: BTreeMap<(usize, String), u128>,
+    pub(crate) changes: StateChanges,
 }
 
 /// Runs every task. Whatever the result, no attempt is still running when it returns.
 ///
 /// The receipts of tasks that are accepted while others wait for their turn also go to `early_receipts`.
 pub(crate) async fn run_tasks(
-    schedule: Schedule,
+    RunInputs { schedule, briefing, tables }: RunInputs,
     run: &RunContext,
     targets: Vec<OutputTarget>,
     limits: Limits,
@@ -54,6 +63,8 @@ pub(crate) async fn run_tasks(
     let exchange_memory = limits.memory / 4;
     let worker = Arc::new(Worker {
         schedule,
+        briefing,
+        tables,
         targets,
         exchanges: Arc::new(Exchanges::new(exchange_memory, limits.parallelism, run)),
         run_id: run.run_id().to_owned(),
@@ -207,7 +218,7 @@ async fn attempt_task(engine: &dyn Engine, worker: &Worker, limits: Limits, mut 
 }
 
 fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
-    let TaskResult { receipts, mut counters, fingerprints: parts, .. } = total;
+    let TaskResult { receipts, mut counters, fingerprints: parts, changes, .. } = total;
     for node in &schedule.dag.nodes {
         if let Work::Read { discovery, .. } = &node.work
             && discovery.lists_inputs()
@@ -220,5 +231,5 @@ fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
         let sum = fingerprints.entry((node, location)).or_default();
         *sum = sum.wrapping_add(part);
     }
-    TasksDone { receipts, counters, fingerprints }
+    TasksDone { receipts, counters, fingerprints, changes }
 }

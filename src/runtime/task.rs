@@ -10,6 +10,7 @@ use super::{Counters, Rejection};
 use crate::dag::Node;
 use crate::output::Receipt;
 use crate::source::Split;
+use crate::state::{StateChanges, merge_changes};
 use crate::{Error, Result};
 
 /// How many rejected rows an error shows.
@@ -38,6 +39,7 @@ pub(super) struct TaskResult {
     samples: BTreeMap<usize, Vec<Rejection>>,
     /// The source's node, the input's location, and a part of its fingerprint.
     pub(super) fingerprints: Vec<(usize, String, u128)>,
+    pub(super) changes: StateChanges,
 }
 
 impl TaskResult {
@@ -46,6 +48,7 @@ impl TaskResult {
         self.exchanges.extend(other.exchanges);
         self.counters.merge(&other.counters);
         self.fingerprints.extend(other.fingerprints);
+        merge_changes(&mut self.changes, other.changes);
         for (node, samples) in other.samples {
             self.add_samples(node, &samples);
         }

@@ -5,6 +5,7 @@
 
 mod iter;
 mod memory;
+mod since;
 
 use std::path::Path;
 
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 pub use iter::IterSource;
 pub use memory::MemorySource;
+pub use since::Since;
 
 use crate::output::Payload;
 use crate::runtime::Collector;
@@ -41,6 +43,13 @@ pub trait Source: Send + Sync + 'static {
     /// Finds the schema and the inputs, and refuses what can be known to fail before rows are read.
     async fn discover(&self) -> Result<Discovery>;
 
+    /// Takes the place of `discover` in a run that reads only what is new. A source of files lists them all, without
+    /// opening any if its memory has their schema, and the job picks among them. Any other source
+    /// [resumes](Discovery::resuming) from the position in its memory.
+    async fn discover_since(&self, _since: &Since) -> Result<Discovery> {
+        self.discover().await
+    }
+
     /// Cuts what was discovered into splits, in source order. Neighbouring splits are dealt to at most `parallelism`
     /// tasks, evenly by size.
     async fn splits(&self, _discovery: &Discovery, _parallelism: usize) -> Result<Vec<Split>> {
@@ -66,12 +75,17 @@ pub struct Discovery {
     file: Option<String>,
     notes: Vec<String>,
     details: Payload,
+    pub(crate) memory: Option<Payload>,
+    /// For a source that resumes, whether it has rows to read.
+    pub(crate) has_news: Option<bool>,
+    pub(crate) backlog: u64,
 }
 
 impl Discovery {
     /// A source of rows with this schema.
     pub fn new(schema: SchemaRef) -> Self {
-        Self { schema, inputs: None, file: None, notes: Vec::new(), details: Payload::default() }
+        let (inputs, file, notes, details, memory, has_news, backlog) = Default::default();
+        Self { schema, inputs, file, notes, details, memory, has_news, backlog }
     }
 
     /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
@@ -100,6 +114,27 @@ impl Discovery {
     pub fn with_details(mut self, details: &impl Serialize) -> Result<Self> {
         self.details = Payload::new(details)?;
         Ok(self)
+    }
+
+    /// Attaches what the next run's [`Since::memory`] gives if this one commits, such as an inferred schema or the
+    /// position after these rows. It is stored, so it holds no secrets, and later versions must be able to read it.
+    pub fn with_memory(mut self, memory: &impl Serialize) -> Result<Self> {
+        self.memory = Some(Payload::new(memory)?);
+        Ok(self)
+    }
+
+    /// Says that the splits hold just the rows after the committed position, and whether there are any.
+    #[must_use]
+    pub fn resuming(mut self, has_news: bool) -> Self {
+        self.has_news = Some(has_news);
+        self
+    }
+
+    /// Says about how many rows are left waiting because of [`Since::limit`].
+    #[must_use]
+    pub fn with_backlog(mut self, rows: u64) -> Self {
+        self.backlog = rows;
+        self
     }
 
     /// The schema of the main port.

@@ -187,6 +187,6 @@ impl Ledger {
                 }
             });
         }
-        Ok(State { ledger, inputs: self.latest_inputs })
+        Ok(State { ledger, inputs: self.latest_inputs, ..State::default() })
     }
 }

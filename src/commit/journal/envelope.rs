@@ -1,5 +1,6 @@
 //! The versioned, checksummed wrapping of every record and state file.
 
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -57,11 +58,30 @@ pub(super) fn unseal<T: DeserializeOwned>(journal_id: &str, name: &str, bytes: &
         .map_err(|cause| too_new(format!("{location} cannot be read")).because(cause))
 }
 
+/// Puts a sealed line with the content's checksum before content that is not JSON.
+pub(super) fn seal_bytes(journal_id: &str, name: &str, content: &[u8]) -> Result<Vec<u8>> {
+    let mut bytes = seal(journal_id, name, &content_checksum(content))?;
+    bytes.extend_from_slice(content);
+    Ok(bytes)
+}
+
+pub(super) fn unseal_bytes(journal_id: &str, name: &str, mut bytes: Bytes, location: &str) -> Result<Bytes> {
+    let line = bytes.split_to(bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |end| end + 1));
+    if unseal::<String>(journal_id, name, &line, location)? != content_checksum(&bytes) {
+        return Err(damaged(format!("{location} has been altered or cut short: its checksum does not match")));
+    }
+    Ok(bytes)
+}
+
+fn content_checksum(content: &[u8]) -> String {
+    format!("{:032x}", XxHash3_128::oneshot(content))
+}
+
 fn checksum(journal_id: &str, name: &str, record: &RawValue) -> String {
     format!("{:032x}", XxHash3_128::oneshot(format!("{journal_id}\n{name}\n{}", record.get()).as_bytes()))
 }
 
-pub(super) fn damaged(message: String) -> Error {
+pub(crate) fn damaged(message: String) -> Error {
     Error::new(ErrorKind::Damaged, format!("damaged: {message}"))
         .with_help("no data was touched; restore the journal from a backup")
         .at(Place::Journal)

@@ -14,11 +14,12 @@ mod lease;
 mod lock;
 mod prune;
 mod records;
+mod state_files;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::envelope::damaged;
+pub(crate) use self::envelope::damaged;
 pub(crate) use self::history::{History, RunRecords};
 pub(crate) use self::lock::JobLock;
 pub(crate) use self::records::{Abandoned, Begin, Commit, Kind, Mark, Verdict};
@@ -118,27 +119,6 @@ impl Journal {
         stored.map_or(Ok(record), |stored| self.unseal(&records, &name, &stored))
     }
 
-    /// Writes a state file. Its name must hold the run's sequence number and id, so that it is never written twice.
-    pub(crate) async fn write_state(&self, name: &str, content: &impl Serialize) -> Result<()> {
-        let (files, bytes) = (self.state_files(), bytes::Bytes::from(envelope::seal(&self.id, name, content)?));
-        self.host.retry(|| files.put(name, bytes.clone())).await.map_err(|error| error.at(Place::Journal))?;
-        fail_point("journal.state");
-        Ok(())
-    }
-
-    /// Reads a state file that the commit with this sequence number names.
-    pub(crate) async fn read_state<T: DeserializeOwned>(&self, sequence: u64, name: &str) -> Result<T> {
-        let files = self.state_files();
-        if let Some(content) = self.read_from(&files, name).await? {
-            return Ok(content);
-        }
-        let missing = damaged(format!("the state file {}/{name} is missing", files.location()));
-        without!(RecheckOfMissingState, return Err(missing));
-        // While this process was paused, a later commit may have made the file needless.
-        let is_superseded = self.history().await?.latest_commit().is_some_and(|latest| latest.sequence > sequence);
-        Err(if is_superseded { overtaken() } else { missing })
-    }
-
     /// Makes durable the records of a process that died before it could, since recovery is about to act on them.
     pub(crate) async fn sync(&self) -> Result<()> {
         self.records().sync().await.map_err(|error| error.at(Place::Journal))
@@ -164,12 +144,9 @@ impl Journal {
     }
 
     async fn read<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>> {
-        self.read_from(&self.records(), &key.to_string()).await
-    }
-
-    async fn read_from<T: DeserializeOwned>(&self, folder: &Store, name: &str) -> Result<Option<T>> {
-        let bytes = self.host.retry(|| folder.get(name)).await.map_err(|error| error.at(Place::Journal))?;
-        bytes.map(|bytes| self.unseal(folder, name, &bytes)).transpose()
+        let (records, name) = (self.records(), key.to_string());
+        let bytes = self.host.retry(|| records.get(&name)).await.map_err(|error| error.at(Place::Journal))?;
+        bytes.map(|bytes| self.unseal(&records, &name, &bytes)).transpose()
     }
 
     fn unseal<T: DeserializeOwned>(&self, folder: &Store, name: &str, bytes: &[u8]) -> Result<T> {

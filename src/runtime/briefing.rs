@@ -1,0 +1,29 @@
+//! The facts of one run that its tasks need, wherever they run.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Briefing {
+    pub(crate) reading: Reading,
+    /// The processing time, which is the same for every task and attempt.
+    pub(crate) now: SystemTime,
+}
+
+/// How much of its input a run reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reading {
+    /// All of it, with no later run to come.
+    Whole,
+    /// What changed since the last commit.
+    Incremental,
+    /// A bounded part of what is new, as one of a loop of runs.
+    Epoch,
+}
+
+impl Briefing {
+    pub(crate) fn new(reading: Reading, now: SystemTime) -> Self {
+        Self { reading, now }
+    }
+}

@@ -1,0 +1,46 @@
+//! Where the last commit left a source.
+
+use serde::de::DeserializeOwned;
+
+use crate::Result;
+use crate::output::Payload;
+
+/// What a source is told when a run reads only what is new.
+#[derive(Debug, Clone, Default)]
+pub struct Since {
+    pub(crate) memory: Option<Payload>,
+    pub(crate) limit: Option<u64>,
+}
+
+impl Since {
+    /// The start, where nothing is committed yet.
+    pub fn start() -> Self {
+        Self::default()
+    }
+
+    /// The place that a commit of this discovery would leave, for a source's own tests.
+    pub fn after(discovery: &super::Discovery) -> Self {
+        Self { memory: discovery.memory.clone(), limit: None }
+    }
+
+    /// Makes it the start of an epoch that should read about this many bytes at most.
+    #[must_use]
+    pub fn limited_to(self, bytes: u64) -> Self {
+        Self { limit: Some(bytes), ..self }
+    }
+
+    /// The value that the last commit's discovery gave to [`with_memory`](super::Discovery::with_memory).
+    pub fn memory<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.memory.as_ref().map(|memory| memory.decode("the source's committed state")).transpose()
+    }
+
+    /// About how many bytes the run should read at most. A source that has news offers some, however large.
+    pub fn limit(&self) -> Option<u64> {
+        self.limit
+    }
+
+    /// Whether the run is an epoch, so that input that does not exist yet is waited for.
+    pub fn is_following(&self) -> bool {
+        self.limit.is_some()
+    }
+}
