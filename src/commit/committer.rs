@@ -1,6 +1,7 @@
 //! The delegating committer: one call, fanned out to every output with that output's own context.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::future::join_all;
@@ -9,8 +10,10 @@ use tokio_util::sync::CancellationToken;
 use super::delegate::{Call, Delegate, format_for};
 use crate::error::catch_panic;
 use crate::host::{Backoff, Host};
-use crate::output::{GroupMember, JobContext, MultipleOutputs, OutputTarget, Plan, Receipt, RunContext};
-use crate::{Error, Output, Result};
+use crate::output::{
+    GroupMember, JobContext, Mode, MultipleOutputs, OutputTarget, Partitioning, Plan, Receipt, Replaced, RunContext,
+};
+use crate::{Error, Output, Place, Result};
 
 /// What a writer may buffer when the committer is driven by hand.
 const WRITER_MEMORY: usize = 64 << 20;
@@ -126,6 +129,24 @@ impl MultipleOutputsCommitter {
             Some(delegate) => delegate.preload(receipts).await,
             None => Ok(()),
         }
+    }
+
+    /// Tells `prepare_job` which partitions to replace even if they get no rows.
+    pub(crate) fn replace_partitions(&mut self, replaced: &Replaced) -> Result<()> {
+        let mut values = BTreeMap::new();
+        for delegate in self.groups.iter().flatten() {
+            let (output, schema) = (delegate.context.output(), delegate.context.schema());
+            let Some(keys) = replaced.get(output).filter(|keys| !keys.is_empty()) else { continue };
+            let batch = match delegate.context.mode() {
+                Mode::ReplacePartitions => Partitioning::new(delegate.format()?.partition_columns(), schema)
+                    .and_then(|partitioning| partitioning.values(keys)),
+                _ => Err(Error::invalid("its partitions can be rebuilt only in mode `replace_partitions`")),
+            };
+            values.insert(output.to_owned(), batch.map_err(|error| error.at(Place::Output(output.to_owned())))?);
+        }
+        let values = Arc::new(values);
+        self.groups.iter_mut().flatten().for_each(|delegate| delegate.context.replaced = values.clone());
+        Ok(())
     }
 
     /// Prepares every group, and gives one plan for each. The receipts must come from one attempt per task.

@@ -12,7 +12,7 @@ use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunReco
 use super::preload::preload_during;
 use crate::dag::Dag;
 use crate::graph::Graph;
-use crate::output::{GroupMember, RunContext};
+use crate::output::{GroupMember, Replaced, RunContext, merge_replaced};
 use crate::runtime::{Briefing, RunInputs, Schedule, run_tasks};
 use crate::state::{Ledger, StateChanges, Tables, merge_changes};
 use crate::store::Store;
@@ -39,6 +39,8 @@ pub(crate) struct ReadyRun {
     pub(crate) briefing: Briefing,
     /// The driver's own changes to the state. Those of the tasks follow them.
     pub(crate) changes: StateChanges,
+    /// The partitions that the driver knows to replace. The tasks may name more.
+    pub(crate) replaced: Replaced,
 }
 
 /// A run that is being taken to its end, by its own driver or by a recovery.
@@ -100,7 +102,7 @@ impl<'a> Driver<'a> {
         let tables = self.tables().await?.without_cleared(&ready.changes);
         let mut run = self.begin(id, &ready, options).await?;
         let inputs = RunInputs { schedule, briefing: ready.briefing, tables };
-        let report = match self.stage_and_prepare(&mut run, inputs, ready.changes, ledger).await {
+        let report = match self.stage_and_prepare(&mut run, inputs, ready.changes, ready.replaced, ledger).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,
             // A stop cuts retries short, and the error that they were for is then not the cause.
@@ -136,6 +138,7 @@ impl<'a> Driver<'a> {
         run: &mut OpenRun,
         inputs: RunInputs,
         mut changes: StateChanges,
+        mut replaced: Replaced,
         mut ledger: Ledger,
     ) -> Result<Commit> {
         let Job { host, observer, limits, .. } = self.job;
@@ -160,6 +163,8 @@ impl<'a> Driver<'a> {
         state.tables = tables.files();
         // Unless this run commits, its number is not the latest commit's, and the tables are read again.
         self.tables = Some((run.records.sequence, tables));
+        merge_replaced(&mut replaced, done.replaced);
+        run.committer.replace_partitions(&replaced)?;
         let plans = run.committer.prepare_unless_stopped(&done.receipts, &self.stop).await?;
         self.check_stopped()?;
 

@@ -10,7 +10,7 @@ use crate::commit::{ReadyRun, find_destinations};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
 use crate::graph::Graph;
 use crate::names::quoted;
-use crate::output::{GroupMember, Mode};
+use crate::output::{GroupMember, Mode, Replaced};
 use crate::runtime::{Briefing, Reading};
 use crate::source::Discovery;
 use crate::state::{StateChanges, repeats_on_rerun};
@@ -81,7 +81,14 @@ impl Job {
             overlap(member, &members, &dag, &journal).map(|mistake| mistake.at(Place::Output(member.name.clone())))
         }))?;
         let briefing = Briefing::new(Reading::Whole, self.host.now());
-        Ok(ReadyRun { dag: Arc::new(dag), outputs, members, briefing, changes: StateChanges::new() })
+        Ok(ReadyRun {
+            dag: Arc::new(dag),
+            outputs,
+            members,
+            briefing,
+            changes: StateChanges::new(),
+            replaced: Replaced::new(),
+        })
     }
 
     pub(super) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {

@@ -1,9 +1,11 @@
 //! Who is calling a sink: the run, the output, the attempt.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{Destination, GroupMember, Mode};
@@ -85,6 +87,8 @@ pub struct JobContext {
     pub(crate) member: GroupMember,
     pub(crate) group: Arc<[GroupMember]>,
     pub(crate) schema: SchemaRef,
+    /// By output. It is filled in just before the run is prepared.
+    pub(crate) replaced: Arc<BTreeMap<String, RecordBatch>>,
 }
 
 impl JobContext {
@@ -94,6 +98,7 @@ impl JobContext {
             member: member.clone(),
             group: all.iter().filter(|other| member.shares_group_with(other)).cloned().collect(),
             schema: schema.unwrap_or_else(|| Arc::new(Schema::empty())),
+            replaced: Arc::default(),
         }
     }
 
@@ -125,6 +130,18 @@ impl JobContext {
     /// The members of this output's commit group, itself included.
     pub fn group(&self) -> &[GroupMember] {
         &self.group
+    }
+
+    /// The partitions to replace besides those in which the run's rows fall: one that gets no rows is removed. Each
+    /// row holds one partition's values of the [partition columns](super::OutputFormat::partition_columns), in their
+    /// order and with dictionaries unpacked. It is known in `prepare_job` only.
+    pub fn partitions_to_replace(&self) -> Option<&RecordBatch> {
+        self.partitions_to_replace_of(&self.member)
+    }
+
+    /// The [partitions to replace](Self::partitions_to_replace) of a member of the group.
+    pub fn partitions_to_replace_of(&self, member: &GroupMember) -> Option<&RecordBatch> {
+        self.replaced.get(&member.name)
     }
 
     /// This output's folder in the journal's store, for this run. The commit deletes it once the run has ended and

@@ -7,6 +7,7 @@
 mod context;
 mod destination;
 mod multiple;
+mod partition;
 mod payload;
 
 use arrow::array::RecordBatch;
@@ -17,6 +18,7 @@ pub use context::{JobContext, RunContext, TaskContext};
 pub use destination::{Destination, GroupMember, Mode, SinkId};
 pub use multiple::MultipleOutputs;
 pub(crate) use multiple::OutputTarget;
+pub(crate) use partition::{PartitionKey, Partitioning, Replaced, merge_replaced};
 pub(crate) use payload::Payload;
 pub use payload::{Plan, Receipt};
 
@@ -32,6 +34,12 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// How the run's rows combine with those already there.
     fn mode(&self) -> Mode {
         Mode::Append
+    }
+
+    /// The columns whose values make a partition. By naming them, a sink in [`Mode::ReplacePartitions`] promises to
+    /// honour [`JobContext::partitions_to_replace`], which incremental runs need.
+    fn partition_columns(&self) -> &[String] {
+        &[]
     }
 
     /// Whether the destination is on another machine, so that the journal should outlive this one.
@@ -118,7 +126,8 @@ pub trait OutputCommitter: Send {
     }
 
     /// Plans to publish exactly what the receipts name; there are none if no task had rows. Everything that can
-    /// refuse, refuses here: constraints, permissions, missing staged data. Nothing becomes visible.
+    /// refuse, refuses here: constraints, permissions, missing staged data. Nothing becomes visible. The plan must
+    /// also cover [`JobContext::partitions_to_replace`].
     ///
     /// It is called again after a transient error. Where the destination [holds locks](Destination::holding_locks),
     /// a request to stop drops the call midway, and `abort_job` follows.

@@ -14,6 +14,7 @@ use super::{Briefing, Rejection, Rows};
 use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, align_columns};
 use crate::host::lock;
 use crate::names::known_names;
+use crate::output::PartitionKey;
 use crate::source::SourceInput;
 use crate::state::{Changes, Table};
 use crate::{Error, Result};
@@ -137,6 +138,11 @@ impl Collector {
     /// Stages changes, which count only if this attempt is accepted and its run commits.
     pub(crate) fn change_table(&self, name: &str, changes: Changes) {
         lock(&self.attempt.result).changes.entry(name.to_owned()).or_default().merge(changes);
+    }
+
+    /// Has these partitions replaced even if they get no rows, provided that this attempt is accepted.
+    pub(crate) fn replace_partitions(&self, output: &str, keys: impl IntoIterator<Item = PartitionKey>) {
+        lock(&self.attempt.result).replaced.entry(output.to_owned()).or_default().extend(keys);
     }
 
     pub(crate) fn port_index(&self, port: &str) -> Result<usize> {

@@ -19,7 +19,7 @@ use super::{Briefing, Counters, Schedule};
 use crate::dag::Work;
 use crate::host::Host;
 use crate::job::Observer;
-use crate::output::{OutputTarget, Receipt, RunContext};
+use crate::output::{OutputTarget, Receipt, Replaced, RunContext};
 use crate::state::{StateChanges, Tables};
 use crate::testing::fail_point;
 use crate::{ErrorKind, Event, Result};
@@ -46,6 +46,7 @@ pub(crate) struct TasksDone {
     /// By the source's node and the input's location.
     pub(crate) fingerprints: BTreeMap<(usize, String), u128>,
     pub(crate) changes: StateChanges,
+    pub(crate) replaced: Replaced,
 }
 
 /// Runs every task. Whatever the result, no attempt is still running when it returns.
@@ -218,7 +219,7 @@ async fn attempt_task(engine: &dyn Engine, worker: &Worker, limits: Limits, mut 
 }
 
 fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
-    let TaskResult { receipts, mut counters, fingerprints: parts, changes, .. } = total;
+    let TaskResult { receipts, mut counters, fingerprints: parts, changes, replaced, .. } = total;
     for node in &schedule.dag.nodes {
         if let Work::Read { discovery, .. } = &node.work
             && discovery.lists_inputs()
@@ -231,5 +232,5 @@ fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
         let sum = fingerprints.entry((node, location)).or_default();
         *sum = sum.wrapping_add(part);
     }
-    TasksDone { receipts, counters, fingerprints, changes }
+    TasksDone { receipts, counters, fingerprints, changes, replaced }
 }

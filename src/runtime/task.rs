@@ -8,7 +8,7 @@ use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeHandle, ExchangeId};
 use super::{Counters, Rejection};
 use crate::dag::Node;
-use crate::output::Receipt;
+use crate::output::{Receipt, Replaced, merge_replaced};
 use crate::source::Split;
 use crate::state::{StateChanges, merge_changes};
 use crate::{Error, Result};
@@ -40,6 +40,7 @@ pub(super) struct TaskResult {
     /// The source's node, the input's location, and a part of its fingerprint.
     pub(super) fingerprints: Vec<(usize, String, u128)>,
     pub(super) changes: StateChanges,
+    pub(super) replaced: Replaced,
 }
 
 impl TaskResult {
@@ -49,6 +50,7 @@ impl TaskResult {
         self.counters.merge(&other.counters);
         self.fingerprints.extend(other.fingerprints);
         merge_changes(&mut self.changes, other.changes);
+        merge_replaced(&mut self.replaced, other.replaced);
         for (node, samples) in other.samples {
             self.add_samples(node, &samples);
         }

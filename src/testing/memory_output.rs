@@ -1,15 +1,17 @@
 //! A sink that publishes to memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use crate::host::{Host, lock};
 use crate::output::{
-    Destination, JobContext, Mode, OutputCommitter, OutputFormat, Plan, Receipt, RecordWriter, SinkId, TaskContext,
+    Destination, JobContext, Mode, OutputCommitter, OutputFormat, PartitionKey, Partitioning, Plan, Receipt,
+    RecordWriter, SinkId, TaskContext,
 };
 use crate::{Error, Result};
 
@@ -23,6 +25,7 @@ pub struct MemoryOutput {
     location: String,
     table: Arc<Mutex<Table>>,
     mode: Mode,
+    partition_by: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -43,13 +46,19 @@ impl MemoryOutput {
         let mut tables = lock(&TABLES);
         tables.retain(|_, table| table.strong_count() > 0);
         tables.insert(location.clone(), Arc::downgrade(&table));
-        Self { location, table, mode: Mode::Append }
+        Self { location, table, mode: Mode::Append, partition_by: Vec::new() }
     }
 
-    /// Sets the mode: [`Mode::Append`] or [`Mode::Replace`].
+    /// Sets the mode: [`Mode::Append`], [`Mode::Replace`] or [`Mode::ReplacePartitions`].
     #[must_use]
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// Names the columns whose values make a partition, for [`Mode::ReplacePartitions`].
+    #[must_use]
+    pub fn partition_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { partition_by: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// The published rows: by run, then by task, then in the order written.
@@ -80,15 +89,20 @@ impl OutputFormat for MemoryOutput {
         self.mode
     }
 
-    fn check_settings(&self, _: &SchemaRef) -> Result<()> {
+    fn partition_columns(&self) -> &[String] {
+        &self.partition_by
+    }
+
+    fn check_settings(&self, schema: &SchemaRef) -> Result<()> {
         match self.mode {
             Mode::Append | Mode::Replace => Ok(()),
+            Mode::ReplacePartitions => Partitioning::new(&self.partition_by, schema).map(drop),
             _ => Err(Error::invalid("a memory output can only append or replace").with_setting("mode")),
         }
     }
 
     async fn destination(&self, _: &str, _: &SchemaRef) -> Result<Destination> {
-        Ok(Destination::new(&self.location))
+        Destination::new(&self.location).with_details(&self.partition_by)
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
@@ -119,6 +133,12 @@ impl RecordWriter for Writer {
 
 struct Committer;
 
+#[derive(Serialize, Deserialize)]
+struct MemoryPlan {
+    attempts: Vec<String>,
+    replaced: BTreeSet<PartitionKey>,
+}
+
 #[async_trait]
 impl OutputCommitter for Committer {
     async fn abort_task(&mut self, task: &TaskContext) -> Result<()> {
@@ -127,8 +147,14 @@ impl OutputCommitter for Committer {
 
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
         let attempts: Vec<String> = receipts.iter().map(|receipt| receipt.attempt_id().to_owned()).collect();
-        lock(&*table_of(job)?).staged_by(job, &attempts)?;
-        Plan::new(&attempts)
+        let batches = lock(&*table_of(job)?).staged_by(job, &attempts)?;
+        let mut replaced = BTreeSet::new();
+        if job.mode() == Mode::ReplacePartitions {
+            for batch in batches.iter().chain(job.partitions_to_replace()) {
+                replaced.extend(partitioning(job, batch)?.split(batch)?.0);
+            }
+        }
+        Plan::new(&MemoryPlan { attempts, replaced })
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
@@ -137,9 +163,15 @@ impl OutputCommitter for Committer {
         if table.last_published.get(run.journal_id()).is_some_and(|&last| last >= run.sequence()) {
             return Ok(());
         }
-        let batches = table.staged_by(job, &plan.decode::<Vec<String>>()?)?;
+        let MemoryPlan { attempts, replaced } = plan.decode()?;
+        let batches = table.staged_by(job, &attempts)?;
         if job.mode() == Mode::Replace {
             table.published.clear();
+        }
+        if !replaced.is_empty() {
+            let kept = |batch| partitioning(job, batch)?.filter(batch, |key| !replaced.contains(key));
+            let kept = table.published.iter().map(kept).collect::<Result<Vec<_>>>()?;
+            table.published = kept.into_iter().filter(|batch| batch.num_rows() > 0).collect();
         }
         table.published.extend(batches);
         table.last_published.insert(run.journal_id().to_owned(), run.sequence());
@@ -164,6 +196,10 @@ impl Table {
         }
         Ok(batches)
     }
+}
+
+fn partitioning(job: &JobContext, batch: &RecordBatch) -> Result<Partitioning> {
+    Partitioning::new(&job.destination().details::<Vec<String>>()?, batch.schema_ref())
 }
 
 fn staged_key(job: &JobContext, attempt: &str) -> StagedKey {

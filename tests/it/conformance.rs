@@ -1,7 +1,7 @@
 //! The conformance kit passes sound sinks in every mode, and fails sinks that are broken on purpose.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use fanfold::arrow::array::{AsArray, RecordBatch};
 use fanfold::arrow::datatypes::{Int64Type, SchemaRef};
@@ -47,6 +47,7 @@ enum Flaw {
     CleansUpOtherRuns,
     IgnoresTheJournalId,
     ServesOneMemberOnly,
+    KeepsEmptiedPartitions,
 }
 
 /// One table of a toy database. It is its own format, committer and fixture.
@@ -108,6 +109,11 @@ impl OutputFormat for Table {
 
     fn mode(&self) -> Mode {
         self.mode
+    }
+
+    fn partition_columns(&self) -> &[String] {
+        static LABEL: LazyLock<[String; 1]> = LazyLock::new(|| ["label".to_owned()]);
+        if self.has(Flaw::KeepsEmptiedPartitions) { &*LABEL } else { &[] }
     }
 
     async fn destination(&self, _: &str, _: &SchemaRef) -> Result<Destination> {
@@ -219,9 +225,9 @@ impl SinkFixture for Table {
 }
 
 #[tokio::test]
-async fn the_memory_output_passes_in_both_of_its_modes() {
-    for mode in [Mode::Append, Mode::Replace] {
-        check_sink(async || InMemory(MemoryOutput::new().mode(mode))).await.unwrap();
+async fn the_memory_output_passes_in_each_of_its_modes() {
+    for mode in [Mode::Append, Mode::Replace, Mode::ReplacePartitions] {
+        check_sink(async || InMemory(MemoryOutput::new().mode(mode).partition_by(["label"]))).await.unwrap();
     }
 }
 
@@ -258,6 +264,13 @@ async fn each_broken_sink_fails_the_case_that_is_about_its_flaw() {
         assert!(failures.iter().any(|error| error.message().starts_with(failure)), "{flaw:?} gave {failures:?}");
     });
     futures::future::join_all(checks).await;
+}
+
+#[tokio::test]
+async fn a_sink_that_names_its_partition_columns_must_remove_emptied_partitions() {
+    let failure = check_sink(async || Table::new(Mode::ReplacePartitions, Some(Flaw::KeepsEmptiedPartitions))).await;
+    let expected = "named_partitions_are_replaced_without_rows: after commit_job: a reader sees rows";
+    assert!(failure.unwrap_err().message().starts_with(expected));
 }
 
 #[tokio::test]

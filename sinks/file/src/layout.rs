@@ -78,7 +78,7 @@ fn partition_column(schema: &Schema, name: &str, earlier: &[usize]) -> Result<us
     Ok(column)
 }
 
-fn cast(column: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+pub(crate) fn cast(column: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     if column.data_type() == field.data_type() {
         return Ok(column.clone());
     }

@@ -168,6 +168,10 @@ impl OutputFormat for FileOutput {
         self.mode
     }
 
+    fn partition_columns(&self) -> &[String] {
+        &self.partition_by
+    }
+
     fn is_remote(&self) -> bool {
         self.path.to_str().is_some_and(|path| path.contains("://"))
     }

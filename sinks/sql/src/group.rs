@@ -8,13 +8,16 @@ use fanfold::{Error, Place, Result};
 use fanfold_database::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::staging::Staged;
+use crate::staging::{Staged, StagedFile};
 use crate::target::Target;
 
 /// What the accepted attempts staged, by output.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LoadPlan {
     pub(crate) outputs: BTreeMap<String, Vec<Staged>>,
+    /// The values of `partition_by` that are replaced even without rows, by output.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) replaced: BTreeMap<String, StagedFile>,
 }
 
 impl LoadPlan {
@@ -33,6 +36,7 @@ pub(crate) struct Member {
     pub(crate) target: Target,
     pub(crate) scratch: Store,
     pub(crate) staged: Vec<Staged>,
+    pub(crate) replaced: Option<StagedFile>,
 }
 
 impl Member {
@@ -46,6 +50,7 @@ impl Member {
                 target: member.destination().details()?,
                 scratch: job.scratch_of(member),
                 staged: plan.outputs.remove(member.name()).unwrap_or_default(),
+                replaced: plan.replaced.remove(member.name()),
             });
         }
         Ok(members)

@@ -117,12 +117,13 @@ impl<'a> Load<'a> {
     }
 
     async fn delete(&self, session: &mut Session) -> Result<()> {
-        let Member { target, scratch, staged, mode, .. } = self.member;
+        let Member { target, scratch, staged, replaced, mode, .. } = self.member;
         session.on_failure(format!("cannot delete the old rows of table `{}`", target.table));
         if *mode == Mode::Replace {
             return session.execute(format!("DELETE FROM {}", self.into)).await;
         }
-        let files: Vec<_> = staged.iter().filter_map(|staged| staged.partitions.clone()).collect();
+        let files: Vec<_> =
+            staged.iter().filter_map(|staged| staged.partitions.clone()).chain(replaced.clone()).collect();
         if files.is_empty() {
             return Ok(());
         }

@@ -79,6 +79,10 @@ impl OutputFormat for SqlOutput {
         self.mode
     }
 
+    fn partition_columns(&self) -> &[String] {
+        &self.partition_by
+    }
+
     fn is_remote(&self) -> bool {
         self.url().is_ok_and(|url| url.dialect() != Dialect::Sqlite)
     }

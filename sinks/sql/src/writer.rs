@@ -1,14 +1,14 @@
 //! Encodes and stages one attempt's rows.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use async_trait::async_trait;
 use fanfold::Result;
 use fanfold::arrow::array::RecordBatch;
-use fanfold::output::{Receipt, RecordWriter, TaskContext};
+use fanfold::output::{JobContext, Receipt, RecordWriter, TaskContext};
 
 use crate::encode::Encoder;
-use crate::staging::{FrameWriter, Staged};
+use crate::staging::{FrameWriter, Staged, StagedFile};
 use crate::target::{Column, Target};
 
 /// A frame becomes one statement in MySQL, whose smallest usual `max_allowed_packet` is 4 MiB.
@@ -68,6 +68,30 @@ impl RecordWriter for SqlWriter {
         };
         Receipt::new(&Staged { rows, partitions })
     }
+}
+
+/// Stages the partitions that the group's members were told to replace, so that a recovery finds them too.
+pub(crate) async fn stage_replaced(job: &JobContext) -> Result<BTreeMap<String, StagedFile>> {
+    let mut files = BTreeMap::new();
+    for member in job.group() {
+        let Some(values) = job.partitions_to_replace_of(member) else { continue };
+        let target: Target = member.destination().details()?;
+        let columns = target.pick(&target.partition_by);
+        let mut encoder = Encoder::new(&target, &columns, values)?;
+        let mut file = FrameWriter::create(&job.scratch_of(member), "replaced".to_owned(), *FRAME_BYTES.end()).await?;
+        for row in 0..values.num_rows() {
+            let start = file.buffer().len();
+            // A value that its column cannot hold has no rows to delete.
+            if encoder.encode(row, file.buffer()).is_err() {
+                file.buffer().truncate(start);
+            }
+            if file.is_full() {
+                file.flush().await?;
+            }
+        }
+        files.insert(member.name().to_owned(), file.finish().await?);
+    }
+    Ok(files)
 }
 
 impl Partitions {

@@ -33,6 +33,7 @@ pub(super) const CASES: &[Case] = named![
     a_stale_driver_with_a_plan_changes_nothing,
     another_job_is_left_alone,
     a_new_journal_starts_afresh,
+    named_partitions_are_replaced_without_rows,
 ];
 
 /// At which of its waits a call is dropped.
@@ -263,6 +264,37 @@ async fn another_job_is_left_alone(trial: &mut Trial<'_>) -> Result<()> {
 async fn a_new_journal_starts_afresh(trial: &mut Trial<'_>) -> Result<()> {
     trial.lose_journal();
     trial.plain_run().await
+}
+
+async fn named_partitions_are_replaced_without_rows(trial: &mut Trial<'_>) -> Result<()> {
+    if !trial.rebuilds_partitions() {
+        return Ok(());
+    }
+    trial.plain_run().await?;
+    // One partition is emptied, one gets rows, and one never had any.
+    let mut mixed = trial.staged_run().await?;
+    mixed.replace([-1, 0, 9])?;
+    mixed.prepare().await?;
+    trial.complete(&mut mixed).await?;
+
+    let mut aborted = trial.begin().await?;
+    aborted.replace([0])?;
+    aborted.prepare().await?;
+    trial.abort(&mut aborted).await?;
+
+    // The next run fills the second of these again.
+    let mut rowless = trial.begin().await?;
+    rowless.replace([-1, 1])?;
+    rowless.prepare().await?;
+    trial.crash(&mut rowless);
+    trial.publish(&mut rowless).await?;
+    trial.plain_run().await?;
+    let _ = rowless.committer.commit_job(&rowless.plans).await;
+    trial.clean_up(&mut rowless).await?;
+
+    let mut emptying = trial.begin().await?;
+    emptying.replace(-15..=0)?;
+    trial.complete(&mut emptying).await
 }
 
 /// Drops a call at its nth wait, unless it ends before.

@@ -26,7 +26,11 @@ pub(super) fn of_task(run: i64, output: usize, task: usize, mode: Mode) -> Vec<R
     let place = (output * 100 + task * 10) as i64;
     let first = run * 1000 + place;
     let shared = if mode == Mode::Upsert { place } else { first };
-    vec![(shared, format!("p{run}")), (first + 1, format!("p{run}")), (first + 2, format!("p{}", run + 1))]
+    vec![(shared, label(run)), (first + 1, label(run)), (first + 2, label(run + 1))]
+}
+
+pub(super) fn label(number: i64) -> String {
+    format!("p{number}")
 }
 
 /// Changes `rows` as publishing `new` should.

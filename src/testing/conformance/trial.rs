@@ -8,7 +8,9 @@ use super::SinkFixture;
 use super::rows::{self, Row};
 use crate::commit::find_destinations;
 use crate::host::Host;
-use crate::output::{GroupMember, MultipleOutputs, MultipleOutputsCommitter, Plan, Receipt, RunContext};
+use crate::output::{
+    GroupMember, Mode, MultipleOutputs, MultipleOutputsCommitter, PartitionKey, Plan, Receipt, RunContext,
+};
 use crate::source::MemorySource;
 use crate::store::Store;
 use crate::{Error, Job, Output, Place, Result, Vertex};
@@ -40,6 +42,8 @@ pub(super) struct Run {
     number: i64,
     /// The rows of the accepted attempts, by output, until they are published.
     accepted: Option<Vec<Vec<Row>>>,
+    /// The labels whose partitions are replaced even without rows.
+    replaced: Vec<String>,
 }
 
 impl<'a> Trial<'a> {
@@ -52,6 +56,12 @@ impl<'a> Trial<'a> {
 
     pub(super) fn expects_no_rows(&self) -> bool {
         self.expected.iter().all(Vec::is_empty)
+    }
+
+    /// Whether every output can be told which partitions to replace.
+    pub(super) fn rebuilds_partitions(&self) -> bool {
+        let mut formats = self.fixtures.iter().map(|fixture| fixture.format());
+        formats.all(|format| format.mode() == Mode::ReplacePartitions && !format.partition_columns().is_empty())
     }
 
     /// Begins the job's next run, and sets it up.
@@ -92,6 +102,7 @@ impl<'a> Trial<'a> {
             receipts: Vec::new(),
             plans: Vec::new(),
             accepted: Some(vec![Vec::new(); members.len()]),
+            replaced: Vec::new(),
             context,
             members,
             host: self.host.clone(),
@@ -145,6 +156,7 @@ impl<'a> Trial<'a> {
         for ((rows, new), member) in
             self.expected.iter_mut().zip(run.accepted.take().unwrap_or_default()).zip(&run.members)
         {
+            rows.retain(|(_, label)| !run.replaced.contains(label));
             rows::publish(rows, &new, member.mode);
         }
         self.check_rows("after commit_job").await
@@ -272,6 +284,13 @@ impl Run {
         }
         self.receipts.extend(attempt.commit().await?);
         Ok(attempt)
+    }
+
+    /// Has the partitions replaced whose labels' numbers lie this far from the run's own.
+    pub(super) fn replace(&mut self, offsets: impl IntoIterator<Item = i64>) -> Result<()> {
+        self.replaced = offsets.into_iter().map(|offset| rows::label(self.number + offset)).collect();
+        let keys = || self.replaced.iter().map(|label| PartitionKey(vec![Some(label.clone())])).collect();
+        self.committer.replace_partitions(&self.members.iter().map(|member| (member.name.clone(), keys())).collect())
     }
 
     pub(super) async fn prepare(&mut self) -> Result<()> {

@@ -45,16 +45,17 @@ impl<'a> Contents<'a> {
         match self.output.mode {
             // The run may replace every partition, and then their columns do not matter.
             Mode::ReplacePartitions => self.check_partitioning(&self.with_rows(self.entries.iter())),
-            _ => self.change_for(&BTreeSet::new()).await.map(drop),
+            _ => self.change_for(&BTreeSet::new(), &BTreeSet::new()).await.map(drop),
         }
     }
 
-    /// What publishing files in these folders does to the others.
-    pub(super) async fn change_for(&self, written: &BTreeSet<&str>) -> Result<Change> {
+    /// What publishing files in the `written` folders, and replacing the `named` ones too, does to the others.
+    pub(super) async fn change_for(&self, written: &BTreeSet<&str>, named: &BTreeSet<String>) -> Result<Change> {
         let is_replaced = |entry: &&Entry| match self.output.mode {
             Mode::Replace => true,
             Mode::ReplacePartitions => {
-                entry.key.match_indices('/').any(|(slash, _)| written.contains(&entry.key[..=slash]))
+                let mut folders = entry.key.match_indices('/').map(|(slash, _)| &entry.key[..=slash]);
+                folders.any(|folder| written.contains(folder) || named.contains(folder))
             }
             _ => false,
         };

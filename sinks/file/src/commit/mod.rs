@@ -17,7 +17,7 @@ use crate::FileOutput;
 use crate::layout::Layout;
 use crate::names::{PartName, folder_of, hash};
 use crate::target::{Entry, Scope, StagedFile, Target};
-use crate::write::stage_schema_file;
+use crate::write::{folders_of, stage_schema_file};
 
 pub(crate) struct FileCommitter {
     output: FileOutput,
@@ -64,7 +64,8 @@ impl OutputCommitter for FileCommitter {
 
         let contents = Contents::list(&*target, &self.output, &layout, job.run().job()).await?;
         let written: BTreeSet<_> = publish.iter().map(|file| folder_of(file.key())).collect();
-        let change = contents.change_for(&written).await?;
+        let named = job.partitions_to_replace().map(|values| folders_of(values, &layout)).transpose()?;
+        let change = contents.change_for(&written, &named.into_iter().flatten().collect()).await?;
         if change.needs_schema_file {
             publish = stage_schema_file(&self.output, &layout, &*target, job).await?;
         }
@@ -86,7 +87,7 @@ impl OutputCommitter for FileCommitter {
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
         let (target, plan) = (self.output.recorded_target(job).await?, plan.decode::<FilePlan>()?);
-        if plan.publish.is_empty() {
+        if plan.publish.is_empty() && plan.delete.is_empty() && plan.delete_foreign.is_empty() {
             return Ok(());
         }
         let missing = target.publish(&plan.publish).await?;

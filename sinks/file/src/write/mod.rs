@@ -10,6 +10,7 @@ use fanfold::{Result, async_trait};
 
 use self::files::Files;
 use self::partitions::Partitions;
+pub(crate) use self::partitions::folders_of;
 use self::pending::PendingRows;
 use crate::FileOutput;
 use crate::layout::{Layout, slices};

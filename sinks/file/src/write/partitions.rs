@@ -7,7 +7,7 @@ use fanfold::arrow::row::{RowConverter, SortField};
 use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
 use fanfold::{Error, Result};
 
-use crate::layout::Layout;
+use crate::layout::{Layout, cast};
 use crate::names::partition_folder;
 
 /// Fifty years of days, or two of hours. Past it, the column is more likely an id.
@@ -63,16 +63,30 @@ impl Partitions {
                 .with_help("partition by columns with fewer values, such as the month in place of the time")
                 .with_setting("partition_by"));
         }
-        let mut folder = String::new();
-        for (name, column) in self.names.iter().zip(columns) {
-            let values = ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
-            let is_null = column.logical_nulls().is_some_and(|nulls| nulls.is_null(row));
-            let value = (!is_null).then(|| values.value(row).try_to_string()).transpose()?;
-            folder += &partition_folder(name, value.as_deref())?;
-            folder.push('/');
-        }
+        let folder = folder_at(&self.names, columns, row)?;
         self.numbers.insert(key.into(), self.folders.len());
         self.folders.push(folder);
         Ok(self.folders.len() - 1)
     }
+}
+
+/// The folders of these values of the partition columns. A value that cannot name a folder never had one.
+pub(crate) fn folders_of(values: &RecordBatch, layout: &Layout) -> Result<Vec<String>> {
+    let fields = || layout.partition_columns.iter().map(|&column| layout.all.field(column));
+    let names: Vec<_> = fields().map(|field| field.name().clone()).collect();
+    let columns = values.columns().iter().zip(fields()).map(|(column, field)| cast(column, field));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    Ok((0..values.num_rows()).filter_map(|row| folder_at(&names, &columns, row).ok()).collect())
+}
+
+fn folder_at(names: &[String], columns: &[ArrayRef], row: usize) -> Result<String> {
+    let mut folder = String::new();
+    for (name, column) in names.iter().zip(columns) {
+        let values = ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
+        let is_null = column.logical_nulls().is_some_and(|nulls| nulls.is_null(row));
+        let value = (!is_null).then(|| values.value(row).try_to_string()).transpose()?;
+        folder += &partition_folder(name, value.as_deref())?;
+        folder.push('/');
+    }
+    Ok(folder)
 }

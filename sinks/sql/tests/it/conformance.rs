@@ -68,8 +68,10 @@ async fn upsert_conforms(db: Db) {
     check_sink(async || fresh(&db, Mode::Upsert)).await.unwrap();
 }
 
+/// As a group, since each member is told its own partitions.
 async fn replace_partitions_conforms(db: Db) {
-    check_sink(async || fresh(&db, Mode::ReplacePartitions)).await.unwrap();
+    let fresh = || fresh(&db, Mode::ReplacePartitions);
+    check_commit_group(async || (fresh(), fresh())).await.unwrap();
 }
 
 async fn group_conforms(db: Db) {
