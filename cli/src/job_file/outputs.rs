@@ -11,9 +11,9 @@ use super::section::{Builder, Keys, Kind, Section, suggest};
 use super::stand_in::Nowhere;
 use super::units;
 
-const COMMON: Keys = Keys { required: &["inputs"], optional: &[] };
+pub(super) const COMMON: Keys = Keys { required: &["inputs"], optional: &[] };
 
-const KINDS: [Kind<Arc<dyn OutputFormat>>; 2] = [
+pub(super) const KINDS: [Kind<Arc<dyn OutputFormat>>; 2] = [
     Kind {
         name: "file",
         keys: Keys {

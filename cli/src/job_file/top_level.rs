@@ -9,7 +9,7 @@ use crate::failure::unsupported;
 
 const DEFAULT_JOURNAL: &str = ".fanfold";
 
-const KEYS: Keys = Keys {
+pub(super) const KEYS: Keys = Keys {
     required: &["name"],
     optional: &[
         "journal",

@@ -8,9 +8,11 @@ use super::section::{Builder, Keys, Kind, Section};
 use super::stand_in::{Mistaken, Unknown};
 use super::units;
 
-const COMMON: Keys = Keys { required: &["inputs"], optional: &["parallelism", "max_rejected"] };
+pub(super) const COMMON: Keys = Keys { required: &["inputs"], optional: &["parallelism", "max_rejected"] };
 
-const KINDS: [Kind<Vertex>; 7] = [
+pub(super) const ROUTE_KEYS: Keys = Keys { required: &["port", "where"], optional: &[] };
+
+pub(super) const KINDS: [Kind<Vertex>; 7] = [
     Kind { name: "validate", keys: Keys { required: &["rules"], optional: &[] }, build: validate },
     Kind { name: "filter", keys: Keys { required: &["where"], optional: &[] }, build: filter },
     Kind { name: "route", keys: Keys { required: &["routes"], optional: &[] }, build: route },
@@ -50,7 +52,7 @@ fn filter(keys: &mut Section<'_>) -> Option<Vertex> {
 
 fn route(keys: &mut Section<'_>) -> Option<Vertex> {
     let routes = keys.tables("routes", |route| {
-        route.expect(&[Keys { required: &["port", "where"], optional: &[] }]);
+        route.expect(&[ROUTE_KEYS]);
         route.text("port").zip(route.text("where"))
     })?;
     let route = routes.into_iter().fold(Route::new(), |all, (port, condition)| all.route(port, condition));

@@ -35,6 +35,7 @@ function layOut(isOutput, links) {
     [...columns].reverse().forEach((column) => settle(column, (box) => box.after));
   }
   columns.forEach((column) => settle(column, (box) => [...box.before, ...box.after]));
+  columns.forEach(straighten);
 
   const boxes = columns.flat();
   const top = Math.min(...boxes.map((box) => box.y - box.height / 2));
@@ -51,6 +52,15 @@ function rank(isOutput, links) {
   }
   const last = Math.max(...ranks);
   return ranks.map((own, index) => (isOutput[index] ? last : own));
+}
+
+// Keeps an edge level from one column to the next, wherever there is room.
+function straighten(column) {
+  for (const box of column.filter(({ height }) => height === CROSSING.height)) {
+    const { y } = box.before[0];
+    const isClear = (other) => other === box || Math.abs(other.y - y) >= (other.height + box.height + GAP.y) / 2;
+    if (column.every(isClear)) box.y = y;
+  }
 }
 
 // Moves each box level with its neighbours. Boxes that would overlap are stacked, and centred on their wishes.

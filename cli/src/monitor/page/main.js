@@ -44,6 +44,7 @@ function tiles(status) {
   const rejected = sum(vertices, (vertex) => vertex.rejected);
   const behind = sources.filter((source) => source.backlog).map((source) => `${backlog(source)} in ${source.name}`);
   const age = (Date.parse(status.time) - Date.parse(status.last_commit)) / 1000;
+  const when = status.phase === "ended" ? clock(status.last_commit) : `${duration(age)} ago`;
   const troubles = [[outcomes.aborted, "aborted"], [status.retries, "retried"]].filter(([count]) => count);
   const runs = [counted(outcomes.committed, "commit"), ...troubles.map(([count, what]) => `${number(count)} ${what}`)];
   const tasks = current ? `${number(current.tasks_done)} of ${counted(current.tasks, "task")} done` : "no run under way";
@@ -52,8 +53,8 @@ function tiles(status) {
     tile("Now", PHASES[status.phase] ?? status.phase, tasks),
     status.following
       ? tile("Lag", duration(status.lag_seconds), behind.join(", ") || "no backlog")
-      : tile("Input read", share, "of this run's"),
-    tile("Last commit", status.last_commit ? `${duration(age)} ago` : "none yet", `${runs.join(", ")} since the start`),
+      : tile("Input read", share, "of its size"),
+    tile("Last commit", status.last_commit ? when : "none yet", `${runs.join(", ")} since the start`),
     tile("Rows read", number(read), `from ${counted(sources.length, "source")}`),
     tile("Rejected", number(rejected), read ? `${((100 * rejected) / read).toFixed(2)}% of the rows read` : "no rows yet"),
   ];

@@ -1,0 +1,39 @@
+"""What is shipped: the crates' files, the version and the completions."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from lab.command import ROOT
+
+
+def output_of(*command):
+    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def crates():
+    return json.loads(output_of("cargo", "metadata", "--no-deps", "--format-version=1"))["packages"]
+
+
+def test_each_crate_has_its_metadata_its_licences_and_every_file_that_it_embeds():
+    for crate in crates():
+        assert all(crate[key] for key in ["description", "license", "readme", "rust_version"]), crate["name"]
+        folder = Path(crate["manifest_path"]).parent
+        files = output_of("cargo", "package", "--list", "--allow-dirty", "--quiet", "-p", crate["name"]).splitlines()
+        needed = {"LICENSE-APACHE", "LICENSE-MIT", "README.md"}
+        for source in (folder / file for file in files if file.endswith(".rs")):
+            embedded = re.findall(r'include_(?:str|bytes)!\(\s*"([^"]+)"', source.read_text())
+            needed |= {os.path.relpath(source.parent / name, folder) for name in embedded}
+        assert needed - set(files) == set(), crate["name"]
+
+
+def test_version_is_the_crates(fanfold):
+    (version,) = {crate["version"] for crate in crates()}
+    assert fanfold("--version").stdout == f"fanfold {version}\n"
+
+
+def test_bash_completes_a_flag(fanfold):
+    typed = 'COMP_WORDS=(fanfold run --dry); COMP_CWORD=2; _fanfold fanfold --dry run; echo "${COMPREPLY[@]}"'
+    assert output_of("bash", "-c", f"{fanfold('completions', 'bash').stdout}\n{typed}") == "--dry-run\n"
