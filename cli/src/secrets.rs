@@ -113,6 +113,12 @@ fn url_passwords(text: &str) -> Vec<Range<usize>> {
             found.push(start + colon + 1..start + end);
         }
         let url = rest.split([' ', '"']).next().unwrap_or_default();
+        // NATS takes a user with no password for a token.
+        if let Some(end) = url.rfind('@').filter(|_| ["nats", "tls"].iter().any(|scheme| text[..at].ends_with(scheme)))
+            && !url[..end].contains(':')
+        {
+            found.push(start..start + end);
+        }
         for (at, _) in url.match_indices(['?', '&']) {
             let pair = url[at + 1..].split('&').next().unwrap_or_default();
             if let Some((name, _)) = pair.split_once('=').filter(|(name, _)| names_a_secret(name)) {

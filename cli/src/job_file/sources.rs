@@ -2,13 +2,14 @@
 
 use fanfold::{Error, Result, Vertex, schema};
 use fanfold_source_file::FileSource;
+use fanfold_source_nats::NatsSource;
 use fanfold_source_sql::SqlSource;
 
 use super::document;
 use super::section::{Builder, Keys, Kind, Reader, Section};
 use super::stand_in::Unknown;
 
-const COMMON: Keys = Keys { required: &[], optional: &["parallelism", "max_rejected", "lookup"] };
+pub(super) const COMMON: Keys = Keys { required: &[], optional: &["parallelism", "max_rejected", "lookup"] };
 
 const FILE_KEYS: Keys = Keys {
     required: &["path"],
@@ -29,17 +30,22 @@ const FILE_KEYS: Keys = Keys {
     ],
 };
 
-const KINDS: [Kind<Vertex>; 2] = [
+pub(super) const KINDS: [Kind<Vertex>; 3] = [
     Kind { name: "file", keys: FILE_KEYS, build: |keys| file(keys).map(|source| Vertex::source(keys.name(), source)) },
     Kind {
         name: "sql",
         keys: Keys { required: &["url"], optional: &["table", "query", "cursor", "lookback"] },
         build: sql,
     },
+    Kind {
+        name: "nats",
+        keys: Keys { required: &["url", "stream", "schema"], optional: &["subject", "start", "accept_loss_to"] },
+        build: nats,
+    },
 ];
 
 pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
-    let vertex = keys.part(COMMON, &KINDS, &["nats"]).unwrap_or_else(|| {
+    let vertex = keys.part(COMMON, &KINDS, &[]).unwrap_or_else(|| {
         let declared = keys.peek("schema").and_then(|text| schema::parse(&text).ok());
         Vertex::source(keys.name(), Unknown(declared))
     });
@@ -90,4 +96,15 @@ fn sql(keys: &mut Section<'_>) -> Option<Vertex> {
     let subject = keys.text(key)?;
     let source = if key == "table" { SqlSource::table(url?, subject) } else { SqlSource::query(url?, subject) };
     Some(Vertex::source(keys.name(), source.relative_to(keys.folder())))
+}
+
+fn nats(keys: &mut Section<'_>) -> Option<Vertex> {
+    let (url, stream, schema) = (keys.location("url"), keys.text("stream"), keys.parsed("schema", schema::parse));
+    let (subject, start, accepted) =
+        (keys.text("subject"), keys.parsed("start", str::parse), keys.count("accept_loss_to"));
+    let source = NatsSource::new(url?, stream?, schema?)
+        .with(subject, NatsSource::subject)
+        .with(start, NatsSource::start)
+        .with(accepted, NatsSource::accept_loss_to);
+    Some(Vertex::source(keys.name(), source))
 }

@@ -26,4 +26,7 @@ mod source;
 mod values;
 
 pub use format::Format;
+// For fanfold's other sources, and no part of the stable API.
+#[doc(hidden)]
+pub use json::messages::{JsonMessages, MessageBatch};
 pub use source::FileSource;

@@ -9,10 +9,11 @@ use fanfold::runtime::{Collector, Rejection, Rows};
 use fanfold::{Error, Result};
 
 use super::columns::{Members, RECORD_CELLS, Rules, Tally};
-use super::explain;
 use super::records::{Break, Record};
 use super::tape::{Flaw, Kind, Tape, Value};
+use super::{NESTING, explain};
 use crate::input::show_bytes;
+use crate::limits::RECORD_BYTES;
 use crate::partitions::Partition;
 use crate::settings::Settings;
 
@@ -57,13 +58,35 @@ impl<'a> Batch<'a> {
             return Err(Error::data(format!("{place}: the record passes the limit of {RECORD_CELLS} values"))
                 .with_help("declare a `schema` in which its long arrays are text"));
         }
+        self.note(record, tally);
+        Ok(())
+    }
+
+    /// Rejects a record that passes a limit too, for input that nobody can mend.
+    pub(super) fn push_or_reject(&mut self, record: &Record<'_>) {
+        let over_limit = |what: String| Rejection::new("over_limit", format!("the record passes the limit of {what}"));
+        let opened = if record.bytes.len() > RECORD_BYTES {
+            Err(over_limit(format!("{} MiB", RECORD_BYTES >> 20)))
+        } else {
+            let opened = open_record(&mut self.tape, self.location, record);
+            opened.unwrap_or_else(|_| Err(over_limit(format!("{NESTING} levels of nesting"))))
+        };
+        let mut tally = Tally::default();
+        let object = opened.map_err(|why| tally.reject(|| why)).ok();
+        self.columns.push(object, &self.rules, &mut tally);
+        if tally.cells > RECORD_CELLS {
+            tally.reject(|| over_limit(format!("{RECORD_CELLS} values")));
+        }
+        self.note(record, tally);
+    }
+
+    fn note(&mut self, record: &Record<'_>, tally: Tally) {
         self.cells += tally.cells;
         self.faults.push(tally.fault);
         self.lines.push(record.line);
         self.positions.push(record.position);
         self.written.extend_from_slice(record.bytes);
         self.ends.push(self.written.len());
-        Ok(())
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -6,6 +6,7 @@
 mod batch;
 mod columns;
 mod keys;
+pub(crate) mod messages;
 mod records;
 mod shape;
 mod tape;
