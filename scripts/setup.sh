@@ -49,6 +49,10 @@ need_browser() {
   have chromium || have chromium-browser || have google-chrome || install_from_debian chromium --no-install-recommends
 }
 
+need_java() {
+  have java || install_from_debian default-jre-headless --no-install-recommends
+}
+
 need_minio() {
   have minio && return
   for conda in micromamba mamba conda; do
@@ -66,6 +70,7 @@ need_servers() {
   have mariadbd || install_from_debian mariadb-server
   have nats-server || install_from_debian nats-server
   need_minio
+  need_java
 }
 
 target_folder() {
