@@ -41,6 +41,8 @@ pub(crate) enum Command {
     Graph(GraphArgs),
     /// Print a starter job for a data file
     Init(InitArgs),
+    /// Print the JSON Schema of the job file, for editors
+    Schema,
     /// Print the completion script for a shell
     Completions(CompletionsArgs),
 }

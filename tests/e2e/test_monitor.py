@@ -73,8 +73,8 @@ def edges(status):
 
 
 @contextmanager
-def held(fanfold, job, *flags):
-    """Yield the monitor of a run that has read all its rows, and what lets that run commit."""
+def held(fanfold, job, *flags, status=0, says="committed"):
+    """Yield the monitor of a run that has read all its rows, and what lets that run end."""
     gate = job.with_name("gate")
     gate.touch()
     process = fanfold.start("run", job, "--listen", "0", *flags)
@@ -85,11 +85,11 @@ def held(fanfold, job, *flags):
     finally:
         gate.unlink(missing_ok=True)
         ended = wait(process)
-    ended.expect(0)
+    assert says in ended.expect(status).stderr
 
 
 def test_json_and_metrics_show_a_run_under_way_and_the_one_before(fanfold, job):
-    (earlier,) = fanfold("run", job, "--json").runs
+    (earlier,) = fanfold("run", job, "--json", "--key", "private").runs
     with held(fanfold, job) as (monitor, _):
         status, metrics = monitor.status(), monitor.metrics()
         assert monitor.host == "127.0.0.1"
@@ -130,6 +130,17 @@ def test_health_fails_once_a_run_has_stalled(fanfold, job):
         reply = monitor.get("/healthz")
         assert (reply.status, reply.text) == (503, "stuck: the job has made no progress for over 300ms\n")
         assert monitor.metrics()["fanfold_healthy",] == 0
+
+
+def test_a_failure_shows_its_place_but_not_the_row_that_its_message_quotes(fanfold, job):
+    job.write_text(
+        JOB.replace("done", "done; echo bad row: private >&2; exit 1").replace("\n\n", "\nmax_attempts = 1\n", 1)
+    )
+    with held(fanfold, job, status=1, says="bad row: private") as (monitor, release):
+        release()
+        status = monitor.status(until=lambda status: status["runs"])
+    assert (status["runs"][0]["outcome"], status["runs"][0]["error"]["place"]) == ("aborted", "transform `held`")
+    assert set(edges(status).values()) == {0} and "private" not in json.dumps(status)
 
 
 def test_a_port_in_use_runs_nothing_and_a_second_process_is_still_busy(fanfold, job):

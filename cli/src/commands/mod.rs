@@ -6,6 +6,7 @@ mod graph;
 mod init;
 mod recover;
 mod run;
+mod schema;
 mod status;
 
 use crate::args::Command;
@@ -20,6 +21,7 @@ pub(crate) async fn execute(command: Command, console: &Console) -> Result<(), F
         Command::Status(args) => status::execute(args, console).await,
         Command::Graph(args) => graph::execute(args, console).await,
         Command::Init(args) => init::execute(args, console).await,
+        Command::Schema => schema::execute(console),
         Command::Completions(args) => completions::execute(&args, console),
     }
 }

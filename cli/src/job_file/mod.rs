@@ -2,6 +2,7 @@
 
 mod document;
 mod excerpt;
+mod json_schema;
 mod outline;
 mod outputs;
 mod section;
@@ -22,6 +23,7 @@ use fanfold::{Error, ErrorKind, Job, Place};
 use self::document::{Node, Span};
 pub(crate) use self::excerpt::Excerpt;
 use self::excerpt::Listing;
+pub(crate) use self::json_schema::json_schema;
 pub(crate) use self::outline::{Outlet, Outline, Part};
 pub(crate) use self::section::is_url;
 use self::section::{Reader, Section};

@@ -28,8 +28,8 @@ use crate::job_file::JobFile;
 
 /// The job does not wait longer than this for the earlier runs to be listed.
 const HISTORY_WAIT: Duration = Duration::from_secs(2);
-/// An open page asks more often than this.
-const PAGE_INTERVAL: Duration = Duration::from_millis(1500);
+/// An open page asks more often than this, even on a busy machine.
+const PAGE_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(crate) struct MonitorArgs {
