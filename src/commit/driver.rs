@@ -97,11 +97,12 @@ impl<'a> Driver<'a> {
         options: &RunOptions,
     ) -> Result<Report> {
         let preloading = GroupMember::preloading(ready.members.iter()).map(|member| member.number);
-        let scheduling = Schedule::new(ready.dag.clone(), self.job.limits.parallelism, preloading);
+        let parallelism = self.job.start_engine(self.job.limits.parallelism).await?;
+        let scheduling = Schedule::new(ready.dag.clone(), parallelism, preloading);
         let schedule = self.job.unless_stopped(scheduling).await?;
         let tables = self.tables().await?.without_cleared(&ready.changes);
         let mut run = self.begin(id, &ready, options).await?;
-        let inputs = RunInputs { schedule, briefing: ready.briefing, tables };
+        let inputs = RunInputs { schedule, briefing: ready.briefing, tables, cluster: self.job.cluster.clone() };
         let report = match self.stage_and_prepare(&mut run, inputs, ready.changes, ready.replaced, ledger).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,

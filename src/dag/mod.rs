@@ -15,6 +15,7 @@ pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
 pub(crate) use resolve::{Reach, resolve};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};
 pub(crate) use transform::{Port, PortKind, unknown_input};
+pub(crate) use vertex::Role;
 pub use vertex::{Output, RejectLimit, Vertex};
 
 /// The name of the port that an input reads when it names a vertex alone.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::columns::{check_distinct, union_schema};
 use super::transform::InputSchema;
@@ -97,8 +98,11 @@ impl Resolver<'_> {
             schema: self.dag.port(*port).schema.clone(),
             source_bytes: self.dag.nodes[port.node].source_bytes,
         };
-        let inputs =
-            InputSchemas { inputs: vertex.inputs.iter().zip(&ports).map(describe).collect(), side_inputs: Vec::new() };
+        let inputs = InputSchemas {
+            inputs: vertex.inputs.iter().zip(&ports).map(describe).collect(),
+            side_inputs: Vec::new(),
+            now: SystemTime::now(),
+        };
         let mut blueprint = match catch_panic(transform.plan(&inputs)).await {
             Ok(blueprint) => blueprint,
             Err(mistake) => {

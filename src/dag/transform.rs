@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -32,6 +33,7 @@ pub trait Processor: Send + Sync + 'static {
 pub struct InputSchemas {
     pub(crate) inputs: Vec<InputSchema>,
     pub(crate) side_inputs: Vec<String>,
+    pub(crate) now: SystemTime,
 }
 
 #[derive(Debug, Clone)]
@@ -62,6 +64,12 @@ impl InputSchemas {
     /// The size of the files upstream of an input, where that is known. It is a hint for planning joins.
     pub fn source_bytes(&self, name: &str) -> Option<u64> {
         self.inputs.iter().find(|input| input.name == name)?.source_bytes
+    }
+
+    /// The time for a transform that puts it in rows. A cluster plans the transform again for each task, and gives
+    /// each the same time.
+    pub fn now(&self) -> SystemTime {
+        self.now
     }
 }
 

@@ -20,6 +20,7 @@ pub use run::RunOptions;
 use crate::host::Host;
 use crate::output::RunContext;
 use crate::runtime::Limits;
+use crate::runtime::cluster::Cluster;
 use crate::store::Store;
 use crate::{Error, Output, Result, Vertex};
 
@@ -38,6 +39,7 @@ pub struct Job {
     pub(crate) host: Host,
     pub(crate) observer: Observer,
     pub(crate) stop: CancellationToken,
+    pub(crate) cluster: Option<Arc<dyn Cluster>>,
     journal: Option<Store>,
 }
 
@@ -67,6 +69,7 @@ impl Job {
             host: Host::default(),
             observer: Observer::default(),
             stop: CancellationToken::new(),
+            cluster: None,
             journal: None,
         }
     }

@@ -124,9 +124,10 @@ impl Attempt {
             produced.push((id, lock(&writer).finish()?));
         }
         let receipts = self.outputs.commit().await?;
+        let exchanges = self.worker.exchanges.keep(produced).await?;
         let mut result = std::mem::take(&mut *lock(&self.result));
         result.receipts = receipts;
-        result.exchanges = produced.into_iter().map(|(id, rows)| (id, self.worker.exchanges.keep(rows))).collect();
+        result.exchanges = exchanges;
         for (node, read) in rows_read {
             result.counters.vertex_mut(&self.schedule().dag.nodes[node].name).add(READ, read.load(Ordering::Relaxed));
         }

@@ -2,6 +2,8 @@
 
 mod attempt;
 mod briefing;
+#[doc(hidden)]
+pub mod cluster;
 mod coalesce;
 mod collector;
 mod counters;

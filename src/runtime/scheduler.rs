@@ -3,6 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -10,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::Worker;
+use super::cluster::{Cluster, Remote};
 use super::counters::FILES;
 use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
@@ -22,7 +24,7 @@ use crate::job::Observer;
 use crate::output::{OutputTarget, Receipt, Replaced, RunContext};
 use crate::state::{StateChanges, Tables};
 use crate::testing::fail_point;
-use crate::{ErrorKind, Event, Result};
+use crate::{Error, ErrorKind, Event, Result};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limits {
@@ -37,6 +39,8 @@ pub(crate) struct RunInputs {
     pub(crate) schedule: Schedule,
     pub(crate) briefing: Briefing,
     pub(crate) tables: Tables,
+    /// Where they run, if not in this process.
+    pub(crate) cluster: Option<Arc<dyn Cluster>>,
 }
 
 /// What the accepted attempts made.
@@ -53,7 +57,7 @@ pub(crate) struct TasksDone {
 ///
 /// The receipts of tasks that are accepted while others wait for their turn also go to `early_receipts`.
 pub(crate) async fn run_tasks(
-    RunInputs { schedule, briefing, tables }: RunInputs,
+    RunInputs { schedule, briefing, tables, cluster }: RunInputs,
     run: &RunContext,
     targets: Vec<OutputTarget>,
     limits: Limits,
@@ -77,10 +81,17 @@ pub(crate) async fn run_tasks(
     });
     // Threads outlive a dropped future, so they are told to stop.
     let _stop_on_drop = worker.stop.clone().drop_guard();
+    let local = ThisProcess(worker.clone());
+    let remote = match cluster {
+        Some(cluster) => Some(Remote::open(cluster, &worker, run, limits).await?),
+        None => None,
+    };
     let scheduler = Scheduler {
-        engine: &ThisProcess(worker.clone()),
+        engine: remote.as_ref().map_or(&local as &dyn Engine, |remote| remote),
         worker: &worker,
-        limits,
+        // A cluster queues and retries the tasks itself.
+        slots: if remote.is_some() { usize::MAX } else { limits.parallelism },
+        limits: if remote.is_some() { Limits { max_attempts: 1, ..limits } } else { limits },
         free_memory: limits.memory - exchange_memory,
         stages: worker.schedule.stages.iter().map(|_| StageState::Waiting).collect(),
         ready: VecDeque::new(),
@@ -92,19 +103,24 @@ pub(crate) async fn run_tasks(
     let is_watched = observer.is_set() && host.task_threads;
     let tasks = Box::pin(scheduler.run());
     let total = if is_watched { worker.tally.report_during(tasks, observer).await } else { tasks.await };
+    if let Some(remote) = &remote {
+        remote.close().await;
+    }
     Ok(summarize(&worker.schedule, total?))
 }
 
 struct Scheduler<'a> {
     engine: &'a dyn Engine,
     worker: &'a Worker,
+    /// How many tasks the engine takes at once.
+    slots: usize,
     limits: Limits,
     free_memory: usize,
     stages: Vec<StageState>,
     /// Stage and task.
     ready: VecDeque<(usize, usize)>,
     /// In the order of the producing tasks.
-    exchanges: BTreeMap<ExchangeId, Vec<ExchangeHandle>>,
+    exchanges: BTreeMap<ExchangeId, Arc<Vec<ExchangeHandle>>>,
     total: TaskResult,
     early_receipts: UnboundedSender<Vec<Receipt>>,
 }
@@ -123,7 +139,7 @@ impl Scheduler<'_> {
         let mut accepted = 0;
         loop {
             self.queue_ready_stages();
-            let starting = self.ready.len().min(self.limits.parallelism - running.len());
+            let starting = self.ready.len().min(self.slots - running.len());
             let memory = self.free_memory / starting.max(1);
             for (stage, index) in self.ready.drain(..starting).collect::<Vec<_>>() {
                 self.free_memory -= memory;
@@ -132,7 +148,8 @@ impl Scheduler<'_> {
             }
             let Some((stage, index, memory, result)) = running.next().await else { break };
             self.free_memory += memory;
-            if let Err(error) = result.and_then(|result| self.accept(stage, index, result)) {
+            let others_wait = self.ready.len() + running.len() >= self.limits.parallelism;
+            if let Err(error) = result.and_then(|result| self.accept(stage, index, result, others_wait)) {
                 failure = Some(error);
                 break;
             }
@@ -170,13 +187,13 @@ impl Scheduler<'_> {
         (0..self.worker.schedule.dag.nodes[consumer].inputs.len()).map(move |input| ExchangeId { consumer, input })
     }
 
-    fn accept(&mut self, stage: usize, index: usize, result: TaskResult) -> Result<()> {
+    fn accept(&mut self, stage: usize, index: usize, result: TaskResult, others_wait: bool) -> Result<()> {
         let schedule = &self.worker.schedule;
         let StageState::Running(results) = &mut self.stages[stage] else { return Ok(()) };
         let Entry::Vacant(place) = results.entry(index) else { return Ok(()) };
         self.worker.tally.accept(stage, index, &result.counters);
         let receipts = &place.insert(result).receipts;
-        if !self.ready.is_empty() {
+        if others_wait {
             let _ = self.early_receipts.send(receipts.clone());
         }
         if results.len() < schedule.stages[stage].tasks {
@@ -184,13 +201,17 @@ impl Scheduler<'_> {
         }
         for mut result in std::mem::take(results).into_values() {
             for (id, handle) in result.exchanges.drain(..) {
-                self.exchanges.entry(id).or_default().push(handle);
+                Arc::make_mut(self.exchanges.entry(id).or_default()).push(handle);
             }
             self.total.merge(result);
         }
         self.stages[stage] = StageState::Done;
         for id in self.inputs_of(stage) {
-            self.exchanges.remove(&id).into_iter().flatten().for_each(|handle| self.engine.release(handle));
+            self.exchanges
+                .remove(&id)
+                .into_iter()
+                .flat_map(Arc::unwrap_or_clone)
+                .for_each(|handle| self.engine.release(handle));
         }
         let nodes = &schedule.stages[stage].stage.nodes;
         nodes.iter().try_for_each(|&node| self.total.check_rejected(node, &schedule.dag.nodes[node]))
@@ -211,11 +232,14 @@ async fn attempt_task(engine: &dyn Engine, worker: &Worker, limits: Limits, mut 
             });
         }
         worker.observer.notify(&Event::Retrying { error: &error });
-        // A server's hiccup outlasts the first pauses of a backoff, and a task gets few attempts.
-        let failures = spec.attempt + if error.kind() == ErrorKind::Transient { 2 } else { 0 };
-        worker.stop.run_until_cancelled(tokio::time::sleep(worker.host.pause_after(failures))).await;
+        worker.stop.run_until_cancelled(tokio::time::sleep(retry_pause(&worker.host, spec.attempt, &error))).await;
         spec.attempt += 1;
     }
+}
+
+/// A server's hiccup outlasts the first pauses of a backoff, and a task gets few attempts.
+pub(super) fn retry_pause(host: &Host, attempt: u32, error: &Error) -> Duration {
+    host.pause_after(attempt + if error.kind() == ErrorKind::Transient { 2 } else { 0 })
 }
 
 fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {

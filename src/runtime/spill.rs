@@ -26,6 +26,11 @@ impl SpillFolder {
         Self(run.spill_folder())
     }
 
+    /// For an executor, on whose machine other attempts of the run come and go.
+    pub(super) fn for_attempt(id: &str) -> Self {
+        Self(std::env::temp_dir().join(format!("fanfold-spill-{id}")))
+    }
+
     pub(super) fn path(&self) -> Result<PathBuf> {
         fs::create_dir_all(&self.0).map_err(|cause| failed(&self.0, cause))?;
         Ok(self.0.clone())
@@ -54,12 +59,8 @@ pub(super) struct Spilled {
 }
 
 impl SpillFile {
-    /// Each batch is a stream of its own, so that it can be read alone.
     pub(super) fn append(&self, rows: &Rows) -> Result<Spilled> {
-        let batch = rows.pack()?;
-        let mut writer = StreamWriter::try_new(Vec::with_capacity(rows.footprint()), batch.schema_ref())?;
-        writer.write(&batch)?;
-        let bytes = writer.into_inner()?;
+        let bytes = encode(rows)?;
         let offset = self.with_file(|file| {
             let offset = file.seek(SeekFrom::End(0))?;
             file.write_all(&bytes).map(|()| offset)
@@ -75,12 +76,28 @@ impl SpillFile {
 
 impl Spilled {
     pub(super) fn load(&self, schema: &SchemaRef) -> Result<Rows> {
+        decode(self.bytes()?, schema)
+    }
+
+    pub(super) fn bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.length];
         self.file
             .with_file(|file| file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(&mut bytes)))?;
-        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
-        Rows::unpack(&batch.ok_or_else(|| Error::transient("a spilled batch is missing"))?, schema)
+        Ok(bytes)
     }
+}
+
+/// Each batch is a stream of its own, so that it can be read alone.
+pub(super) fn encode(rows: &Rows) -> Result<Vec<u8>> {
+    let batch = rows.pack()?;
+    let mut writer = StreamWriter::try_new(Vec::with_capacity(rows.footprint()), batch.schema_ref())?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?)
+}
+
+pub(super) fn decode(bytes: Vec<u8>, schema: &SchemaRef) -> Result<Rows> {
+    let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
+    Rows::unpack(&batch.ok_or_else(|| Error::transient("a spilled batch is missing"))?, schema)
 }
 
 fn failed(folder: &Path, cause: io::Error) -> Error {

@@ -1,6 +1,7 @@
 //! A task's description and its result: plain values that can cross between processes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +26,7 @@ pub(super) struct TaskSpec {
     pub(super) attempt: u32,
     pub(super) splits: Vec<Split>,
     /// For each input of the stage's root, what the accepted producers left.
-    pub(super) inputs: Vec<Vec<ExchangeHandle>>,
+    pub(super) inputs: Vec<Arc<Vec<ExchangeHandle>>>,
     pub(super) memory: usize,
 }
 

@@ -1,5 +1,6 @@
 //! Rows on their way between stages: held in memory within a budget, and spilled beyond it.
 
+mod shared;
 mod writer;
 
 use std::collections::HashMap;
@@ -11,12 +12,15 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
+use self::shared::SharedFile;
+pub(super) use self::shared::SharedFolder;
 pub(super) use self::writer::ExchangeWriter;
 use super::Rows;
 use super::spill::{SpillFolder, Spilled};
 use crate::dag::{Edge, Routing};
 use crate::host::lock;
 use crate::output::RunContext;
+use crate::testing::fail_point;
 use crate::{Error, Result};
 
 /// One input of one node.
@@ -27,8 +31,15 @@ pub(super) struct ExchangeId {
 }
 
 /// Names what one attempt wrote to one exchange.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct ExchangeHandle(u64);
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct ExchangeHandle(Whereabouts);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Whereabouts {
+    ThisProcess(u64),
+    File(Arc<SharedFile>),
+}
 
 /// The exchanges of one run in this process.
 pub(super) struct Exchanges {
@@ -36,8 +47,10 @@ pub(super) struct Exchanges {
     /// What each writer may hold back, to join tiny batches.
     writer_memory: usize,
     pub(super) spill_folder: Arc<SpillFolder>,
-    kept: Mutex<HashMap<ExchangeHandle, Arc<Produced>>>,
+    kept: Mutex<HashMap<u64, Arc<Produced>>>,
     next_handle: AtomicU64,
+    /// On an executor, where the rows go, and the random id in their files' names.
+    shared: Option<(SharedFolder, String)>,
 }
 
 /// For each consuming task, its batches. A broadcast has one partition that all read.
@@ -61,24 +74,56 @@ impl Drop for Reservation {
 
 impl Exchanges {
     pub(super) fn new(memory: usize, parallelism: usize, run: &RunContext) -> Self {
+        Self::spilling_to(SpillFolder::new(run), memory, parallelism)
+    }
+
+    /// For the one attempt of an executor.
+    pub(super) fn shared(memory: usize, run: &RunContext, id: &str) -> Self {
+        let shared = Some((SharedFolder::of(run), id.to_owned()));
+        Self { shared, ..Self::spilling_to(SpillFolder::for_attempt(id), memory, 1) }
+    }
+
+    fn spilling_to(folder: SpillFolder, memory: usize, parallelism: usize) -> Self {
         Self {
             free_memory: Arc::new((memory / 4 * 3).into()),
             writer_memory: memory / 4 / parallelism,
-            spill_folder: Arc::new(SpillFolder::new(run)),
+            spill_folder: Arc::new(folder),
             kept: Mutex::default(),
             next_handle: AtomicU64::default(),
+            shared: None,
         }
     }
 
     /// Keeps a successful attempt's rows until they are released.
-    pub(super) fn keep(&self, produced: Produced) -> ExchangeHandle {
-        let handle = ExchangeHandle(self.next_handle.fetch_add(1, Ordering::Relaxed));
-        lock(&self.kept).insert(handle, Arc::new(produced));
-        handle
+    pub(super) async fn keep(&self, all: Vec<(ExchangeId, Produced)>) -> Result<Vec<(ExchangeId, ExchangeHandle)>> {
+        let mut handles = Vec::new();
+        for (exchange, produced) in all {
+            let number = self.next_handle.fetch_add(1, Ordering::Relaxed);
+            let whereabouts = match &self.shared {
+                Some((folder, id)) => {
+                    folder.write(format!("{id}-{number}.rows"), produced).await?.map(Arc::new).map(Whereabouts::File)
+                }
+                None => {
+                    lock(&self.kept).insert(number, Arc::new(produced));
+                    Some(Whereabouts::ThisProcess(number))
+                }
+            };
+            handles.extend(whereabouts.map(|whereabouts| (exchange, ExchangeHandle(whereabouts))));
+        }
+        // The attempt has written all it will. If the driver still waits, its cleanup comes later and misses nothing.
+        if let Some((folder, _)) = &self.shared {
+            if !folder.is_open().await? {
+                return Err(Error::stopped());
+            }
+            fail_point("exchange.confirmed");
+        }
+        Ok(handles)
     }
 
     pub(super) fn release(&self, handle: ExchangeHandle) {
-        lock(&self.kept).remove(&handle);
+        if let Whereabouts::ThisProcess(number) = handle.0 {
+            lock(&self.kept).remove(&number);
+        }
     }
 
     /// One task's share of an exchange, in the order of its producers.
@@ -90,8 +135,18 @@ impl Exchanges {
         schema: &SchemaRef,
     ) -> Result<BoxStream<'static, Result<Rows>>> {
         let partition = if matches!(edge.routing, Routing::Broadcast) { 0 } else { task };
+        if let Some((folder, _)) = &self.shared {
+            let files = handles.iter().map(|handle| match &handle.0 {
+                Whereabouts::File(file) => Ok(file.clone()),
+                Whereabouts::ThisProcess(_) => Err(Error::stopped()),
+            });
+            return Ok(folder.read(files.collect::<Result<_>>()?, partition, schema.clone()));
+        }
         let kept = lock(&self.kept);
-        let producers = handles.iter().map(|handle| kept.get(handle).cloned().ok_or_else(Error::stopped));
+        let producers = handles.iter().map(|handle| match &handle.0 {
+            Whereabouts::ThisProcess(number) => kept.get(number).cloned().ok_or_else(Error::stopped),
+            Whereabouts::File(_) => Err(Error::stopped()),
+        });
         let chunks = producers
             .collect::<Result<Vec<_>>>()?
             .into_iter()

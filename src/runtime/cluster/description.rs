@@ -1,0 +1,154 @@
+//! What an executor is told, from which it plans the driver's very DAG without listing or inferring anything.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::dag::{Dag, Work};
+use crate::output::{GroupMember, RunContext};
+use crate::runtime::Briefing;
+use crate::runtime::attempt::Worker;
+use crate::runtime::task::TaskSpec;
+use crate::source::{Discovery, SourceInput, Split};
+use crate::state::TableFiles;
+use crate::store::Store;
+use crate::{Error, Result};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StageDescription {
+    pub(super) run: RunIdentity,
+    pub(super) briefing: Briefing,
+    pub(super) sources: BTreeMap<String, SourceOutline>,
+    pub(super) shape: u64,
+    /// How many tasks each stage has.
+    pub(super) task_counts: Vec<usize>,
+    pub(super) members: Vec<GroupMember>,
+    pub(super) tables: TableFiles,
+    pub(super) max_attempts: u32,
+    /// Any task of the stage, without its splits.
+    pub(super) spec: TaskSpec,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct TaskDescription {
+    pub(super) index: usize,
+    pub(super) splits: Vec<Split>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RunIdentity {
+    job: String,
+    journal: String,
+    journal_id: String,
+    sequence: u64,
+    id: String,
+    lease: Duration,
+    is_epoch: bool,
+}
+
+/// As much of a discovery as planning looks at.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SourceOutline {
+    /// Arrow IPC, in base64.
+    schema: String,
+    bytes: Option<u64>,
+}
+
+impl StageDescription {
+    pub(super) fn new(worker: &Worker, run: &RunContext, max_attempts: u32, spec: TaskSpec) -> Result<Self> {
+        let dag = &worker.schedule.dag;
+        let mut sources = BTreeMap::new();
+        for node in &dag.nodes {
+            if let Work::Read { discovery, .. } = &node.work {
+                sources.insert(node.name.clone(), SourceOutline::new(discovery.schema(), node.source_bytes)?);
+            }
+        }
+        let mut members: Vec<_> = worker.targets.iter().map(|target| target.context.member.clone()).collect();
+        members.sort_by_key(|member| member.number);
+        let mut tables = worker.tables.files();
+        tables.0.retain(|table, _| may_read(dag, &worker.schedule.stages[spec.stage].stage.nodes, table));
+        Ok(Self {
+            run: RunIdentity::of(run),
+            briefing: worker.briefing.clone(),
+            sources,
+            shape: shape_of(dag),
+            task_counts: worker.schedule.stages.iter().map(|stage| stage.tasks).collect(),
+            members,
+            tables,
+            max_attempts,
+            spec,
+        })
+    }
+}
+
+/// Tasks read only the tables named `KIND/VERTEX` of their own vertices.
+fn may_read(dag: &Dag, stage: &[usize], table: &str) -> bool {
+    table.split_once('/').is_some_and(|(_, owner)| stage.iter().any(|&node| owner.starts_with(&dag.nodes[node].name)))
+}
+
+/// Differs between two DAGs whose tasks could not work together.
+pub(super) fn shape_of(dag: &Dag) -> u64 {
+    let mut text = String::new();
+    for node in &dag.nodes {
+        let _ = writeln!(text, "{:?} {}", node.name, node.is_fused);
+        for link in &node.inputs {
+            let _ = writeln!(text, "{:?} {}", link.from, link.edge);
+        }
+        for port in &node.ports {
+            let _ = writeln!(text, "{:?} {}", port.name, crate::schema::format(&port.schema));
+        }
+    }
+    for feed in &dag.feeds {
+        let _ = writeln!(text, "{:?} {:?}", feed.output, feed.from);
+    }
+    XxHash3_64::oneshot(text.as_bytes())
+}
+
+impl RunIdentity {
+    fn of(run: &RunContext) -> Self {
+        Self {
+            job: run.job.clone(),
+            journal: run.store.location(),
+            journal_id: run.journal_id.clone(),
+            sequence: run.sequence,
+            id: run.run_id.clone(),
+            lease: run.lease,
+            is_epoch: run.is_epoch,
+        }
+    }
+
+    /// Reaches the journal with this process's own credentials.
+    pub(super) fn open(&self) -> Result<RunContext> {
+        let context =
+            RunContext::new(&self.job, &self.journal_id, self.sequence, &self.id, Store::open(&self.journal)?);
+        Ok(RunContext { lease: self.lease, is_epoch: self.is_epoch, ..context })
+    }
+}
+
+impl SourceOutline {
+    fn new(schema: &SchemaRef, bytes: Option<u64>) -> Result<Self> {
+        Ok(Self { schema: BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?), bytes })
+    }
+
+    pub(super) fn discovery(&self) -> Result<Discovery> {
+        let schema = BASE64_STANDARD.decode(&self.schema).map_err(unreadable)?;
+        let discovery = Discovery::new(StreamReader::try_new(schema.as_slice(), None)?.schema());
+        Ok(match self.bytes {
+            Some(bytes) => discovery.with_inputs(vec![SourceInput::new("", bytes, "")]),
+            None => discovery,
+        })
+    }
+}
+
+pub(super) fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::refused("an executor cannot read its task's description")
+        .because(cause)
+        .with_help("give the driver and the executors the same build of fanfold")
+}

@@ -1,0 +1,196 @@
+//! The executor's side: plans the job again, and runs one attempt at one task.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use serde_json::value::RawValue;
+
+use super::description::{SourceOutline, StageDescription, TaskDescription, shape_of, unreadable};
+use super::reply::success_reply;
+use crate::commit::MultipleOutputsCommitter;
+use crate::commit::journal::Journal;
+use crate::dag::{Blueprint, Dag, InputSchemas, Reach, Role, Transform, resolve};
+use crate::output::RunContext;
+use crate::runtime::attempt::Worker;
+use crate::runtime::engine::{Engine, ThisProcess};
+use crate::runtime::exchange::{Exchanges, SharedFolder};
+use crate::runtime::schedule::ScheduledStage;
+use crate::runtime::scheduler::retry_pause;
+use crate::runtime::tally::Tally;
+use crate::runtime::task::{TaskResult, TaskSpec};
+use crate::runtime::{Collector, Schedule};
+use crate::source::{Discovery, Source, Split};
+use crate::state::Tables;
+use crate::{Error, ErrorKind, Job, Place, Result};
+
+/// How often an attempt looks whether the driver still waits for it.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// How an attempt ended.
+pub enum TaskEnd {
+    /// With the reply for the driver.
+    Done(String),
+    /// The cluster should try the task again.
+    Retry(Error),
+    /// The run cannot succeed.
+    Failed(Error),
+}
+
+/// Runs one attempt, numbered from 1, at a task of a [`StageOrder`](super::StageOrder). `job` must have the vertices
+/// and outputs of the driver's, though it need not be able to reach any database that it only writes to.
+pub async fn run_task(job: &Job, stage: &RawValue, task: &RawValue, attempt: u32) -> TaskEnd {
+    let read = serde_json::from_str(stage.get()).and_then(|stage| Ok((stage, serde_json::from_str(task.get())?)));
+    let (stage, TaskDescription { index, splits }): (StageDescription, _) = match read {
+        Ok(parts) => parts,
+        Err(cause) => return TaskEnd::Failed(unreadable(cause)),
+    };
+    let spec = TaskSpec { index, splits, attempt, ..stage.spec.clone() };
+    match Box::pin(run_in_open_run(job, &stage, spec)).await.and_then(success_reply) {
+        Ok(reply) => TaskEnd::Done(reply),
+        // Whoever stopped this attempt, it says nothing of the run.
+        Err(error) if error.kind() == ErrorKind::Stopped => TaskEnd::Retry(error),
+        Err(error) if !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Panic) => TaskEnd::Failed(error),
+        Err(error) if attempt < stage.max_attempts => {
+            job.stop.run_until_cancelled(tokio::time::sleep(retry_pause(&job.host, attempt, &error))).await;
+            TaskEnd::Retry(error)
+        }
+        Err(error) if attempt > 1 => TaskEnd::Failed(error.prefixed(format_args!("failed {attempt} times"))),
+        Err(error) => TaskEnd::Failed(error),
+    }
+}
+
+async fn run_in_open_run(job: &Job, stage: &StageDescription, spec: TaskSpec) -> Result<TaskResult> {
+    let run = stage.run.open()?;
+    let folder = SharedFolder::of(&run);
+    if !folder.is_open().await.map_err(|error| error.at(Place::Journal))? {
+        return Err(Error::refused(format!("an executor does not see this run in {}", run.store.location()))
+            .with_help("put the journal on S3, or in a folder that every executor mounts at the same path")
+            .at(Place::Journal));
+    }
+    let worker = Arc::new(job.unless_stopped(plan(job, stage, &run)).await?);
+    let engine = ThisProcess(worker.clone());
+    let mut attempt = engine.run(spec);
+    let result = tokio::select! {
+        result = &mut attempt => result,
+        () = until_closed(&folder) => {
+            worker.stop.cancel();
+            attempt.await
+        }
+    };
+    if result.is_err() {
+        // The next recovery sweeps what this cannot.
+        let _ = remove_staging_if_late(job, &run).await;
+    }
+    result
+}
+
+async fn until_closed(folder: &SharedFolder) {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        if let Ok(false) = folder.is_open().await {
+            return;
+        }
+    }
+}
+
+/// An attempt that outlived its run may have made the run's folder anew. While the run is unfinished, its own end
+/// is still to come, and removes the folder.
+async fn remove_staging_if_late(job: &Job, run: &RunContext) -> Result<()> {
+    if SharedFolder::of(run).is_open().await? {
+        return Ok(());
+    }
+    let Some(journal) = Journal::open(&run.store, &job.host).await? else { return Ok(()) };
+    let history = journal.history().await?;
+    if history
+        .runs
+        .get(&run.sequence)
+        .map_or(run.sequence < history.next_sequence(), |records| !records.is_unfinished())
+    {
+        run.staging().delete_all().await?;
+    }
+    Ok(())
+}
+
+async fn plan(job: &Job, stage: &StageDescription, run: &RunContext) -> Result<Worker> {
+    let dag = Arc::new(resolve_as_driver(job, stage).await?);
+    let outputs: Vec<_> = job.outputs.iter().cloned().zip(dag.feeds.iter().map(|feed| feed.schema.clone())).collect();
+    let committer = MultipleOutputsCommitter::for_new_run(run, &stage.members, &outputs, job.host.clone());
+    let mut tables = Tables::default();
+    if !stage.tables.is_empty() {
+        let journal = Journal::open(&run.store, &job.host).await?.ok_or_else(Error::stopped)?;
+        tables = Tables::load(&journal, run.sequence, &stage.tables).await?;
+    }
+    Ok(Worker {
+        schedule: schedule(dag, &stage.task_counts),
+        briefing: stage.briefing.clone(),
+        tables,
+        targets: committer.targets(),
+        exchanges: Arc::new(Exchanges::shared(stage.spec.memory / 4, run, &job.host.new_id())),
+        run_id: run.run_id.clone(),
+        host: job.host.clone(),
+        observer: job.observer.clone(),
+        stop: job.stop.child_token(),
+        progress: 0.into(),
+        tally: Tally::default(),
+    })
+}
+
+/// The driver's schedule, without the splits.
+fn schedule(dag: Arc<Dag>, task_counts: &[usize]) -> Schedule {
+    let mut schedule = Schedule { stages: Vec::new(), stage_of: vec![0; dag.nodes.len()], dag };
+    for (stage, &tasks) in schedule.dag.stages().into_iter().zip(task_counts) {
+        stage.nodes.iter().for_each(|&node| schedule.stage_of[node] = schedule.stages.len());
+        schedule.stages.push(ScheduledStage { stage, tasks, splits: Vec::new() });
+    }
+    schedule
+}
+
+async fn resolve_as_driver(job: &Job, stage: &StageDescription) -> Result<Dag> {
+    let differs = || {
+        Error::refused("an executor plans the job differently from the driver")
+            .with_help("give the executors the same build of fanfold, and the same values of the job's variables")
+    };
+    let mut vertices = job.vertices.clone();
+    for vertex in &mut vertices {
+        vertex.role = match vertex.role.clone() {
+            Role::Source(source) => {
+                let outline = stage.sources.get(&vertex.name).ok_or_else(differs)?.clone();
+                Role::Source(Arc::new(Discovered { source, outline }))
+            }
+            Role::Transform(transform) => Role::Transform(Arc::new(PlannedAt { transform, now: stage.briefing.now })),
+        };
+    }
+    let dag = resolve(&vertices, &job.outputs, Reach::Online).await?;
+    if shape_of(&dag) == stage.shape { Ok(dag) } else { Err(differs()) }
+}
+
+/// A source that the driver has looked at already.
+struct Discovered {
+    source: Arc<dyn Source>,
+    outline: SourceOutline,
+}
+
+#[async_trait]
+impl Source for Discovered {
+    async fn discover(&self) -> Result<Discovery> {
+        self.outline.discovery()
+    }
+
+    async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
+        self.source.read(split, out).await
+    }
+}
+
+/// A transform that gets the same time in every task, whenever that starts.
+struct PlannedAt {
+    transform: Arc<dyn Transform>,
+    now: SystemTime,
+}
+
+#[async_trait]
+impl Transform for PlannedAt {
+    async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        self.transform.plan(&InputSchemas { now: self.now, ..inputs.clone() }).await
+    }
+}
