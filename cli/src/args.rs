@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
+use crate::commands::task::TaskArgs;
 use crate::monitor::MonitorArgs;
+use crate::spark::SparkArgs;
 
 const EXIT_STATUSES: &str = "\
 Exit status:
@@ -45,6 +47,8 @@ pub(crate) enum Command {
     Schema,
     /// Print the completion script for a shell
     Completions(CompletionsArgs),
+    /// Run one task that is described on stdin, as a cluster's executors do
+    Task(TaskArgs),
 }
 
 #[derive(clap::Args)]
@@ -66,6 +70,8 @@ pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) monitor: MonitorArgs,
     #[command(flatten)]
+    pub(crate) spark: SparkArgs,
+    #[command(flatten)]
     pub(crate) reserved: ReservedFlags,
 }
 
@@ -76,20 +82,11 @@ pub(crate) struct ReservedFlags {
     reset_state: bool,
     #[arg(long, hide = true)]
     follow: bool,
-    #[arg(long, hide = true, value_parser = ["local", "spark"])]
-    engine: Option<String>,
-    #[arg(long, hide = true)]
-    master: Option<String>,
 }
 
 impl ReservedFlags {
     pub(crate) fn given(&self) -> impl Iterator<Item = &'static str> {
-        let flags = [
-            ("--reset-state", self.reset_state),
-            ("--follow", self.follow),
-            ("--engine spark", self.engine.as_deref() == Some("spark")),
-            ("--master", self.master.is_some()),
-        ];
+        let flags = [("--reset-state", self.reset_state), ("--follow", self.follow)];
         flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
     }
 }
@@ -161,7 +158,7 @@ fn not_blank(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("a key cannot be empty") } else { Ok(text.to_owned()) }
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }

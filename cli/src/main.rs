@@ -10,6 +10,7 @@ mod monitor;
 mod report;
 mod secrets;
 mod signals;
+mod spark;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;

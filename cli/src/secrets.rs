@@ -92,14 +92,14 @@ pub(crate) fn written_secrets(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-fn names_a_secret(name: &str) -> bool {
+pub(crate) fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     SECRET_WORDS.iter().any(|word| name.contains(word)) || ["_key", "pass", "_pw"].iter().any(|end| name.ends_with(end))
 }
 
 /// Finds `user:PASSWORD@host` and `?password=PASSWORD`. People forget to escape passwords, so one ends only at the
 /// last `@` before the next URL or line.
-fn url_passwords(text: &str) -> Vec<Range<usize>> {
+pub(crate) fn url_passwords(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     for (at, mark) in text.match_indices("://") {
         let start = at + mark.len();

@@ -8,6 +8,7 @@ mod recover;
 mod run;
 mod schema;
 mod status;
+pub(crate) mod task;
 
 use crate::args::Command;
 use crate::console::Console;
@@ -20,6 +21,7 @@ pub(crate) async fn execute(command: Command, console: &Console) -> Result<(), F
         Command::Check(args) => check::execute(args, console).await,
         Command::Status(args) => status::execute(args, console).await,
         Command::Graph(args) => graph::execute(args, console).await,
+        Command::Task(args) => task::execute(args, console).await,
         Command::Init(args) => init::execute(args, console).await,
         Command::Schema => schema::execute(console),
         Command::Completions(args) => completions::execute(&args, console),

@@ -2,7 +2,8 @@
 
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env::VarError;
 use std::path::{Path, PathBuf};
 
 use fanfold::{Error, Place};
@@ -28,6 +29,17 @@ pub(super) struct Reader {
     /// The parts whose `inputs` could not be read.
     pub(super) unwired: Vec<Place>,
     pub(super) secrets: Secrets,
+    /// On an executor, what stands in for the environment.
+    pub(super) variables: Option<BTreeMap<String, String>>,
+}
+
+impl Reader {
+    fn variable(&self, name: &str) -> Result<String, VarError> {
+        match &self.variables {
+            Some(variables) => variables.get(name).cloned().ok_or(VarError::NotPresent),
+            None => std::env::var(name),
+        }
+    }
 }
 
 /// The keys that a table takes.

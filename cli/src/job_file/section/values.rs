@@ -134,7 +134,7 @@ impl<'a> Section<'a> {
             let what = if node.key_span == node.span { format!("each of `{key}`") } else { format!("`{key}`") };
             return self.wrong_type(node, &what, "a string in quotes");
         };
-        let expansion = match expand(written, &|name| std::env::var(name)) {
+        let expansion = match expand(written, &|name| self.reader.variable(name)) {
             Ok(expansion) => expansion,
             Err(error) => return self.fail(error, &node.span),
         };
@@ -163,7 +163,7 @@ impl<'a> Section<'a> {
 
     fn expansion(&self, key: &str) -> Option<Expansion> {
         let Value::Text(written) = &self.node(key)?.value else { return None };
-        expand(written, &|name| std::env::var(name)).ok()
+        expand(written, &|name| self.reader.variable(name)).ok()
     }
 
     /// A key's location as the library takes it: a URL as it is, and a path from the job file's folder.
