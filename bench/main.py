@@ -5,9 +5,10 @@ from pathlib import Path
 
 from chart import chart
 from compare import JOBS, PEERS, compare
+from increments import measure_increments
 from shapes import SHAPES, measure_shape
 
-PARTS = [*JOBS, "growth", "shapes"]
+PARTS = [*JOBS, "growth", "shapes", "incremental"]
 
 
 def main() -> None:
@@ -45,6 +46,9 @@ def main() -> None:
         small, large = (measure_shape(name, size, fanfold, args.runs) for size in (few, many))
         ratio = f"{large.seconds / small.seconds:.1f} times the time for {many // few} times the work"
         print(f"{name}: {few:,} take {small}; {many:,} take {large}; {ratio}", flush=True)
+
+    if "incremental" in parts:
+        measure_increments(fanfold, args.rows, args.runs)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ mod error;
 pub mod function;
 pub mod graph;
 mod host;
+mod incremental;
 mod job;
 mod names;
 pub mod output;
@@ -62,7 +63,10 @@ pub mod testing;
 
 pub use dag::{Output, Vertex};
 pub use error::{Error, ErrorKind, Place, Result};
-pub use job::{Checked, CheckedPart, Event, Job, Outcome, OutputReport, Phase, Report, RunOptions, Status, StopHandle};
+pub use job::{
+    Checked, CheckedPart, Event, Job, Outcome, OutputReport, Phase, Report, RunOptions, StateSummary, Status,
+    StopHandle,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

@@ -61,6 +61,9 @@ pub(crate) struct RunArgs {
     /// Run even if the key or the input files are already committed
     #[arg(long)]
     pub(crate) force: bool,
+    /// Start from no state, forgetting the committed keys, files and positions
+    #[arg(long)]
+    pub(crate) reset_state: bool,
     /// Read everything and prepare every output, then undo it all
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -79,14 +82,12 @@ pub(crate) struct RunArgs {
 #[derive(clap::Args)]
 pub(crate) struct ReservedFlags {
     #[arg(long, hide = true)]
-    reset_state: bool,
-    #[arg(long, hide = true)]
     follow: bool,
 }
 
 impl ReservedFlags {
     pub(crate) fn given(&self) -> impl Iterator<Item = &'static str> {
-        let flags = [("--reset-state", self.reset_state), ("--follow", self.follow)];
+        let flags = [("--follow", self.follow)];
         flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
     }
 }

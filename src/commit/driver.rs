@@ -12,9 +12,11 @@ use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunReco
 use super::preload::preload_during;
 use crate::dag::Dag;
 use crate::graph::Graph;
+use crate::incremental::Increment;
+use crate::job::Observer;
 use crate::output::{GroupMember, Replaced, RunContext, merge_replaced};
-use crate::runtime::{Briefing, RunInputs, Schedule, run_tasks};
-use crate::state::{Ledger, StateChanges, Tables, merge_changes};
+use crate::runtime::{Briefing, Reading, RunInputs, Schedule, TasksDone, run_tasks};
+use crate::state::{Ledger, State, StateChanges, Tables, merge_changes};
 use crate::store::Store;
 use crate::testing::fail_point;
 use crate::{Error, ErrorKind, Event, Job, Outcome, Output, Phase, Report, Result, RunOptions};
@@ -29,6 +31,8 @@ pub(crate) struct Driver<'a> {
     lock: JobLock,
     /// With the sequence number of the commit that left them so.
     tables: Option<(u64, Tables)>,
+    /// Whether the next run starts from empty tables.
+    starts_over: bool,
 }
 
 /// A checked job with its destinations.
@@ -41,6 +45,10 @@ pub(crate) struct ReadyRun {
     pub(crate) changes: StateChanges,
     /// The partitions that the driver knows to replace. The tasks may name more.
     pub(crate) replaced: Replaced,
+    /// The later passes of a run that reads only what is new. `dag` and `briefing` are those of the first.
+    pub(crate) increment: Option<Increment>,
+    /// By source, how much is left for later epochs.
+    pub(crate) backlog: BTreeMap<String, u64>,
 }
 
 /// A run that is being taken to its end, by its own driver or by a recovery.
@@ -62,7 +70,7 @@ impl<'a> Driver<'a> {
             Ok((journal.history().await?, journal))
         };
         match read.await {
-            Ok((history, journal)) => Ok(Self { job, journal, history, stop, lock, tables: None }),
+            Ok((history, journal)) => Ok(Self { job, journal, history, stop, lock, tables: None, starts_over: false }),
             Err(error) => {
                 lock.release().await;
                 Err(error)
@@ -76,34 +84,51 @@ impl<'a> Driver<'a> {
 
     /// The state's tables as the latest commit left them. They are read once, and then kept up to date.
     pub(crate) async fn tables(&mut self) -> Result<Tables> {
-        let Some((sequence, commit)) = self.history.latest_commit().and_then(|run| Some((run.sequence, run.commit()?)))
-        else {
+        let latest = self.history.latest_commit().filter(|_| !self.starts_over);
+        let Some(sequence) = latest.map(|run| run.sequence) else {
+            // Any that are warm belong to a run that did not commit.
+            self.tables = None;
             return Ok(Tables::default());
         };
         let tables = match self.tables.take() {
             Some((warm, tables)) if warm == sequence => tables,
-            _ => Tables::load(&self.journal, sequence, &commit.state.tables).await?,
+            _ => Tables::latest(&self.journal, &self.history).await?,
         };
         self.tables = Some((sequence, tables.clone()));
         Ok(tables)
     }
 
+    /// Says whether the next run starts from empty tables. If so, gives what can still be read of the committed ones.
+    pub(crate) async fn start_over(&mut self, starts_over: bool) -> Result<Option<Tables>> {
+        self.starts_over = false;
+        if !starts_over {
+            return Ok(None);
+        }
+        let former = match self.tables().await {
+            Err(error) if error.kind() == ErrorKind::Damaged => Tables::default(),
+            former => former?,
+        };
+        (self.tables, self.starts_over) = (None, true);
+        Ok(Some(former))
+    }
+
+    /// Runs tasks that stage nothing, outside any run.
+    pub(crate) async fn read_without_outputs(&self, dag: Dag, briefing: Briefing) -> Result<TasksDone> {
+        let Job { name, host, limits, .. } = self.job;
+        let schedule = Schedule::new(Arc::new(dag), limits.parallelism, None).await?;
+        let (journal, sequence) = (&self.journal, self.history.next_sequence());
+        let context = RunContext::new(name, journal.id(), sequence, &host.new_id(), journal.store().clone());
+        let (inputs, (unheard, _)) =
+            (RunInputs { schedule, briefing, tables: Tables::default(), cluster: None }, mpsc::unbounded_channel());
+        run_tasks(inputs, &context, Vec::new(), *limits, unheard, (host, &Observer::default(), &self.stop)).await
+    }
+
     /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
-    pub(crate) async fn run(
-        &mut self,
-        id: &str,
-        ready: ReadyRun,
-        ledger: Ledger,
-        options: &RunOptions,
-    ) -> Result<Report> {
-        let preloading = GroupMember::preloading(ready.members.iter()).map(|member| member.number);
-        let parallelism = self.job.start_engine(self.job.limits.parallelism).await?;
-        let scheduling = Schedule::new(ready.dag.clone(), parallelism, preloading);
-        let schedule = self.job.unless_stopped(scheduling).await?;
-        let tables = self.tables().await?.without_cleared(&ready.changes);
+    pub(crate) async fn run(&mut self, id: &str, ready: ReadyRun, options: &RunOptions) -> Result<Report> {
+        let schedule = self.schedule(ready.dag.clone(), &ready.members).await?;
+        let tables = self.tables().await?;
         let mut run = self.begin(id, &ready, options).await?;
-        let inputs = RunInputs { schedule, briefing: ready.briefing, tables, cluster: self.job.cluster.clone() };
-        let report = match self.stage_and_prepare(&mut run, inputs, ready.changes, ready.replaced, ledger).await {
+        let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,
             // A stop cuts retries short, and the error that they were for is then not the cause.
@@ -112,6 +137,7 @@ impl<'a> Driver<'a> {
             }
             Err(cause) => self.abort(&mut run, Some(cause)).await,
         };
+        self.starts_over = false;
         self.history.runs.insert(run.records.sequence, run.records);
         self.prune().await;
         Ok(report)
@@ -128,40 +154,84 @@ impl<'a> Driver<'a> {
         };
         let records = RunRecords::begun(self.history.next_sequence(), begin);
         self.journal.begin(records.sequence, &records.begin).await?;
-        let context = self.context_of(&records);
+        let is_incremental = ready.briefing.reading != Reading::Whole;
+        let context = RunContext { is_incremental, ..self.context_of(&records) };
         let committer =
             MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
         Ok(OpenRun { records, context, committer })
     }
 
+    async fn schedule(&self, dag: Arc<Dag>, members: &[GroupMember]) -> Result<Schedule> {
+        let preloading = GroupMember::preloading(members.iter()).map(|member| member.number);
+        let parallelism = self.job.start_engine(self.job.limits.parallelism).await?;
+        self.job.unless_stopped(Schedule::new(dag, parallelism, preloading)).await
+    }
+
+    /// Runs the tasks of every pass through the DAG. A run that reads all its input has one.
+    async fn stage(
+        &self,
+        run: &mut OpenRun,
+        ready: &mut ReadyRun,
+        mut schedule: Schedule,
+        tables: Tables,
+    ) -> Result<TasksDone> {
+        let Job { host, observer, limits, .. } = self.job;
+        let graph = Graph::new(&self.job.name, &ready.dag, &self.job.outputs);
+        let announce = |run: &OpenRun, (tasks, size)| {
+            observer.notify(&Event::Planned { run: &run.records.begin.run, graph: &graph, tasks, size });
+        };
+        announce(run, schedule.totals());
+        observer.notify(&Event::Phase(Phase::Running));
+        run.committer.setup_unless_stopped(&self.stop).await?;
+        let mut all = TasksDone::default();
+        loop {
+            let inputs = RunInputs {
+                schedule,
+                briefing: ready.briefing.clone(),
+                tables: tables.clone(),
+                cluster: self.job.cluster.clone(),
+            };
+            let (stop, (early_receipts, accepted)) = (self.stop.child_token(), mpsc::unbounded_channel());
+            let targets = run.committer.targets();
+            let tasks = run_tasks(inputs, &run.context, targets, *limits, early_receipts, (host, observer, &stop));
+            let done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
+
+            let Some(increment) = &mut ready.increment else { return Ok(done) };
+            increment.absorb(&mut all, done)?;
+            let Some((dag, pass)) = self.job.unless_stopped(increment.next_pass(&mut all)).await? else {
+                return Ok(all);
+            };
+            ready.briefing.pass = Some(pass);
+            schedule = self.schedule(dag, &ready.members).await?;
+            announce(run, schedule.totals());
+        }
+    }
+
     async fn stage_and_prepare(
         &mut self,
         run: &mut OpenRun,
-        inputs: RunInputs,
-        mut changes: StateChanges,
-        mut replaced: Replaced,
-        mut ledger: Ledger,
+        mut ready: ReadyRun,
+        schedule: Schedule,
+        tables: Tables,
     ) -> Result<Commit> {
-        let Job { host, observer, limits, .. } = self.job;
-        let (dag, (tasks, size)) = (inputs.schedule.dag.clone(), inputs.schedule.totals());
-        let graph = Graph::new(&self.job.name, &dag, &self.job.outputs);
-        observer.notify(&Event::Planned { run: &run.records.begin.run, graph: &graph, tasks, size });
-        observer.notify(&Event::Phase(Phase::Running));
-        run.committer.setup_unless_stopped(&self.stop).await?;
-        let (stop, (early_receipts, accepted)) = (self.stop.child_token(), mpsc::unbounded_channel());
-        let targets = run.committer.targets();
-        let tasks = run_tasks(inputs, &run.context, targets, *limits, early_receipts, (host, observer, &stop));
-        let done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
+        let ledger = Ledger::new(&tables, &self.journal, &self.history)?;
+        let seen_by_tasks = tables.without_cleared(&ready.changes);
+        drop(tables);
+        let mut done = self.stage(run, &mut ready, schedule, seen_by_tasks).await?;
 
-        observer.notify(&Event::Phase(Phase::Preparing));
-        self.job.unless_stopped(ledger.record(&run.records, &dag, &done.fingerprints)).await?;
+        self.job.observer.notify(&Event::Phase(Phase::Preparing));
+        let ReadyRun { dag, mut changes, mut replaced, increment, .. } = ready;
+        let dag =
+            increment.as_ref().map_or(dag, |increment| Arc::new(increment.files_to_record(&mut done.fingerprints)));
+        let recording = ledger.record(&run.records, &dag, &mut done.fingerprints, &mut changes);
+        let inputs = Some(self.job.unless_stopped(recording).await?).filter(|_| increment.is_none());
+        if let Some(increment) = increment {
+            increment.conclude(&mut done, &mut changes, &self.job.observer)?;
+        }
         merge_changes(&mut changes, done.changes);
         let committed = self.tables.take().map(|(_, tables)| tables).unwrap_or_default();
-        let (mut state, tables) = futures::try_join!(
-            ledger.store(&self.journal, &run.records),
-            committed.store(changes, &self.journal, &run.records)
-        )?;
-        state.tables = tables.files();
+        let tables = committed.store(changes, &self.journal, &run.records).await?;
+        let state = State { inputs, tables: tables.files() };
         // Unless this run commits, its number is not the latest commit's, and the tables are read again.
         self.tables = Some((run.records.sequence, tables));
         merge_replaced(&mut replaced, done.replaced);

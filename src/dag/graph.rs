@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::{Edge, Port, Processor, RejectLimit};
+use super::{Dependence, Edge, Port, Processor, RejectLimit};
 use crate::Place;
-use crate::source::{Discovery, Source};
+use crate::output::Mode;
+use crate::source::{Discovery, Source, SourceInput};
 
 pub(crate) struct Dag {
     /// Each after those that it reads.
@@ -17,6 +18,7 @@ pub(crate) struct Dag {
     pub(crate) unchecked: Vec<Place>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Node {
     /// A combiner has the name of the vertex that it serves.
     pub(crate) name: String,
@@ -32,8 +34,14 @@ pub(crate) struct Node {
     pub(crate) holds_rows: bool,
     /// The size of the files upstream, if all its sources list theirs.
     pub(crate) source_bytes: Option<u64>,
+    /// Whether its rows are made from lookups alone.
+    pub(crate) is_lookup: bool,
+    pub(crate) dependence: Dependence,
+    /// Changes whenever the same input may give other rows.
+    pub(crate) definition: String,
 }
 
+#[derive(Clone)]
 pub(crate) enum Work {
     Read { source: Arc<dyn Source>, discovery: Discovery, lookup: bool },
     Process(Arc<dyn Processor>),
@@ -55,10 +63,13 @@ pub(crate) struct Link {
 }
 
 /// The rows of one output.
+#[derive(Clone)]
 pub(crate) struct Feed {
     pub(crate) output: String,
     pub(crate) schema: SchemaRef,
     pub(crate) from: Vec<PortId>,
+    pub(crate) mode: Mode,
+    pub(crate) partition_by: Vec<String>,
 }
 
 /// A tree of fused nodes, its root first. Only the root reads exchanges.
@@ -67,6 +78,14 @@ pub(crate) struct Stage {
 }
 
 impl Node {
+    /// A source's files.
+    pub(crate) fn listing(&self) -> &[SourceInput] {
+        match &self.work {
+            Work::Read { discovery, .. } => discovery.inputs(),
+            Work::Process(_) => &[],
+        }
+    }
+
     pub(crate) fn place(&self) -> Place {
         match self.work {
             Work::Read { .. } => Place::Source(self.name.clone()),
@@ -82,6 +101,11 @@ impl Stage {
 }
 
 impl Dag {
+    /// The same shape, with nodes whose sources have discovered other input.
+    pub(crate) fn with_nodes(&self, nodes: Vec<Node>) -> Self {
+        Self { nodes, feeds: self.feeds.clone(), unchecked: self.unchecked.clone() }
+    }
+
     pub(crate) fn port(&self, id: PortId) -> &Port {
         &self.nodes[id.node].ports[id.port]
     }

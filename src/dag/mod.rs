@@ -1,6 +1,7 @@
 //! Vertices, edges and outputs: a job's shape, and the checks on it.
 
 mod columns;
+mod dependence;
 mod edge;
 mod graph;
 mod resolve;
@@ -9,10 +10,12 @@ mod vertex;
 mod wiring;
 
 pub(crate) use columns::{align_columns, common_type, union_schema};
+pub use dependence::Dependence;
+pub(crate) use dependence::{KeyColumn, Need};
 pub use edge::Edge;
 pub(crate) use edge::{Order, Partitioner, Routing, SortColumn};
 pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
-pub(crate) use resolve::{Reach, resolve};
+pub(crate) use resolve::{Reach, resolve, resolve_found};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};
 pub(crate) use transform::{Port, PortKind, unknown_input};
 pub(crate) use vertex::Role;

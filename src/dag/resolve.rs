@@ -1,6 +1,6 @@
 //! Turns a job's vertices and outputs into a checked DAG, finding every mistake that it can in one pass.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -9,8 +9,8 @@ use super::transform::InputSchema;
 use super::vertex::Role;
 use super::wiring::{planning_order, split_input};
 use super::{
-    Blueprint, Dag, Edge, Feed, InputSchemas, Link, MAIN_PORT, Node, Output, Port, PortId, PortKind, Transform, Vertex,
-    Work, unknown_input,
+    Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, MAIN_PORT, Node, Output, Port, PortId, PortKind,
+    Transform, Vertex, Work, unknown_input,
 };
 use crate::error::catch_panic;
 use crate::names::known_names;
@@ -27,8 +27,20 @@ pub(crate) enum Reach {
 }
 
 pub(crate) async fn resolve(vertices: &[Vertex], outputs: &[Output], reach: Reach) -> Result<Dag> {
+    resolve_with(vertices, outputs, reach, Found::new()).await
+}
+
+/// What some sources have discovered already, by name.
+type Found = BTreeMap<String, Result<Discovery>>;
+
+/// Resolves online, asking only the sources that are not among the `found`.
+pub(crate) async fn resolve_found(vertices: &[Vertex], outputs: &[Output], found: Found) -> Result<Dag> {
+    resolve_with(vertices, outputs, Reach::Online, found).await
+}
+
+async fn resolve_with(vertices: &[Vertex], outputs: &[Output], reach: Reach, found: Found) -> Result<Dag> {
     let dag = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
-    let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes: Vec::new(), outputs };
+    let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes: Vec::new(), outputs, found };
     for vertex in planning_order(vertices, outputs, &mut resolver.mistakes) {
         let planned = match &vertex.role {
             Role::Source(source) => resolver.plan_source(vertex, source, reach).await,
@@ -60,6 +72,7 @@ struct Resolver<'a> {
     by_name: HashMap<&'a str, usize>,
     mistakes: Vec<Error>,
     outputs: &'a [Output],
+    found: Found,
 }
 
 impl Resolver<'_> {
@@ -73,7 +86,10 @@ impl Resolver<'_> {
             let found = if source.is_remote() { None } else { catch_panic(source.discover()).await.ok() };
             found.or(declared)
         } else {
-            let found = catch_panic(source.discover()).await;
+            let found = match self.found.remove(&vertex.name) {
+                Some(found) => found,
+                None => catch_panic(source.discover()).await,
+            };
             // With a declared schema, the vertices downstream can still be checked.
             found.map_err(|mistake| self.mistakes.push(mistake.at(vertex.place()))).ok().or(declared)
         };
@@ -87,6 +103,9 @@ impl Resolver<'_> {
             max_rejected: vertex.max_rejected,
             holds_rows: false,
             source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
+            is_lookup: vertex.lookup,
+            dependence: Dependence::row_by_row(),
+            definition: format!("{}\n{}", vertex.revision, source.definition()),
             work: Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
         }))
     }
@@ -97,6 +116,7 @@ impl Resolver<'_> {
             name: name.clone(),
             schema: self.dag.port(*port).schema.clone(),
             source_bytes: self.dag.nodes[port.node].source_bytes,
+            is_lookup: self.dag.nodes[port.node].is_lookup,
         };
         let inputs = InputSchemas {
             inputs: vertex.inputs.iter().zip(&ports).map(describe).collect(),
@@ -170,6 +190,9 @@ impl Resolver<'_> {
             is_fused: fused_to.is_some(),
             max_rejected: None,
             holds_rows: blueprint.holds_rows,
+            is_lookup: inputs.iter().all(|link| upstream(link).is_lookup),
+            dependence: blueprint.dependence,
+            definition: format!("{}\n{}", vertex.revision, blueprint.definition),
             source_bytes: inputs
                 .iter()
                 .map(|link| upstream(link).source_bytes)
@@ -217,7 +240,8 @@ impl Resolver<'_> {
         }
         let schema = union_schema(names.into_iter().zip(from.iter().map(|port| &self.dag.port(*port).schema)))?;
         output.format.check_settings(&schema)?;
-        Ok(Some(Feed { output: output.name.clone(), schema, from }))
+        let (mode, partition_by) = (output.format.mode(), output.format.partition_columns().to_vec());
+        Ok(Some(Feed { output: output.name.clone(), schema, from, mode, partition_by }))
     }
 
     fn find_ports<'i>(&self, inputs: impl IntoIterator<Item = &'i String>) -> Result<Option<Vec<PortId>>> {

@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
 use super::columns::union_schema;
-use super::{Edge, MAIN_PORT, REJECTED_PORT};
+use super::{Dependence, Edge, MAIN_PORT, REJECTED_PORT};
 use crate::names::known_names;
 use crate::runtime::{Collector, Inputs, rejected_schema};
 use crate::{Error, Result};
@@ -41,6 +41,7 @@ pub(crate) struct InputSchema {
     pub(crate) name: String,
     pub(crate) schema: SchemaRef,
     pub(crate) source_bytes: Option<u64>,
+    pub(crate) is_lookup: bool,
 }
 
 impl InputSchemas {
@@ -59,6 +60,11 @@ impl InputSchemas {
     /// not part of it.
     pub fn merged(&self) -> Result<SchemaRef> {
         union_schema(self.iter().filter(|(name, _)| self.side_inputs.iter().all(|side| side != name)))
+    }
+
+    /// Whether an input is made from [lookups](crate::Vertex::lookup) alone, so that every run gives it whole.
+    pub fn is_lookup(&self, name: &str) -> bool {
+        self.inputs.iter().any(|input| input.name == name && input.is_lookup)
     }
 
     /// The size of the files upstream of an input, where that is known. It is a hint for planning joins.
@@ -87,6 +93,8 @@ pub struct Blueprint {
     pub(crate) combiners: BTreeMap<String, Blueprint>,
     pub(crate) single_task: bool,
     pub(crate) holds_rows: bool,
+    pub(crate) dependence: Dependence,
+    pub(crate) definition: String,
 }
 
 #[derive(Debug, Clone)]
@@ -120,7 +128,16 @@ impl Blueprint {
     /// A vertex with no ports yet.
     pub fn new(processor: impl Processor) -> Self {
         let (ports, edges, combiners) = Default::default();
-        Self { processor: Arc::new(processor), ports, edges, combiners, single_task: false, holds_rows: false }
+        Self {
+            processor: Arc::new(processor),
+            ports,
+            edges,
+            combiners,
+            single_task: false,
+            holds_rows: false,
+            dependence: Dependence::undeclared(),
+            definition: String::new(),
+        }
     }
 
     /// Declares the main port, for [`Collector::emit`].
@@ -170,6 +187,20 @@ impl Blueprint {
     /// Claims a share of the job's memory, which [`Collector::memory`] then gives.
     pub fn holds_rows(mut self) -> Self {
         self.holds_rows = true;
+        self
+    }
+
+    /// Says how the rows depend on the input. An incremental or following job assumes otherwise that any row may
+    /// depend on all of it.
+    pub fn depends(mut self, dependence: Dependence) -> Self {
+        self.dependence = dependence;
+        self
+    }
+
+    /// Gives the settings that decide the rows, as text, so that an incremental job notices when they change. The
+    /// state keeps a digest of it, so the same settings must always give the same text.
+    pub fn defined_by(mut self, settings: impl Into<String>) -> Self {
+        self.definition = settings.into();
         self
     }
 

@@ -18,6 +18,7 @@ pub struct Vertex {
     pub(crate) parallelism: Option<usize>,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) lookup: bool,
+    pub(crate) revision: String,
 }
 
 #[derive(Clone)]
@@ -38,7 +39,15 @@ impl Vertex {
     }
 
     fn with_role(name: String, role: Role) -> Self {
-        Self { name, role, inputs: Vec::new(), parallelism: None, max_rejected: None, lookup: false }
+        Self {
+            name,
+            role,
+            inputs: Vec::new(),
+            parallelism: None,
+            max_rejected: None,
+            lookup: false,
+            revision: String::new(),
+        }
     }
 
     /// Reads `vertex` or `vertex.port`, which is also the input's name. The edge is the one that the transform asks
@@ -75,6 +84,14 @@ impl Vertex {
     #[must_use]
     pub fn lookup(mut self) -> Self {
         self.lookup = true;
+        self
+    }
+
+    /// Names the version of the vertex's code, which an incremental job cannot see into. After a change, partitions
+    /// that depend on the vertex are rebuilt, and adding to other outputs is refused unless it is forced.
+    #[must_use]
+    pub fn revision(mut self, revision: impl Into<String>) -> Self {
+        self.revision = revision.into();
         self
     }
 

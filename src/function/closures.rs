@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::decoder::Decoder;
 use super::{BatchFunction, Emitter, Function, RowFunction, batches, rows};
 use crate::Result;
-use crate::dag::{Blueprint, InputSchemas};
+use crate::dag::{Blueprint, Dependence, InputSchemas};
 use crate::runtime::{Collector, Rejection, Rows};
 
 /// Turns each row into another.
@@ -28,7 +28,7 @@ where
     Out: Serialize + DeserializeOwned + Send + 'static,
 {
     let map = Arc::new(map);
-    rows(move || TryMap(map.clone()))
+    rows(move || TryMap(map.clone())).depends(Dependence::row_by_row())
 }
 
 /// Turns each row into any number of others.
@@ -38,7 +38,7 @@ where
     Many: IntoIterator<Item: Serialize + DeserializeOwned + Send + 'static, IntoIter: Send> + 'static,
 {
     let map = Arc::new(map);
-    rows(move || FlatMap(map.clone()))
+    rows(move || FlatMap(map.clone())).depends(Dependence::row_by_row())
 }
 
 /// Keeps the rows for which `keep` is true, with all their columns, and counts the others as `dropped`.
@@ -94,7 +94,8 @@ impl<In: DeserializeOwned + 'static, Keep: Fn(&In) -> bool + Send + Sync + 'stat
     fn declare(&self, inputs: &InputSchemas, vertex: Blueprint) -> Result<Blueprint> {
         let schema = inputs.merged()?;
         Decoder::<In>::new(&schema)?;
-        Ok(vertex.emits(schema))
+        let columns = schema.fields().iter().map(|field| field.name());
+        Ok(vertex.depends(Dependence::row_by_row().keeping(columns)).emits(schema))
     }
 
     async fn call(&mut self, rows: Rows, out: &Collector) -> Result<()> {

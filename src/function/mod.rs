@@ -56,7 +56,7 @@ pub use encoder::{schema_of, to_batch};
 pub use row::{RowFunction, rows};
 
 use crate::Result;
-use crate::dag::{Blueprint, Edge, InputSchemas, MAIN_PORT, PortKind, Transform};
+use crate::dag::{Blueprint, Dependence, Edge, InputSchemas, MAIN_PORT, PortKind, Transform};
 
 /// A function as a [`Transform`], for [`Vertex::transform`](crate::Vertex::transform).
 ///
@@ -66,6 +66,7 @@ use crate::dag::{Blueprint, Edge, InputSchemas, MAIN_PORT, PortKind, Transform};
 pub struct Function {
     declare: Arc<Declare>,
     emits: Option<SchemaRef>,
+    dependence: Option<Dependence>,
 }
 
 type Declare = dyn Fn(&InputSchemas) -> Result<Declared> + Send + Sync;
@@ -82,8 +83,13 @@ impl Function {
         Self { emits: Some(schema), ..self }
     }
 
+    /// Says how the rows depend on the input, as an incremental job must know. The closures say so themselves.
+    pub fn depends(self, dependence: Dependence) -> Self {
+        Self { dependence: Some(dependence), ..self }
+    }
+
     fn new(declare: impl Fn(&InputSchemas) -> Result<Declared> + Send + Sync + 'static) -> Self {
-        Self { declare: Arc::new(declare), emits: None }
+        Self { declare: Arc::new(declare), emits: None, dependence: None }
     }
 }
 
@@ -95,6 +101,9 @@ impl Transform for Function {
         let declared = declared.map(|index| vertex.ports.remove(index).schema);
         if let Some(schema) = self.emits.clone().or(declared).map(Ok).or(default_schema) {
             vertex = vertex.emits(schema?);
+        }
+        if let Some(dependence) = &self.dependence {
+            vertex = vertex.depends(dependence.clone());
         }
         let rejects = vertex.ports.iter().any(|port| port.kind == PortKind::Rejected);
         Ok(if rejects { vertex } else { vertex.rejects() })

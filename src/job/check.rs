@@ -1,5 +1,6 @@
 //! All that can be known of a job before it reads a row.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -9,12 +10,13 @@ use crate::commit::journal::Journal;
 use crate::commit::{ReadyRun, find_destinations};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
 use crate::graph::Graph;
+use crate::incremental::check_rules;
 use crate::names::quoted;
 use crate::output::{GroupMember, Mode, Replaced};
 use crate::runtime::{Briefing, Reading};
 use crate::source::Discovery;
 use crate::state::{StateChanges, repeats_on_rerun};
-use crate::{Error, Place, Result};
+use crate::{Error, Output, Place, Result};
 
 /// What a check found out about a job that has no mistakes.
 #[derive(Debug, Clone)]
@@ -43,8 +45,9 @@ pub struct CheckedPart {
 impl Job {
     /// Checks the DAG, the schemas, the connections and the journal. It changes nothing.
     pub async fn check(&self) -> Result<Checked> {
-        let ready = self.get_ready().await?;
-        let mut checked = self.describe(&ready.dag, &ready.members);
+        let dag =
+            if self.is_incremental { self.check_increments().await? } else { self.resolve(Reach::Online).await? };
+        let mut checked = self.describe(&dag, &self.find_members(&dag).await?);
         if let Some(journal) = Journal::open(&self.journal_store()?, &self.host).await?
             && journal.history().await?.runs.values().any(|run| run.is_unfinished())
         {
@@ -57,7 +60,11 @@ impl Job {
 
     /// Checks what it can without a connection, and so without secrets.
     pub async fn check_offline(&self) -> Result<Checked> {
-        Ok(self.describe(&self.resolve(Reach::Offline).await?, &[]))
+        let dag = self.resolve(Reach::Offline).await?;
+        if self.is_incremental {
+            check_rules(&dag, Reading::Incremental, false)?;
+        }
+        Ok(self.describe(&dag, &[]))
     }
 
     /// Describes the DAG. It connects only to a remote source whose schema is not declared, and to no output.
@@ -66,32 +73,42 @@ impl Job {
     }
 
     async fn resolve(&self, reach: Reach) -> Result<Dag> {
-        let dag = resolve(&self.vertices, &self.outputs, reach).await;
+        self.with_settings_checked(resolve(&self.vertices, &self.outputs, reach).await)
+    }
+
+    pub(crate) fn with_settings_checked(&self, dag: Result<Dag>) -> Result<Dag> {
         Error::all(self.check_settings().err().into_iter().chain(dag.as_ref().err().cloned()))?;
         dag
     }
 
     pub(super) async fn get_ready(&self) -> Result<ReadyRun> {
         let dag = self.resolve(Reach::Online).await?;
-        let outputs: Vec<_> =
-            self.outputs.iter().cloned().zip(dag.feeds.iter().map(|feed| feed.schema.clone())).collect();
-        let members = find_destinations(&self.name, &outputs).await?;
-        let journal = self.journal_store()?.location();
-        Error::all(members.iter().filter_map(|member| {
-            overlap(member, &members, &dag, &journal).map(|mistake| mistake.at(Place::Output(member.name.clone())))
-        }))?;
-        let briefing = Briefing::new(Reading::Whole, self.host.now());
         Ok(ReadyRun {
+            outputs: self.outputs_with_schemas(&dag),
+            members: self.find_members(&dag).await?,
             dag: Arc::new(dag),
-            outputs,
-            members,
-            briefing,
+            briefing: Briefing::new(Reading::Whole, self.host.now()),
             changes: StateChanges::new(),
             replaced: Replaced::new(),
+            increment: None,
+            backlog: BTreeMap::new(),
         })
     }
 
-    pub(super) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
+    pub(crate) fn outputs_with_schemas(&self, dag: &Dag) -> Vec<(Output, SchemaRef)> {
+        self.outputs.iter().cloned().zip(dag.feeds.iter().map(|feed| feed.schema.clone())).collect()
+    }
+
+    pub(crate) async fn find_members(&self, dag: &Dag) -> Result<Vec<GroupMember>> {
+        let members = find_destinations(&self.name, &self.outputs_with_schemas(dag)).await?;
+        let journal = self.journal_store()?.location();
+        Error::all(members.iter().filter_map(|member| {
+            overlap(member, &members, dag, &journal).map(|mistake| mistake.at(Place::Output(member.name.clone())))
+        }))?;
+        Ok(members)
+    }
+
+    pub(crate) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
         let mut warnings = Vec::new();
         let repeating = if may_repeat { repeats_on_rerun(dag, &self.outputs) } else { Vec::new() };
         if !repeating.is_empty() {
@@ -127,7 +144,7 @@ impl Job {
             parts: vertices.chain(outputs).collect(),
             unchecked: dag.unchecked.clone(),
             // Offline there are no members, and no source has said whether its inputs are remembered.
-            warnings: self.warnings(dag, !members.is_empty()),
+            warnings: self.warnings(dag, !members.is_empty() && !self.is_incremental),
         }
     }
 }

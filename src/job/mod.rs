@@ -17,6 +17,8 @@ pub use events::{Event, Phase};
 pub use report::{Outcome, OutputReport, Report, Status};
 pub use run::RunOptions;
 
+pub use crate::state::StateSummary;
+
 use crate::host::Host;
 use crate::output::RunContext;
 use crate::runtime::Limits;
@@ -33,6 +35,7 @@ pub struct Job {
     pub(crate) vertices: Vec<Vertex>,
     pub(crate) outputs: Vec<Output>,
     pub(crate) limits: Limits,
+    pub(crate) is_incremental: bool,
     pub(crate) lease: Duration,
     /// How many runs pruning leaves in the journal.
     pub(crate) kept_runs: u64,
@@ -64,6 +67,7 @@ impl Job {
             vertices: Vec::new(),
             outputs: Vec::new(),
             limits: Limits { parallelism, memory: 1 << 30, max_attempts: 3 },
+            is_incremental: false,
             lease: RunContext::DEFAULT_LEASE,
             kept_runs: 10,
             host: Host::default(),
@@ -90,6 +94,13 @@ impl Job {
     /// a lost machine's run to be recovered.
     pub fn journal(mut self, store: Store) -> Self {
         self.journal = Some(store);
+        self
+    }
+
+    /// Has each run read only what changed since the last commit, and leave what a full run would. A check says why
+    /// a job cannot do that.
+    pub fn incremental(mut self, incremental: bool) -> Self {
+        self.is_incremental = incremental;
         self
     }
 
@@ -140,7 +151,7 @@ impl Job {
     }
 
     /// The job's own folder in the journal's store.
-    fn journal_store(&self) -> Result<Store> {
+    pub(crate) fn journal_store(&self) -> Result<Store> {
         self.check_settings()?;
         Ok(self.journal.clone().map_or_else(|| Store::local(".fanfold"), Ok)?.child(&self.name))
     }

@@ -7,6 +7,7 @@ use crate::Error;
 use crate::commit::journal::{Commit, RunRecords, Verdict};
 use crate::output::{GroupMember, Mode};
 use crate::runtime::Counters;
+use crate::state::StateSummary;
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,7 +15,7 @@ use crate::runtime::Counters;
 pub enum Outcome {
     /// Every output has the run's rows, except any that was abandoned on purpose.
     Committed,
-    /// An earlier run committed the same key or files, so nothing was done.
+    /// An earlier run committed the same key or files, or nothing is new, so nothing was done.
     Skipped,
     /// Every output was prepared, and then undone.
     DryRun,
@@ -90,6 +91,8 @@ pub struct Status {
     pub running: bool,
     /// The recent runs, oldest first.
     pub runs: Vec<Report>,
+    /// What the latest commit left for the next run, or why that cannot be read.
+    pub state: Result<StateSummary, Error>,
 }
 
 impl Report {

@@ -1,9 +1,13 @@
 //! Running, recovering and inspecting a job.
 
 use super::{Event, Job, Outcome, OutputReport, Phase, Report, Status};
-use crate::commit::Driver;
 use crate::commit::journal::{JobLock, Journal};
-use crate::state::{Ledger, Rerun};
+use crate::commit::{Driver, ReadyRun};
+use crate::error::catch_panic;
+use crate::incremental::{Known, Planned, forget_outputs};
+use crate::output::{GroupMember, Mode};
+use crate::runtime::Reading;
+use crate::state::{Ledger, Rerun, StateSummary, Tables, check_no_position, merge_changes, remember_sources};
 use crate::store::Store;
 use crate::{Error, ErrorKind, Place, Result};
 
@@ -14,6 +18,9 @@ pub struct RunOptions {
     pub(crate) key: Option<String>,
     pub(crate) force: bool,
     pub(crate) dry_run: bool,
+    pub(crate) reset_state: bool,
+    /// Whether a changed transform or lookup may apply to new rows only, with a warning.
+    pub(crate) accepts_changes: bool,
 }
 
 impl RunOptions {
@@ -28,9 +35,17 @@ impl RunOptions {
         self
     }
 
-    /// Runs even if the key or the input files are already committed.
+    /// Runs even if the key or the input files are already committed. An incremental run then rebuilds every
+    /// partition, and accepts changes that it can apply to new rows only.
     pub fn force(mut self, force: bool) -> Self {
         self.force = force;
+        self
+    }
+
+    /// Starts from no state, as if nothing had been committed. The old state goes only if the run commits. Unless
+    /// the run is forced, an appending output that holds earlier rows of the job is refused.
+    pub fn reset_state(mut self, reset: bool) -> Self {
+        self.reset_state = reset;
         self
     }
 
@@ -86,11 +101,13 @@ impl Job {
     /// Reads the journal without taking the job's lock.
     pub async fn status(&self) -> Result<Status> {
         let store = self.journal_store()?;
-        let runs = match Journal::open(&store, &self.host).await? {
-            Some(journal) => journal.history().await?.runs.values().map(|run| Report::of(&self.name, run)).collect(),
-            None => Vec::new(),
-        };
-        Ok(Status { journal: store.location(), running: JobLock::is_held(&store, &self.host).await?, runs })
+        let (mut runs, mut state) = (Vec::new(), Ok(StateSummary::default()));
+        if let Some(journal) = Journal::open(&store, &self.host).await? {
+            let history = journal.history().await?;
+            runs = history.runs.values().map(|run| Report::of(&self.name, run)).collect();
+            state = Tables::latest(&journal, &history).await.map(|tables| StateSummary::of(&tables));
+        }
+        Ok(Status { journal: store.location(), running: JobLock::is_held(&store, &self.host).await?, runs, state })
     }
 
     /// Leaves the driver in `slot`, so that its lock is released whatever happens here.
@@ -107,26 +124,71 @@ impl Job {
             make_way(driver, options).await?;
         }
         self.observer.notify(&Event::Phase(Phase::Checking));
-        let ready = self.unless_stopped(self.get_ready()).await?;
+        let mut known = Known::default();
+        let plain = if self.is_incremental { None } else { Some(self.unless_stopped(self.get_ready()).await?) };
         let driver = match slot {
             Some(driver) => driver,
             None => {
+                if self.is_incremental {
+                    self.unless_stopped(self.take_first_look(&mut known)).await?;
+                }
                 let driver = slot.insert(Driver::take_over(self, &store).await?);
                 make_way(driver, options).await?;
                 driver
             }
         };
 
-        self.warnings(&ready.dag, options.key.is_none()).iter().for_each(|warning| self.observer.warn(warning));
-        let ledger = Ledger::load(&driver.journal, &driver.history).await?;
-        if !options.force
-            && let Rerun::Skip(reason) =
-                self.unless_stopped(ledger.judge(options.key.as_deref(), &ready.dag, &ready.members)).await?
-        {
-            let outputs = ready.members.iter().map(OutputReport::empty).collect();
-            return Ok(Report { outcome: Outcome::Skipped, note: Some(reason), outputs, ..unbegun.clone() });
+        let members = plain.as_ref().map(|ready| ready.members.clone());
+        let planned = match plain {
+            Some(ready) => self.unless_stopped(self.plan_whole(driver, options, ready)).await?,
+            None => self.unless_stopped(Box::pin(self.plan_increment(driver, options, None, &mut known))).await?,
+        };
+        match planned {
+            Planned::Ready(ready) => driver.run(&unbegun.run, *ready, options).await,
+            Planned::NothingNew(reason) | Planned::Waiting(reason) => {
+                let outputs = members.as_deref().unwrap_or(known.members()).iter().map(OutputReport::empty).collect();
+                Ok(Report { outcome: Outcome::Skipped, note: Some(reason), outputs, ..unbegun.clone() })
+            }
         }
-        driver.run(&unbegun.run, ready, ledger, options).await
+    }
+
+    /// Plans a run that reads all its input.
+    async fn plan_whole(&self, driver: &mut Driver<'_>, options: &RunOptions, mut ready: ReadyRun) -> Result<Planned> {
+        self.warnings(&ready.dag, options.key.is_none()).iter().for_each(|warning| self.observer.warn(warning));
+        driver.start_over(options.reset_state).await?;
+        let tables = driver.tables().await?;
+        if !options.force {
+            let ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
+            if let Rerun::Skip(reason) = ledger.judge(options.key.as_deref(), &ready.dag, &ready.members).await? {
+                return Ok(Planned::NothingNew(reason));
+            }
+            check_no_position(&tables, &ready.dag, &ready.members)?;
+            if options.reset_state {
+                self.check_no_earlier_rows(&ready.members, options).await?;
+            }
+        }
+        merge_changes(&mut ready.changes, remember_sources(&ready.dag, &ready.members, Reading::Whole)?);
+        forget_outputs(&tables, &mut ready.changes);
+        Ok(Planned::Ready(Box::new(ready)))
+    }
+
+    /// Refuses to start from no state where that would append rows a second time.
+    pub(crate) async fn check_no_earlier_rows(&self, members: &[GroupMember], options: &RunOptions) -> Result<()> {
+        let why = if options.reset_state { "the state is to be reset" } else { "the journal has no commit" };
+        let mut refusals = Vec::new();
+        for (output, member) in self.outputs.iter().zip(members).filter(|(_, member)| member.mode == Mode::Append) {
+            let holds = self.host.retry(|| catch_panic(output.format.holds_rows_of(&self.name, &member.destination)));
+            if holds.await.map_err(|error| error.at(output.place()))? {
+                let place = member.destination.location();
+                let refusal = Error::refused(format!(
+                    "{place} holds earlier rows of this job, but {why}, so reading all the input could double them"
+                ));
+                let help =
+                    "keep or restore the journal's state; or empty the output; or use `--force` to append anyway";
+                refusals.push(refusal.with_help(help).at(output.place()));
+            }
+        }
+        Error::all(refusals)
     }
 
     /// For steps that change nothing, and so may be dropped at any point.

@@ -21,6 +21,7 @@ pub struct RunContext {
     pub(crate) store: Store,
     pub(crate) lease: Duration,
     pub(crate) is_epoch: bool,
+    pub(crate) is_incremental: bool,
 }
 
 impl RunContext {
@@ -30,7 +31,16 @@ impl RunContext {
     /// tests do. `store` stands for the journal's. The ids should be letters and digits.
     pub fn new(job: &str, journal_id: &str, sequence: u64, run_id: &str, store: Store) -> Self {
         let (job, journal_id, run_id) = (job.to_owned(), journal_id.to_owned(), run_id.to_owned());
-        Self { job, journal_id, sequence, run_id, store, lease: Self::DEFAULT_LEASE, is_epoch: false }
+        Self {
+            job,
+            journal_id,
+            sequence,
+            run_id,
+            store,
+            lease: Self::DEFAULT_LEASE,
+            is_epoch: false,
+            is_incremental: false,
+        }
     }
 
     /// The job's name.
@@ -62,6 +72,12 @@ impl RunContext {
     /// a sink may keep connections, and what it has checked, for that one.
     pub fn is_epoch(&self) -> bool {
         self.is_epoch
+    }
+
+    /// Whether the run reads only what is new, as an epoch does too. An upsert's receipts are then in source order,
+    /// and of two rows with one key the later must win. Only `prepare_job` can rely on this, so a plan must say it.
+    pub fn is_incremental(&self) -> bool {
+        self.is_incremental
     }
 
     /// Where all runs stage data in the journal's store, each in a folder named by its sequence number.

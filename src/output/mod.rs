@@ -56,6 +56,12 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// server, a missing column. It changes nothing. The journal records the result.
     async fn destination(&self, job: &str, schema: &SchemaRef) -> Result<Destination>;
 
+    /// Whether the destination still holds rows that a job of this name appended, under any journal. A job that
+    /// starts from no state asks, so as not to double them. A sink that cannot tell says no.
+    async fn holds_rows_of(&self, _job: &str, _destination: &Destination) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Makes the writer of one attempt, when the attempt has its first row for this output.
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>>;
 

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::collector::Route;
 use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
+use super::sieve::Sieves;
 use super::sort::SortSpace;
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
@@ -60,7 +61,9 @@ struct Wiring {
 /// Gives the result only if every vertex succeeded and every writer committed. Otherwise nothing of it stays.
 pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<TaskResult> {
     let share = spec.memory / memory_users(&worker.schedule, spec.stage).max(1);
-    let task = format!("{}.{}", spec.stage, spec.index);
+    // Each pass has tasks of its own.
+    let passed_stages = worker.briefing.pass.as_ref().map_or(0, |pass| pass.number * worker.schedule.stages.len());
+    let task = format!("{}.{}", passed_stages + spec.stage, spec.index);
     let outputs = MultipleOutputs::new(&worker.targets, &task, &worker.host.new_id(), share);
     let (result, failure, advanced) = Default::default();
     let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced });
@@ -161,7 +164,10 @@ impl Attempt {
         let dag = &schedule.dag;
         let mut wiring = Wiring { vertices: Vec::new(), exchanges: Vec::new(), rows_read: Vec::new() };
         let mut channels = BTreeMap::new();
-        for &index in &schedule.stages[self.spec.stage].stage.nodes {
+        let pass = self.worker.briefing.pass.as_ref();
+        let sieves = pass.map(|pass| Sieves::new(dag, pass)).transpose()?;
+        let is_active = |node: usize| pass.is_none_or(|pass| pass.active[node]);
+        for &index in schedule.stages[self.spec.stage].stage.nodes.iter().filter(|&&node| is_active(node)) {
             let node = &dag.nodes[index];
             let mut inputs = Vec::new();
             for (input, link) in node.inputs.iter().enumerate() {
@@ -188,10 +194,18 @@ impl Attempt {
 
             let mut routes = Vec::new();
             for port in (0..node.ports.len()).map(|port| PortId { node: index, port }) {
-                let fed = dag.feeds.iter().filter(|feed| feed.from.contains(&port));
-                let mut port_routes: Vec<_> = fed.map(|feed| Route::Output(feed.output.clone())).collect();
+                let mut port_routes = Vec::new();
+                for (output, feed) in dag.feeds.iter().enumerate().filter(|(_, feed)| feed.from.contains(&port)) {
+                    let route = Route::Output(feed.output.clone());
+                    port_routes.push(match &sieves {
+                        Some(sieves) => sieves.before_output(port, output, route)?,
+                        None => route,
+                    });
+                }
                 for (reader, input) in dag.readers(port) {
-                    port_routes.push(if dag.nodes[reader].is_fused {
+                    let route = if !is_active(reader) {
+                        Route::Nowhere
+                    } else if dag.nodes[reader].is_fused {
                         let (sender, receiver) = mpsc::channel(1);
                         channels.insert(reader, receiver);
                         Route::Fused(sender)
@@ -201,7 +215,14 @@ impl Attempt {
                         let writer = Arc::new(Mutex::new(writer));
                         wiring.exchanges.push((id, writer.clone()));
                         Route::Exchange(writer)
+                    };
+                    port_routes.push(match &sieves {
+                        Some(sieves) => sieves.before_reader(port, (reader, input), route)?,
+                        None => route,
                     });
+                }
+                if let Some(sieves) = sieves.as_ref().filter(|_| !port_routes.is_empty()) {
+                    port_routes.extend(sieves.digest(port));
                 }
                 routes.push(port_routes);
             }

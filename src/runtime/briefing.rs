@@ -4,11 +4,15 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::Pass;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub(crate) reading: Reading,
     /// The processing time, which is the same for every task and attempt.
     pub(crate) now: SystemTime,
+    /// Which part of the DAG runs, unless the run reads all its input.
+    pub(crate) pass: Option<Pass>,
 }
 
 /// How much of its input a run reads.
@@ -24,6 +28,6 @@ pub(crate) enum Reading {
 
 impl Briefing {
     pub(crate) fn new(reading: Reading, now: SystemTime) -> Self {
-        Self { reading, now }
+        Self { reading, now, pass: None }
     }
 }

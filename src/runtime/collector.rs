@@ -10,13 +10,14 @@ use super::attempt::Attempt;
 use super::counters::{PORTS, REASONS, REJECTED, ROWS};
 use super::exchange::ExchangeWriter;
 use super::rejection::{describe_rows, to_batch};
+use super::sieve::Sieve;
 use super::{Briefing, Rejection, Rows};
 use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, align_columns};
 use crate::host::lock;
 use crate::names::known_names;
 use crate::output::PartitionKey;
 use crate::source::SourceInput;
-use crate::state::{Changes, Table};
+use crate::state::{Changes, Table, remembering, source_table};
 use crate::{Error, Result};
 
 /// One vertex's handle on one attempt: its ports, its outputs and its counters. Clones share them.
@@ -36,6 +37,15 @@ pub(super) enum Route {
     Fused(mpsc::Sender<Option<Rows>>),
     Exchange(Arc<Mutex<ExchangeWriter>>),
     Output(String),
+    /// To a reader that takes no part in this pass.
+    Nowhere,
+    Sifted(Sieve, Box<Route>),
+}
+
+impl Route {
+    fn end(&self) -> &Self {
+        if let Self::Sifted(_, end) = self { end } else { self }
+    }
 }
 
 impl Collector {
@@ -94,6 +104,16 @@ impl Collector {
     /// gives for the whole.
     pub fn add_fingerprint(&self, input: &SourceInput, part: u128) {
         lock(&self.attempt.result).fingerprints.push((self.node, input.location().to_owned(), part));
+    }
+
+    /// For a source that learns its position only by reading: gives what the next run's
+    /// [`Since::memory`](crate::source::Since::memory) has if this attempt is accepted and its run commits. It takes
+    /// the place of the discovery's memory.
+    pub fn remember(&self, memory: &impl serde::Serialize) -> Result<()> {
+        if !self.node().is_lookup {
+            self.change_table(&source_table(self.vertex()), remembering(memory)?);
+        }
+        Ok(())
     }
 
     /// The vertex's name.
@@ -170,7 +190,7 @@ impl Collector {
     /// Tells the fused vertices downstream that all rows have been sent.
     pub(super) async fn close(&self) {
         for route in self.routes.iter().flatten() {
-            if let Route::Fused(sender) = route {
+            if let Route::Fused(sender) = route.end() {
                 let _ = sender.send(None).await;
             }
         }
@@ -237,11 +257,17 @@ impl Collector {
     async fn send(&self, port: usize, rows: Rows) -> Result<()> {
         self.attempt.check_stopped()?;
         for route in &self.routes[port] {
-            match route {
+            let rows = match route {
+                Route::Sifted(sieve, _) => sieve.sift(&rows, &mut lock(&self.attempt.result).traces)?,
+                _ => rows.clone(),
+            };
+            match route.end() {
+                _ if rows.is_empty() => {}
+                Route::Nowhere | Route::Sifted(..) => {}
                 // A consumer may finish early, as a query with a LIMIT does.
-                Route::Fused(sender) => drop(sender.send(Some(rows.clone())).await),
+                Route::Fused(sender) => drop(sender.send(Some(rows)).await),
                 Route::Exchange(writer) => lock(writer).write(&rows)?,
-                Route::Output(name) => self.attempt.outputs.write(name, rows.batch().clone()).await?,
+                Route::Output(name) => self.attempt.outputs.write(name, rows.into_batch()).await?,
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ impl Counters {
         self.0.iter().map(|(name, counters)| (name.as_str(), counters))
     }
 
-    pub(super) fn vertex_mut(&mut self, name: &str) -> &mut VertexCounters {
+    pub(crate) fn vertex_mut(&mut self, name: &str) -> &mut VertexCounters {
         entry(&mut self.0, name)
     }
 
@@ -80,6 +80,10 @@ impl VertexCounters {
     /// The counters of one group, by name.
     pub fn group(&self, group: &str) -> impl Iterator<Item = (&str, u64)> {
         self.groups.get(group).into_iter().flatten().map(|(name, count)| (name.as_str(), *count))
+    }
+
+    pub(crate) fn set_files(&mut self, files: u64) {
+        *entry(&mut self.counts, FILES) = files;
     }
 
     pub(super) fn add(&mut self, name: &str, amount: u64) {

@@ -83,6 +83,11 @@ impl Rows {
         self.select(indices.len(), |column| take(column, indices, None))
     }
 
+    /// Each row's input, as a dictionary of strings that is null where the origin is unknown.
+    pub(super) fn inputs(&self) -> Option<&ArrayRef> {
+        self.origins.as_ref().map(|origins| &origins.0[0])
+    }
+
     pub(crate) fn slice(&self, start: usize, end: usize) -> Self {
         let slice = |origins: &Origins| Origins(origins.0.each_ref().map(|column| column.slice(start, end - start)));
         Self { batch: self.batch.slice(start, end - start), origins: self.origins.as_ref().map(slice) }

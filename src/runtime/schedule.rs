@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::Result;
 use crate::dag::{Dag, Link, Routing, Stage, Work};
 use crate::error::catch_panic;
-use crate::source::Split;
+use crate::source::{SourceInput, Split};
 
 /// With this much input per core, a preloading output is worth some extra tasks, and the extra files that they write.
 const RAMP_FROM_BYTES: u64 = 32 << 20;
@@ -34,11 +34,13 @@ impl Schedule {
         for stage in dag.stages() {
             let root = &dag.nodes[stage.root()];
             let (tasks, splits) = match &root.work {
+                Work::Read { discovery, .. } if discovery.has_news == Some(false) => (1, Vec::new()),
                 Work::Read { source, discovery, .. } => {
+                    let bytes: u64 = discovery.inputs().iter().map(SourceInput::size).sum();
                     let mut preloaded = preloading.iter().flat_map(|&output| &dag.feeds[output].from);
                     let ramps_up = preloaded.any(|port| stage.nodes.contains(&port.node))
                         && root.parallelism.is_none()
-                        && root.source_bytes.is_some_and(|bytes| bytes / parallelism as u64 >= RAMP_FROM_BYTES);
+                        && bytes / parallelism as u64 >= RAMP_FROM_BYTES;
                     let most = root.parallelism.unwrap_or(parallelism) * if ramps_up { RAMP_SPLITS } else { 1 };
                     let splits = catch_panic(source.splits(discovery, most)).await;
                     let splits = deal(splits.map_err(|error| error.at(root.place()))?, most);

@@ -15,6 +15,7 @@ use super::cluster::{Cluster, Remote};
 use super::counters::FILES;
 use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
+use super::pass::Traces;
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
 use super::{Briefing, Counters, Schedule};
@@ -44,6 +45,7 @@ pub(crate) struct RunInputs {
 }
 
 /// What the accepted attempts made.
+#[derive(Default)]
 pub(crate) struct TasksDone {
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) counters: Counters,
@@ -51,6 +53,7 @@ pub(crate) struct TasksDone {
     pub(crate) fingerprints: BTreeMap<(usize, String), u128>,
     pub(crate) changes: StateChanges,
     pub(crate) replaced: Replaced,
+    pub(crate) traces: Traces,
 }
 
 /// Runs every task. Whatever the result, no attempt is still running when it returns.
@@ -243,7 +246,7 @@ pub(super) fn retry_pause(host: &Host, attempt: u32, error: &Error) -> Duration 
 }
 
 fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
-    let TaskResult { receipts, mut counters, fingerprints: parts, changes, replaced, .. } = total;
+    let TaskResult { receipts, mut counters, fingerprints: parts, changes, replaced, traces, .. } = total;
     for node in &schedule.dag.nodes {
         if let Work::Read { discovery, .. } = &node.work
             && discovery.lists_inputs()
@@ -256,5 +259,5 @@ fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
         let sum = fingerprints.entry((node, location)).or_default();
         *sum = sum.wrapping_add(part);
     }
-    TasksDone { receipts, counters, fingerprints, changes, replaced }
+    TasksDone { receipts, counters, fingerprints, changes, replaced, traces }
 }

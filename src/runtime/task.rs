@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeHandle, ExchangeId};
+use super::pass::Traces;
 use super::{Counters, Rejection};
 use crate::dag::Node;
 use crate::output::{Receipt, Replaced, merge_replaced};
@@ -42,6 +43,7 @@ pub(super) struct TaskResult {
     pub(super) fingerprints: Vec<(usize, String, u128)>,
     pub(super) changes: StateChanges,
     pub(super) replaced: Replaced,
+    pub(super) traces: Traces,
 }
 
 impl TaskResult {
@@ -51,6 +53,7 @@ impl TaskResult {
         self.counters.merge(&other.counters);
         self.fingerprints.extend(other.fingerprints);
         merge_changes(&mut self.changes, other.changes);
+        self.traces.merge(other.traces);
         merge_replaced(&mut self.replaced, other.replaced);
         for (node, samples) in other.samples {
             self.add_samples(node, &samples);

@@ -8,6 +8,7 @@ mod memory;
 mod since;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -50,6 +51,19 @@ pub trait Source: Send + Sync + 'static {
         self.discover().await
     }
 
+    /// Narrows what `discover_since` listed to some of its files, in the same order and with the same schema. There
+    /// is at least one, and the result's splits hold no others.
+    async fn select(&self, _listing: &Discovery, _inputs: Vec<SourceInput>) -> Result<Discovery> {
+        Err(Error::invalid("it cannot read just some of its files, so the job cannot be incremental")
+            .with_help("implement `Source::select`, or mark it as a lookup"))
+    }
+
+    /// The settings, other than the schema and the place, that decide which rows an input gives. An incremental job
+    /// keeps a digest of this text, and so notices when they change.
+    fn definition(&self) -> String {
+        String::new()
+    }
+
     /// Cuts what was discovered into splits, in source order. Neighbouring splits are dealt to at most `parallelism`
     /// tasks, evenly by size.
     async fn splits(&self, _discovery: &Discovery, _parallelism: usize) -> Result<Vec<Split>> {
@@ -71,7 +85,7 @@ pub trait Source: Send + Sync + 'static {
 #[derive(Debug, Clone)]
 pub struct Discovery {
     schema: SchemaRef,
-    inputs: Option<Vec<SourceInput>>,
+    inputs: Option<Arc<[SourceInput]>>,
     file: Option<String>,
     notes: Vec<String>,
     details: Payload,
@@ -79,19 +93,20 @@ pub struct Discovery {
     /// For a source that resumes, whether it has rows to read.
     pub(crate) has_news: Option<bool>,
     pub(crate) backlog: u64,
+    pub(crate) awaited: Option<String>,
 }
 
 impl Discovery {
     /// A source of rows with this schema.
     pub fn new(schema: SchemaRef) -> Self {
-        let (inputs, file, notes, details, memory, has_news, backlog) = Default::default();
-        Self { schema, inputs, file, notes, details, memory, has_news, backlog }
+        let (inputs, file, notes, details, memory, has_news, backlog, awaited) = Default::default();
+        Self { schema, inputs, file, notes, details, memory, has_news, backlog, awaited }
     }
 
     /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
     #[must_use]
     pub fn with_inputs(mut self, inputs: Vec<SourceInput>) -> Self {
-        self.inputs = Some(inputs);
+        self.inputs = Some(inputs.into());
         self
     }
 
@@ -137,6 +152,14 @@ impl Discovery {
         self
     }
 
+    /// Says that input is [waited for](Since::is_following) that does not exist yet, such as "a file in /data/in".
+    /// If the schema has no columns, the job is not planned until it does.
+    #[must_use]
+    pub fn waiting_for(mut self, what: impl Into<String>) -> Self {
+        self.awaited = Some(what.into());
+        self
+    }
+
     /// The schema of the main port.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
@@ -160,6 +183,12 @@ impl Discovery {
     /// Every file that holds the rows.
     pub(crate) fn files(&self) -> impl Iterator<Item = &str> {
         self.inputs().iter().map(SourceInput::location).chain(self.file.as_deref())
+    }
+
+    /// Leaves nothing to read.
+    pub(crate) fn pass_over(&mut self) {
+        self.inputs = self.inputs.take().map(|_| Arc::default());
+        self.has_news = Some(false);
     }
 
     pub(crate) fn lists_inputs(&self) -> bool {

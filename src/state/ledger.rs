@@ -1,192 +1,252 @@
 //! The record of committed keys and input files, and of the destinations that got them.
+//!
+//! It is the table `ledger`, whose layout the journal's manual gives.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
-use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::State;
 use super::moved::Move;
 use super::rerun::outputs_served;
+use super::values::{decode, digest, encode};
+use super::{StateChanges, Table, Tables};
 use crate::Result;
-use crate::commit::journal::{History, Journal, RunRecords};
+use crate::commit::journal::{History, Journal, RunRecords, damaged};
 use crate::dag::{Dag, Work};
 use crate::error::catch_panic;
-use crate::output::GroupMember;
+use crate::output::{GroupMember, Mode};
 use crate::source::SourceInput;
 
+pub(super) const LEDGER: &str = "ledger";
+pub(super) const KEY: &str = "key/";
+pub(super) const FILE: &str = "file/";
+const ROUTE: &str = "route/";
+const ABANDONED: &str = "abandoned/";
+
+/// By the source's node and the input's location.
+pub(crate) type Fingerprints = BTreeMap<(usize, String), u128>;
+
 pub(crate) struct Ledger {
-    segments: Vec<Segment>,
+    table: Arc<Table>,
+    routes: HashMap<String, Route>,
+    /// The destinations that were given up, by their run's sequence number.
+    abandoned: BTreeMap<u64, BTreeSet<String>>,
+    /// From where the journal is today to each other place where it has been.
+    moves: HashMap<String, Move>,
     /// Where the journal is today.
     journal: String,
     /// The set of files that the latest commit read.
     pub(super) latest_inputs: Option<String>,
 }
 
-/// One state file. Each is over twice the size of the next, so there are few, and an entry is seldom rewritten.
-struct Segment {
-    /// Missing until it is written, and once it has changed.
-    file: Option<String>,
-    entries: Vec<Entry>,
-}
-
-/// One commit's key, or the files that it added from one source.
+/// What many entries have in common.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Entry {
-    sequence: u64,
-    pub(super) run: String,
+struct Route {
+    /// None for a key.
+    source: Option<String>,
+    destinations: BTreeSet<String>,
     /// Where the journal was.
-    #[serde(default)]
-    journal: Option<String>,
-    pub(super) key: Option<String>,
-    pub(super) destinations: BTreeSet<String>,
-    files: Vec<CommittedFile>,
+    journal: String,
+}
+
+/// The commit that gave a key or a file to a route's destinations.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Delivery {
+    sequence: u64,
+    route: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct CommittedFile {
-    #[serde(flatten)]
-    pub(super) input: SourceInput,
-    pub(super) fingerprint: String,
+pub(super) struct CommittedKey {
+    pub(super) run: String,
+    pub(super) by: Delivery,
 }
 
-/// Every version of a file that was committed, and by what, keyed by its location.
-pub(super) type FileIndex<'a> = HashMap<Cow<'a, str>, Vec<(&'a CommittedFile, &'a Entry)>>;
+/// One version of a file.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CommittedFile {
+    pub(crate) content: Content,
+    pub(crate) by: Delivery,
+}
 
-pub(super) fn spell(fingerprint: u128) -> String {
-    format!("{fingerprint:032x}")
+/// What a file held.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Content {
+    pub(crate) size: u64,
+    stamp: String,
+    #[serde(with = "super::values::hexadecimal")]
+    pub(crate) fingerprint: u128,
+}
+
+impl Content {
+    pub(crate) fn of(input: &SourceInput, fingerprint: u128) -> Self {
+        Self { size: input.size(), stamp: input.stamp().to_owned(), fingerprint }
+    }
+
+    /// Whether the listing alone shows that the file still holds this.
+    pub(crate) fn is_untouched(&self, input: &SourceInput) -> bool {
+        self.size == input.size() && self.stamp == input.stamp()
+    }
+
+    pub(crate) fn is(&self, size: u64, fingerprint: u128) -> bool {
+        (self.size, self.fingerprint) == (size, fingerprint)
+    }
 }
 
 /// Identifies a set of files by their fingerprints, in any order.
 #[derive(Default)]
-pub(super) struct InputSet(u128);
+pub(crate) struct InputSet(u128);
 
 impl InputSet {
-    pub(super) fn add(&mut self, fingerprint: &str) {
-        self.0 = self.0.wrapping_add(XxHash3_128::oneshot(fingerprint.as_bytes()));
+    pub(crate) fn add(&mut self, fingerprint: u128) {
+        self.0 = self.0.wrapping_add(XxHash3_128::oneshot(&fingerprint.to_le_bytes()));
     }
 
-    pub(super) fn spell(&self) -> String {
-        spell(self.0)
+    pub(crate) fn spell(&self) -> String {
+        format!("{:032x}", self.0)
     }
 }
 
 impl Ledger {
-    /// The ledger as the latest commit left it.
-    pub(crate) async fn load(journal: &Journal, history: &History) -> Result<Self> {
-        let empty = Self { segments: Vec::new(), journal: journal.store().location(), latest_inputs: None };
-        let Some(run) = history.latest_commit() else { return Ok(empty) };
-        let files = run.commit().iter().flat_map(|commit| commit.state.ledger.clone()).collect::<Vec<_>>();
-        let read = |file: String| async {
-            Ok::<_, crate::Error>(Segment { entries: journal.read_state(run.sequence, &file).await?, file: Some(file) })
+    /// The ledger in the tables that the latest commit left.
+    pub(crate) fn new(tables: &Tables, journal: &Journal, history: &History) -> Result<Self> {
+        let (table, journal) = (tables.get(LEDGER), journal.store().location());
+        let named = |prefix: &'static str| {
+            let entries = table.with_prefix(prefix.as_bytes());
+            entries.map(move |(key, value)| (String::from_utf8_lossy(&key[prefix.len()..]).into_owned(), value))
         };
-        let latest_inputs = run.commit().and_then(|commit| commit.state.inputs.clone());
-        let mut ledger = Self { segments: try_join_all(files.into_iter().map(read)).await?, latest_inputs, ..empty };
+        let routes = named(ROUTE).map(|(id, route)| Ok((id, decode::<Route>(route)?)));
+        let routes = routes.collect::<Result<HashMap<_, _>>>()?;
+        let abandoned = named(ABANDONED).map(|(sequence, names)| {
+            let sequence = sequence.parse().map_err(|_| damaged("the state's ledger is malformed".to_owned()))?;
+            Ok((sequence, decode(names)?))
+        });
+        let mut abandoned = abandoned.collect::<Result<BTreeMap<u64, BTreeSet<String>>>>()?;
 
         // An output is abandoned after its run's state was written, so the next run carries the correction.
-        for member in run.begin.outputs.iter().filter(|member| run.has_abandoned(&member.name)) {
-            for segment in &mut ledger.segments {
-                for entry in segment.entries.iter_mut().filter(|entry| entry.sequence == run.sequence) {
-                    entry.destinations.remove(&member.ledger_name());
-                    segment.file = None;
-                }
+        let latest = history.latest_commit();
+        for run in latest.iter() {
+            for member in run.begin.outputs.iter().filter(|member| run.has_abandoned(&member.name)) {
+                abandoned.entry(run.sequence).or_default().insert(member.ledger_name());
             }
         }
-        Ok(ledger)
+        let moved = |route: &Route| Some((route.journal.clone(), Move::between(&journal, &route.journal)?));
+        let moves = routes.values().filter_map(moved).collect();
+        let latest_inputs = latest.and_then(|run| run.commit()?.state.inputs.clone());
+        Ok(Self { table, routes, abandoned, moves, journal, latest_inputs })
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.segments.iter().flat_map(|segment| &segment.entries)
+    /// The commits of a key, oldest first.
+    pub(super) fn commits_of(&self, key: &str) -> Result<Vec<CommittedKey>> {
+        self.list(KEY, key)
     }
 
-    pub(super) fn files(&self) -> FileIndex<'_> {
-        let mut index = FileIndex::new();
-        for entry in self.entries() {
-            let moved = entry.journal.as_deref().and_then(|then| Move::between(then, &self.journal));
-            for file in &entry.files {
-                let location = file.input.location();
-                let now_at = moved.as_ref().and_then(|moved| moved.follow(location));
-                for location in now_at.map(Cow::Owned).into_iter().chain([Cow::Borrowed(location)]) {
-                    index.entry(location).or_default().push((file, entry));
-                }
-            }
+    /// Every committed version of the file that is at this location today.
+    pub(crate) fn versions(&self, location: &str) -> Result<Vec<CommittedFile>> {
+        let mut versions: Vec<CommittedFile> = self.list(FILE, location)?;
+        for (journal, moved) in &self.moves {
+            let Some(was_at) = moved.follow(location) else { continue };
+            let is_of_then = |file: &CommittedFile| self.route(&file.by).is_some_and(|route| route.journal == *journal);
+            versions.extend(self.list(FILE, &was_at)?.into_iter().filter(is_of_then));
         }
-        index
+        Ok(versions)
     }
 
-    /// Adds a run's key and the files that it read. `reported` has the fingerprints that its tasks computed.
+    /// The source that read a file.
+    pub(crate) fn source_of(&self, delivery: &Delivery) -> Option<&str> {
+        self.route(delivery)?.source.as_deref()
+    }
+
+    /// Whether the destination with this [ledger name](GroupMember::ledger_name) got it.
+    pub(crate) fn reached(&self, delivery: &Delivery, destination: &str) -> bool {
+        self.route(delivery).is_some_and(|route| route.destinations.contains(destination))
+            && self.abandoned.get(&delivery.sequence).is_none_or(|given_up| !given_up.contains(destination))
+    }
+
+    /// Adds a run's key and the files that its DAG lists, and gives a hash of that set of files. It computes the
+    /// fingerprints that are missing.
     pub(crate) async fn record(
-        &mut self,
+        self,
         run: &RunRecords,
         dag: &Dag,
-        reported: &BTreeMap<(usize, String), u128>,
-    ) -> Result<()> {
-        let entry = |key, members: Vec<&GroupMember>| Entry {
-            sequence: run.sequence,
-            run: run.begin.run.clone(),
-            journal: Some(self.journal.clone()),
-            key,
-            destinations: members.into_iter().map(GroupMember::ledger_name).collect(),
-            files: Vec::new(),
+        fingerprints: &mut Fingerprints,
+        changes: &mut StateChanges,
+    ) -> Result<String> {
+        let changes = changes.entry(LEDGER.to_owned()).or_default();
+        for (sequence, destinations) in &self.abandoned {
+            changes.put(format!("{ABANDONED}{sequence}"), encode(destinations)?);
+        }
+        let route_to = |source, members: &[&GroupMember]| Route {
+            source,
+            destinations: members.iter().map(|member| member.ledger_name()).collect(),
+            journal: self.journal.clone(),
         };
-        let mut entries = vec![entry(run.begin.key.clone(), run.begin.outputs.iter().collect())];
-        let (known, mut inputs) = (self.files(), InputSet::default());
+        if let Some(key) = &run.begin.key {
+            let route = encode(&route_to(None, &Vec::from_iter(&run.begin.outputs)))?;
+            let by = Delivery { sequence: run.sequence, route: digest(&route) };
+            changes.put(format!("{ROUTE}{}", by.route), route);
+            let mut commits = self.commits_of(key)?;
+            commits.push(CommittedKey { run: run.begin.run.clone(), by });
+            changes.put(format!("{KEY}{key}"), encode(&commits)?);
+        }
+
+        let mut inputs = InputSet::default();
+        // Two sources may read one file.
+        let mut edited = BTreeMap::<&str, Vec<CommittedFile>>::new();
         for (index, node) in dag.nodes.iter().enumerate() {
             let Work::Read { source, discovery, lookup: false } = &node.work else { continue };
-            let mut own = entry(None, outputs_served(dag, index, &run.begin.outputs));
+            let served = outputs_served(dag, index, &run.begin.outputs);
+            let route = route_to(Some(node.name.clone()), &served);
+            let (encoded, appends) = (encode(&route)?, served.iter().any(|member| member.mode == Mode::Append));
+            let id = digest(&encoded);
+            if !discovery.inputs().is_empty() {
+                changes.put(format!("{ROUTE}{id}"), encoded);
+            }
             for input in discovery.inputs() {
-                let versions = known.get(input.location()).map_or(&[][..], Vec::as_slice);
-                let unchanged = versions.iter().find(|(file, _)| file.input == *input);
-                let fingerprint = match (reported.get(&(index, input.location().to_owned())), unchanged) {
-                    (Some(&fingerprint), _) => spell(fingerprint),
-                    (None, Some((file, _))) => file.fingerprint.clone(),
-                    (None, None) => {
+                let location = input.location();
+                let mut versions = edited.remove(location).map_or_else(|| self.list(FILE, location), Ok)?;
+                let untouched = versions.iter().find(|file| file.content.is_untouched(input));
+                let key = (index, location.to_owned());
+                let fingerprint = match fingerprints.get(&key).or(untouched.map(|file| &file.content.fingerprint)) {
+                    Some(&known) => known,
+                    None => {
                         let computed = catch_panic(source.fingerprint(input, input.size())).await;
-                        spell(computed.map_err(|error| error.at(node.place()))?)
+                        computed.map_err(|error| error.at(node.place()))?
                     }
                 };
-                inputs.add(&fingerprint);
-                let is_known = |(file, entry): &(&CommittedFile, &Entry)| {
-                    (file.input.size(), &file.fingerprint) == (input.size(), &fingerprint)
-                        && entry.destinations.is_superset(&own.destinations)
+                fingerprints.insert(key, fingerprint);
+                inputs.add(fingerprint);
+
+                let content = Content::of(input, fingerprint);
+                let is_known = |file: &&mut CommittedFile| {
+                    file.content.is(input.size(), fingerprint)
+                        && self.source_of(&file.by) == Some(&node.name)
+                        && route.destinations.iter().all(|destination| self.reached(&file.by, destination))
                 };
-                if !versions.iter().any(is_known) {
-                    own.files.push(CommittedFile { input: input.clone(), fingerprint });
+                if let Some(known) = versions.iter_mut().find(is_known) {
+                    known.content = content;
+                } else {
+                    // Only an append keeps the rows of a file's earlier versions.
+                    versions.retain(|file| appends || file.by.route != id);
+                    versions
+                        .push(CommittedFile { content, by: Delivery { sequence: run.sequence, route: id.clone() } });
                 }
+                edited.insert(location, versions);
             }
-            entries.push(own);
         }
-        entries.retain(|entry| entry.key.is_some() || !entry.files.is_empty());
-        entries.into_iter().for_each(|entry| self.push(entry));
-        self.latest_inputs = Some(inputs.spell());
-        Ok(())
+        for (location, versions) in edited {
+            changes.put(format!("{FILE}{location}"), encode(&versions)?);
+        }
+        Ok(inputs.spell())
     }
 
-    fn push(&mut self, entry: Entry) {
-        let weight = |entries: &[Entry]| entries.iter().map(|entry| entry.files.len() + 1).sum::<usize>();
-        let mut entries = vec![entry];
-        while let Some(mut older) = self.segments.pop_if(|older| weight(&older.entries) <= 2 * weight(&entries)) {
-            older.entries.append(&mut entries);
-            entries = older.entries;
-        }
-        self.segments.push(Segment { file: None, entries });
+    fn route(&self, delivery: &Delivery) -> Option<&Route> {
+        self.routes.get(&delivery.route)
     }
 
-    /// Writes the segments that changed. They count only once an outcome names them.
-    pub(crate) async fn store(self, journal: &Journal, run: &RunRecords) -> Result<State> {
-        let mut ledger = Vec::new();
-        for Segment { file, entries } in self.segments {
-            ledger.push(match file {
-                Some(file) => file,
-                None => {
-                    let file = format!("{:012}-{}-ledger-{}.json", run.sequence, run.begin.run, ledger.len());
-                    journal.write_state(&file, &entries).await?;
-                    file
-                }
-            });
-        }
-        Ok(State { ledger, inputs: self.latest_inputs, ..State::default() })
+    fn list<T: serde::de::DeserializeOwned>(&self, prefix: &str, name: &str) -> Result<Vec<T>> {
+        self.table.get([prefix, name].concat().as_bytes()).map_or(Ok(Vec::new()), |value| decode(value))
     }
 }

@@ -1,10 +1,10 @@
 //! Whether a run would load again what an earlier one committed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Ledger;
-use super::ledger::{Entry, FileIndex, InputSet, spell};
+use super::ledger::{CommittedFile, Delivery, InputSet};
+use super::{Ledger, Tables, position_of};
 use crate::dag::{Dag, Feed, Work};
 use crate::error::catch_panic;
 use crate::names::quoted;
@@ -20,27 +20,33 @@ pub(crate) enum Rerun {
 }
 
 /// How much of an input has been committed.
-enum Standing<'a> {
+enum Standing {
     New,
     Grown,
-    Committed { fingerprint: String, entries: Vec<&'a Entry> },
+    Committed { fingerprint: u128, deliveries: Vec<Delivery> },
 }
 
 impl Ledger {
-    /// Gives an error where neither running nor skipping would leave each row in each output once.
+    /// Skips a key that is committed, or gives an error if some output lacks its rows.
+    pub(crate) fn judge_key(&self, key: Option<&str>, members: &[GroupMember]) -> Result<Rerun> {
+        let Some(key) = key else { return Ok(Rerun::Run) };
+        let (runs, deliveries): (Vec<_>, Vec<_>) =
+            self.commits_of(key)?.into_iter().map(|key| (key.run, key.by)).unzip();
+        let Some(run) = runs.last() else { return Ok(Rerun::Run) };
+        self.check_all_got(&deliveries, &Vec::from_iter(members), &format!("the key `{key}`"))?;
+        Ok(Rerun::Skip(format!("the key `{key}` was committed by run {run}")))
+    }
+
+    /// Gives an error where neither reading everything nor skipping would leave each row in each output once.
     pub(crate) async fn judge(&self, key: Option<&str>, dag: &Dag, members: &[GroupMember]) -> Result<Rerun> {
-        let with_key: Vec<&Entry> =
-            self.entries().filter(|entry| key.is_some() && entry.key.as_deref() == key).collect();
-        if let (Some(key), Some(entry)) = (key, with_key.last()) {
-            check_all_got(&with_key, &Vec::from_iter(members), &format!("the key `{key}`"))?;
-            return Ok(Rerun::Skip(format!("the key `{key}` was committed by run {}", entry.run)));
+        if let skip @ Rerun::Skip(_) = self.judge_key(key, members)? {
+            return Ok(skip);
         }
         let appended = feeds_appends(dag, members.iter().map(GroupMember::mode));
         if !appended.contains(&true) {
             return Ok(Rerun::Run);
         }
 
-        let known = self.files();
         let mut committed = Vec::new();
         let mut repeated = Vec::new();
         let mut has_news = false;
@@ -50,16 +56,16 @@ impl Ledger {
             let served = Arc::new(outputs_served(dag, index, members));
             has_news |= !discovery.lists_inputs();
             for input in discovery.inputs() {
-                let standing =
-                    standing(source.as_ref(), input, &known).await.map_err(|error| error.at(node.place()))?;
+                let standing = standing(source.as_ref(), input, self.versions(input.location())?).await;
+                let standing = standing.map_err(|error| error.at(node.place()))?;
                 // Reading an empty file again doubles nothing.
                 if is_appended && input.size() > 0 && !matches!(standing, Standing::New) {
                     repeated.push((node.place(), input, matches!(standing, Standing::Grown)));
                 }
                 match standing {
-                    Standing::Committed { fingerprint, entries } => {
-                        inputs.add(&fingerprint);
-                        committed.push((input, entries, served.clone()));
+                    Standing::Committed { fingerprint, deliveries } => {
+                        inputs.add(fingerprint);
+                        committed.push((input, deliveries, served.clone()));
                     }
                     Standing::New | Standing::Grown => has_news = true,
                 }
@@ -71,8 +77,8 @@ impl Ledger {
                 Err(partly_committed(input, *grown, repeated.len()).at(place.clone()))
             }
             Some(_) => {
-                for (input, entries, served) in &committed {
-                    check_all_got(entries, served, input.location())?;
+                for (input, deliveries, served) in &committed {
+                    self.check_all_got(deliveries, served, input.location())?;
                 }
                 let mut reason = "every input file is already committed".to_owned();
                 let replaced =
@@ -85,6 +91,40 @@ impl Ledger {
             }
         }
     }
+
+    fn check_all_got(&self, deliveries: &[Delivery], members: &[&GroupMember], what: &str) -> Result<()> {
+        let lacks = |member: &&GroupMember| !deliveries.iter().any(|by| self.reached(by, &member.ledger_name()));
+        Error::all(members.iter().copied().filter(lacks).map(|member| {
+            not_committed_to(member, what).with_help(
+                "load it with a job of its own, or use `--force`, which appends the rows again to every other output",
+            )
+        }))
+    }
+}
+
+/// Refuses to append everything from a source that incremental runs have been reading.
+pub(crate) fn check_no_position(tables: &Tables, dag: &Dag, members: &[GroupMember]) -> Result<()> {
+    for (node, is_appended) in dag.nodes.iter().zip(feeds_appends(dag, members.iter().map(GroupMember::mode))) {
+        if is_appended
+            && matches!(&node.work, Work::Read { discovery, lookup: false, .. } if discovery.has_news.is_some())
+            && position_of(tables, &node.name)?.is_some_and(|position| position.is_incremental)
+        {
+            return Err(Error::refused(
+                "some of its rows are already committed, so appending them all would double rows",
+            )
+            .with_help("set `incremental = true` to read only what is new, or use `--force` to append everything again")
+            .at(node.place()));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn not_committed_to(member: &GroupMember, what: &str) -> Error {
+    let place = member.destination.location();
+    Error::refused(format!(
+        "{what} is already committed, but not to {place}: the output was added, moved, given other inputs or abandoned"
+    ))
+    .at(Place::Output(member.name.clone()))
 }
 
 /// The appending outputs whose rows come from something that is not remembered, so that a run with no key repeats them.
@@ -114,45 +154,24 @@ fn feeds_appends(dag: &Dag, modes: impl Iterator<Item = Mode>) -> Vec<bool> {
     feeds
 }
 
-async fn standing<'a>(source: &dyn Source, input: &SourceInput, known: &FileIndex<'a>) -> Result<Standing<'a>> {
-    let versions = known.get(input.location()).map_or(&[][..], Vec::as_slice);
-    let mut by_length = BTreeMap::new();
-    if let Some((unchanged, _)) = versions.iter().find(|(file, _)| file.input == *input) {
-        by_length.insert(input.size(), unchanged.fingerprint.clone());
-    }
-    let lengths: BTreeSet<u64> = versions.iter().map(|(file, _)| file.input.size()).collect();
+async fn standing(source: &dyn Source, input: &SourceInput, mut versions: Vec<CommittedFile>) -> Result<Standing> {
+    let untouched = versions.iter().find(|file| file.content.is_untouched(input)).map(|file| file.content.fingerprint);
+    let lengths: BTreeSet<u64> = versions.iter().map(|file| file.content.size).collect();
     for length in
         lengths.into_iter().rev().filter(|&length| length == input.size() || (1..input.size()).contains(&length))
     {
-        let fingerprint = match by_length.remove(&length) {
+        let fingerprint = match untouched.filter(|_| length == input.size()) {
             Some(fingerprint) => fingerprint,
-            None => spell(catch_panic(source.fingerprint(input, length)).await?),
+            None => catch_panic(source.fingerprint(input, length)).await?,
         };
-        let same = versions.iter().filter(|(file, _)| file.input.size() == length && file.fingerprint == fingerprint);
-        let entries: Vec<&Entry> = same.map(|(_, entry)| *entry).collect();
-        if !entries.is_empty() {
-            return Ok(if length == input.size() {
-                Standing::Committed { fingerprint, entries }
-            } else {
-                Standing::Grown
-            });
+        let same = versions.extract_if(.., |file| file.content.is(length, fingerprint));
+        let deliveries: Vec<Delivery> = same.map(|file| file.by).collect();
+        if !deliveries.is_empty() {
+            let is_whole = length == input.size();
+            return Ok(if is_whole { Standing::Committed { fingerprint, deliveries } } else { Standing::Grown });
         }
     }
     Ok(Standing::New)
-}
-
-fn check_all_got(entries: &[&Entry], members: &[&GroupMember], what: &str) -> Result<()> {
-    let lacks = |member: &&GroupMember| entries.iter().all(|entry| !entry.destinations.contains(&member.ledger_name()));
-    Error::all(members.iter().copied().filter(lacks).map(|member| {
-        let place = member.destination.location();
-        Error::refused(format!(
-            "{what} is already committed, but not to {place}: the output was added, moved, given other inputs or abandoned"
-        ))
-        .with_help(
-            "load it with a job of its own, or use `--force`, which appends the rows again to every other output",
-        )
-        .at(Place::Output(member.name.clone()))
-    }))
 }
 
 fn partly_committed(input: &SourceInput, grown: bool, count: usize) -> Error {

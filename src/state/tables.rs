@@ -7,8 +7,8 @@ use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{StateChanges, Table};
-use crate::Result;
-use crate::commit::journal::{Journal, RunRecords, damaged};
+use crate::commit::journal::{History, Journal, RunRecords, damaged};
+use crate::{Error, ErrorKind, Result};
 
 /// Each table's files, oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,22 @@ impl Tables {
             }
             Ok((name.clone(), Arc::new(table)))
         });
-        try_join_all(tables).await.map(|tables| Self(tables.into_iter().collect()))
+        let tables = try_join_all(tables).await.map_err(|error: Error| match error.kind() {
+            // State that a newer version wrote is whole, and needs only that version.
+            ErrorKind::Damaged if error.message().starts_with("damaged") => error.with_help(
+                "no data was touched; restore the journal from a copy, or start over with `run --reset-state`",
+            ),
+            _ => error,
+        });
+        tables.map(|tables| Self(tables.into_iter().collect()))
+    }
+
+    /// Reads the tables that the latest commit left.
+    pub(crate) async fn latest(journal: &Journal, history: &History) -> Result<Self> {
+        match history.latest_commit().and_then(|run| Some((run.sequence, run.commit()?))) {
+            Some((sequence, commit)) => Self::load(journal, sequence, &commit.state.tables).await,
+            None => Ok(Self::default()),
+        }
     }
 
     pub(crate) fn get(&self, name: &str) -> Arc<Table> {

@@ -191,7 +191,7 @@ fn walk(folder: &Path, prefix: &str, found: &mut Vec<ObjectInfo>) -> io::Result<
     Ok(())
 }
 
-fn describe(key: String, file: &Metadata) -> ObjectInfo {
+pub(super) fn describe(key: String, file: &Metadata) -> ObjectInfo {
     let modified = file.modified().unwrap_or(SystemTime::UNIX_EPOCH);
     ObjectInfo { key, size: file.len(), modified, stamp: stamp_of(file) }
 }

@@ -41,6 +41,13 @@ pub struct ObjectInfo {
     pub stamp: String,
 }
 
+impl ObjectInfo {
+    /// What a store on this machine says of a file, for code that walks a folder itself.
+    pub fn of_file(key: String, metadata: &std::fs::Metadata) -> Self {
+        local::describe(key, metadata)
+    }
+}
+
 /// The result of [`Store::put_if_absent`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]

@@ -105,6 +105,10 @@ impl OutputFormat for MemoryOutput {
         Destination::new(&self.location).with_details(&self.partition_by)
     }
 
+    async fn holds_rows_of(&self, _: &str, _: &Destination) -> Result<bool> {
+        Ok(!lock(&self.table).published.is_empty())
+    }
+
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
         Ok(Box::new(Writer { table: self.table.clone(), key: staged_key(task.job(), task.attempt_id()) }))
     }

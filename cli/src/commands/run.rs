@@ -20,7 +20,7 @@ pub(super) async fn execute(args: RunArgs, console: &Console) -> Result<(), Fail
     let monitor = Monitor::start(&args.monitor, false, &job, &file, console).await?;
     let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, monitor.clone(), console);
     stop_on_signal(job.stop_handle(), console)?;
-    let mut options = RunOptions::new().force(args.force).dry_run(args.dry_run);
+    let mut options = RunOptions::new().force(args.force).reset_state(args.reset_state).dry_run(args.dry_run);
     if let Some(key) = args.key {
         options = options.key(key);
     }

@@ -1,12 +1,13 @@
 //! `fanfold status`.
 
-use fanfold::{Outcome, Report, Status};
+use fanfold::{Outcome, Report, StateSummary, Status};
+use indicatif::HumanBytes;
 
 use crate::args::StatusArgs;
 use crate::console::{Console, printable};
 use crate::failure::Failure;
 use crate::job_file::{JobFile, Need};
-use crate::report::words::aligned;
+use crate::report::words::{aligned, counted};
 use crate::report::{json, summary};
 
 pub(super) async fn execute(args: StatusArgs, console: &Console) -> Result<(), Failure> {
@@ -17,8 +18,10 @@ pub(super) async fn execute(args: StatusArgs, console: &Console) -> Result<(), F
     }
     let mut text = format!("job `{}`, with its journal in {}\n", job.name(), status.journal);
     text.extend(status.runs.iter().map(|run| describe(run, status.running, console)));
+    text.extend(status.state.iter().filter(|state| !state.tables.is_empty()).map(describe_state));
     text.push_str(verdict(&status));
-    Ok(console.print(&printable(&text))?)
+    console.print(&printable(&text))?;
+    status.state.map(drop).map_err(|error| file.explain(&error))
 }
 
 fn describe(run: &Report, is_locked: bool, console: &Console) -> String {
@@ -36,6 +39,16 @@ fn describe(run: &Report, is_locked: bool, console: &Console) -> String {
         text.push_str(&aligned(&summary::of_outputs(run).collect::<Vec<_>>()));
     }
     text
+}
+
+fn describe_state(state: &StateSummary) -> String {
+    let counts = [(state.files, "committed file"), (state.keys, "committed key"), (state.partitions, "partition")];
+    let counts = counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun));
+    let size = |bytes: u64| HumanBytes(bytes).to_string();
+    let facts: Vec<String> = counts.chain([size(state.tables.values().sum())]).collect();
+    let tables: Vec<_> =
+        state.tables.iter().map(|(name, bytes)| (format!("table `{name}`"), vec![size(*bytes)])).collect();
+    format!("state: {}\n{}", facts.join(", "), aligned(&tables))
 }
 
 fn verdict(status: &Status) -> &'static str {

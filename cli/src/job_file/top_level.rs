@@ -5,7 +5,6 @@ use fanfold::{Error, Job, Place};
 
 use super::section::{Builder, Keys, Section};
 use super::{Need, outputs, sources, transforms, units};
-use crate::failure::unsupported;
 
 const DEFAULT_JOURNAL: &str = ".fanfold";
 
@@ -45,10 +44,8 @@ pub(super) fn read(top: &mut Section<'_>, need: Need) -> ReadJob {
         job = job
             .with(top.parallelism(), Job::parallelism)
             .with(top.amount("memory", units::memory), Job::memory)
-            .with(top.count("max_attempts"), Job::max_attempts);
-        if top.flag("incremental") == Some(true) {
-            top.refuse::<()>("incremental", unsupported("`incremental = true`"));
-        }
+            .with(top.count("max_attempts"), Job::max_attempts)
+            .with(top.flag("incremental"), Job::incremental);
         top.refuse_reserved(&["epoch"]);
         let sources = parts(top, "sources", Place::Source, sources::read);
         for (place, vertex) in sources.into_iter().chain(parts(top, "transforms", Place::Transform, transforms::read)) {

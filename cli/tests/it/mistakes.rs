@@ -87,7 +87,6 @@ fn syntax_errors_come_with_the_key_mistakes_of_other_lines() {
 fn what_is_not_built_is_refused_in_plain_words() {
     let file = "\"file\"\npath = \"people.csv\"\nschema = \"id bigint, name text\"";
     for (from, to) in [
-        ("\n\n", "\nincremental = true\n"),
         ("\n\n", "\nepoch = \"1s\"\n"),
         ("\n\n", "\nparallelism = \"auto\"\n"),
         ("\"validate\"", "\"window\""),
@@ -97,7 +96,7 @@ fn what_is_not_built_is_refused_in_plain_words() {
         refused(&edited([(from, to)])).says(["is not supported by this version"]);
     }
     let project = Project::new(&edited([("\n\n", "\nincremental = false\n")]));
-    for flag in ["--follow", "--reset-state", "--engine spark", "--master local"] {
+    for flag in ["--follow", "--engine spark", "--master local"] {
         project.fanfold(&format!("run {flag}")).exits(2).says(["is not supported by this version"]);
     }
     project.fanfold("run --engine local").exits(0);

@@ -12,6 +12,7 @@ use fanfold::{Error, Result, async_trait};
 
 use crate::commit::{Contents, FileCommitter, KnownFit};
 use crate::layout::Layout;
+use crate::names::{PartName, hash};
 use crate::target::{self, Target};
 use crate::write::FileWriter;
 use crate::{Compression, Format};
@@ -187,6 +188,14 @@ impl OutputFormat for FileOutput {
         let layout = Layout::new(self, schema)?;
         Contents::list(&*target, self, &layout, job).await?.check_before_reading().await?;
         Ok(destination)
+    }
+
+    async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {
+        let (entries, own) = (target::reopen(self.store()?, destination).await?.list().await?, hash(job));
+        Ok(entries
+            .iter()
+            .filter_map(|entry| PartName::parse(&entry.key))
+            .any(|part| part.has_rows && part.job_hash == own))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

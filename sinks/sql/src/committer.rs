@@ -68,13 +68,13 @@ impl OutputCommitter for SqlCommitter {
     }
 
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
-        let replaced = stage_replaced(job).await?;
+        let (replaced, later_wins) = (stage_replaced(job).await?, job.run().is_incremental());
         let (mut session, _) = self.resume_or_begin(job).await?;
         let preloaded = std::mem::take(&mut self.preloaded);
         let (loaded, left): (Vec<_>, Vec<_>) =
             receipts.iter().partition(|receipt| preloaded.contains(receipt.attempt_id()));
         let loading = async {
-            let members = Member::all(job, LoadPlan { replaced: replaced.clone(), ..LoadPlan::of(left)? })?;
+            let members = Member::all(job, LoadPlan { replaced: replaced.clone(), later_wins, ..LoadPlan::of(left)? })?;
             load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
             // A recovery would load these again.
             let loaded = Member::all(job, LoadPlan::of(loaded)?)?;
@@ -85,7 +85,7 @@ impl OutputCommitter for SqlCommitter {
             return Err(error);
         }
         self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
-        Plan::new(&LoadPlan { replaced, ..LoadPlan::of(receipts)? })
+        Plan::new(&LoadPlan { replaced, later_wins, ..LoadPlan::of(receipts)? })
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {

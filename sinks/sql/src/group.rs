@@ -18,6 +18,9 @@ pub(crate) struct LoadPlan {
     /// The values of `partition_by` that are replaced even without rows, by output.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) replaced: BTreeMap<String, StagedFile>,
+    /// Whether an upsert keeps the later of two rows with one key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) later_wins: bool,
 }
 
 impl LoadPlan {
@@ -37,6 +40,7 @@ pub(crate) struct Member {
     pub(crate) scratch: Store,
     pub(crate) staged: Vec<Staged>,
     pub(crate) replaced: Option<StagedFile>,
+    pub(crate) later_wins: bool,
 }
 
 impl Member {
@@ -51,6 +55,7 @@ impl Member {
                 scratch: job.scratch_of(member),
                 staged: plan.outputs.remove(member.name()).unwrap_or_default(),
                 replaced: plan.replaced.remove(member.name()),
+                later_wins: plan.later_wins,
             });
         }
         Ok(members)

@@ -1,11 +1,13 @@
 //! `_fanfold_commits`: the last run that each journal's outputs have loaded.
 
 use fanfold::output::JobContext;
-use fanfold::{Error, Result};
-use fanfold_database::{Dialect, TableName};
+use fanfold::{Error, ErrorKind, Result};
+use fanfold_database::{DatabaseUrl, Dialect, SqliteAccess, TableName};
 
+use crate::engine;
 use crate::group::Member;
 use crate::session::Session;
+use crate::target::Target;
 
 pub(crate) const NAME: &str = "_fanfold_commits";
 /// Keeps the primary key within every MySQL's limit. Outputs that it makes alike share a row, and advance it together.
@@ -104,6 +106,32 @@ pub(crate) async fn rows_of_journal(
         run_id: row.text(2).to_owned(),
     });
     Ok(rows.collect())
+}
+
+/// Whether a job of this name has loaded the table under any journal, and the table is not empty.
+pub(crate) async fn holds_rows_of(url: &DatabaseUrl, job: &str, target: &Target) -> Result<bool> {
+    if !target.existed {
+        return Ok(false);
+    }
+    let (dialect, mut session) = (target.dialect, Session::open(url, SqliteAccess::Write).await?);
+    let asking = async {
+        if engine::catalog(dialect).describe(&mut session, &target.ledger).await?.is_none() {
+            return Ok(false);
+        }
+        let ([first, second, ..], ledger) = (placeholders(dialect), target.ledger.quoted(dialect));
+        let loads = format!("SELECT '' FROM {ledger} WHERE job = {first} AND table_name = {second} LIMIT 1");
+        if session.query(loads, &[job, &target.table.to_string()]).await?.is_empty() {
+            return Ok(false);
+        }
+        match session.query(format!("SELECT '' FROM {} LIMIT 1", target.quoted_table()), &[]).await {
+            // Appending needs no privilege to read.
+            Err(error) if error.kind() != ErrorKind::Transient => Ok(true),
+            rows => rows.map(|rows| !rows.is_empty()),
+        }
+    };
+    let result = asking.await;
+    session.close().await;
+    result
 }
 
 pub(crate) fn journal_is_behind(session: &Session, job: &JobContext) -> Error {

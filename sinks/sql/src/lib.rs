@@ -22,6 +22,7 @@ mod keep_alive;
 mod ledger;
 mod load;
 mod output;
+mod repeats;
 mod session;
 mod settings;
 mod staging;

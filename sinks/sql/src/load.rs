@@ -7,11 +7,10 @@ use fanfold_database::Dialect;
 
 use crate::engine::{self, INCOMING, Table};
 use crate::group::{Member, parents_first};
-use crate::ledger::as_text;
+use crate::repeats;
 use crate::session::Session;
-use crate::settings::listed;
 use crate::staging::Frames;
-use crate::target::{Column, each};
+use crate::target::Column;
 use crate::types::ColumnType;
 
 /// One member, with its table as it is now that it is locked.
@@ -135,7 +134,7 @@ impl<'a> Load<'a> {
     }
 
     async fn insert(&self, session: &mut Session) -> Result<()> {
-        let Member { target, scratch, staged, mode, .. } = self.member;
+        let Member { target, scratch, staged, mode, later_wins, .. } = self.member;
         let loader = engine::loader(target.dialect);
         session.on_failure(format!("cannot load table `{}`", target.table));
         let frames = Frames::read(scratch.clone(), staged.iter().map(|staged| staged.rows.clone()).collect());
@@ -146,36 +145,15 @@ impl<'a> Load<'a> {
         if !(is_upsert || has_casts || self.table.needs_single_insert) {
             return loader.copy(session, insert, &self.into, &target.columns, frames).await;
         }
-        loader.create_incoming(session, &self.into, &target.columns).await?;
+        match is_upsert && *later_wins {
+            true => repeats::create_numbered(session, &self.into, target).await?,
+            false => loader.create_incoming(session, &self.into, &target.columns).await?,
+        }
         loader.copy(session, "INSERT", INCOMING, &target.columns, frames).await?;
         if is_upsert {
-            self.check_keys_differ(session).await?;
+            repeats::settle(session, target, &self.table, *later_wins).await?;
         }
         loader.merge(session, insert, &self.into, target, is_upsert).await?;
         loader.drop_incoming(session).await
-    }
-
-    /// Tasks finish in any order, so there is no telling which of two rows with one key should win.
-    async fn check_keys_differ(&self, session: &mut Session) -> Result<()> {
-        let target = &self.member.target;
-        let (dialect, key) = (target.dialect, target.key_columns());
-        let names = listed(key.iter().map(|column| &column.name));
-        let Some(index) = self.table.unique_key(&key) else {
-            return Err(Error::refused(format!("table `{}` no longer has a unique index on {names}", target.table)));
-        };
-        let compared = index.iter().map(|(name, collation)| match collation.as_str() {
-            "" => format!("i.{}", dialect.quote(name)),
-            _ => format!("i.{} COLLATE {}", dialect.quote(name), dialect.quote(collation)),
-        });
-        let compared = compared.collect::<Vec<_>>().join(", ");
-        let shown = each(dialect, &key, ", ", |name| as_text(&format!("i.{name}"), dialect));
-        let sql = format!("SELECT {shown} FROM {INCOMING} i GROUP BY {compared} HAVING count(*) > 1 LIMIT 1");
-        let Some(row) = session.query(sql, &[]).await?.pop() else { return Ok(()) };
-        Err(Error::data(format!(
-            "two rows have the same key {names}, so the upsert into table `{}` cannot tell which to keep\nthe key is {}",
-            target.table,
-            row.texts().join(", ")
-        ))
-        .with_help("keep one row for each key, in a `sql` transform"))
     }
 }

@@ -12,7 +12,7 @@ use fanfold_database::{DatabaseUrl, Dialect};
 use crate::committer::SqlCommitter;
 use crate::warm::WarmSession;
 use crate::writer::SqlWriter;
-use crate::{inspect, settings};
+use crate::{inspect, ledger, settings};
 
 /// A table in SQLite, PostgreSQL, MySQL or MariaDB.
 ///
@@ -93,6 +93,10 @@ impl OutputFormat for SqlOutput {
 
     async fn destination(&self, _job: &str, schema: &SchemaRef) -> Result<Destination> {
         inspect::destination(self, schema).await
+    }
+
+    async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {
+        ledger::holds_rows_of(&self.url()?, job, &destination.details()?).await
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

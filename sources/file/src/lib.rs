@@ -22,6 +22,7 @@ mod parquet;
 mod partitions;
 mod plan;
 mod settings;
+mod since;
 mod source;
 mod values;
 

@@ -1,6 +1,7 @@
 //! Finding the files that a path, a folder or a glob stands for.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use fanfold::source::SourceInput;
@@ -34,21 +35,20 @@ async fn list_local(path: &str) -> Result<Vec<InputFile>> {
         let store = Store::local(resolved.parent().unwrap_or(&resolved))?;
         let found = store.head(file_name(&resolved)?).await?;
         let name = file_name(written)?;
-        return Ok(found.map(|object| describe(&store, object).named(name.to_owned())).into_iter().collect());
+        return Ok(found
+            .map(|object| describe(&store, &store.location(), object).named(name.to_owned()))
+            .into_iter()
+            .collect());
     }
 
     let (folder, pattern) = local_base(written);
     let pattern = Pattern::new(&pattern)?;
     let store = Store::local(&folder)?;
-    let mut names = vec![];
+    let mut objects = vec![];
     if folder.is_dir() {
-        walk(&folder, "", &pattern, &mut vec![], &mut names)?;
+        walk(&folder, "", &pattern, &mut vec![], &mut objects)?;
     }
-    let mut files = vec![];
-    for name in names {
-        files.extend(store.head(&name).await?.map(|object| describe(&store, object)));
-    }
-    Ok(files)
+    Ok(describe_all(&store, objects))
 }
 
 /// Parts a path into the deepest folder that exists, and the pattern below it.
@@ -64,7 +64,7 @@ fn walk(
     prefix: &str,
     pattern: &Pattern,
     above: &mut Vec<PathBuf>,
-    names: &mut Vec<String>,
+    objects: &mut Vec<ObjectInfo>,
 ) -> Result<()> {
     let failed = |cause| Error::io(format!("cannot list {}", folder.display()), cause);
     let real = folder.canonicalize().map_err(failed)?;
@@ -74,15 +74,20 @@ fn walk(
     }
     above.push(real);
     for entry in fs::read_dir(folder).map_err(failed)? {
-        let path = entry.map_err(failed)?.path();
+        let entry = entry.map_err(failed)?;
+        let (path, kind) = (entry.path(), entry.file_type().map_err(failed)?);
         let name = format!("{prefix}{}", path.file_name().unwrap_or_default().to_string_lossy());
-        if pattern.may_hold_matches(&name) && path.is_dir() {
+        if pattern.may_hold_matches(&name) && (kind.is_dir() || (kind.is_symlink() && path.is_dir())) {
             file_name(&path)?;
-            walk(&path, &format!("{name}/"), pattern, above, names)?;
+            walk(&path, &format!("{name}/"), pattern, above, objects)?;
         } else if pattern.matches(&name) {
             file_name(&path)?;
-            fs::metadata(&path).map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?;
-            names.push(name);
+            let metadata = match if kind.is_symlink() { fs::metadata(&path) } else { entry.metadata() } {
+                // It was moved away while the folder was being listed.
+                Err(cause) if cause.kind() == ErrorKind::NotFound && !kind.is_symlink() => continue,
+                found => found.map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?,
+            };
+            objects.extend(metadata.is_file().then(|| ObjectInfo::of_file(name, &metadata)));
         }
     }
     above.pop();
@@ -96,7 +101,7 @@ async fn list_remote(url: &str, storage: &Storage) -> Result<Vec<InputFile>> {
         && let Some(object) = bucket.head(key).await?
     {
         let name = key.rsplit('/').next().unwrap_or(key);
-        return Ok(vec![describe(&bucket, object).named(name.to_owned())]);
+        return Ok(vec![describe(&bucket, &bucket.location(), object).named(name.to_owned())]);
     }
     let (folder, pattern) = match key.find(WILDCARDS) {
         Some(wildcard) => key.split_at(key[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
@@ -105,11 +110,16 @@ async fn list_remote(url: &str, storage: &Storage) -> Result<Vec<InputFile>> {
     let pattern = Pattern::new(pattern)?;
     let store = if folder.is_empty() { bucket } else { bucket.child(folder) };
     let objects = store.list().await?.into_iter().filter(|object| pattern.matches(&object.key));
-    Ok(objects.map(|object| describe(&store, object)).collect())
+    Ok(describe_all(&store, objects))
 }
 
-fn describe(store: &Store, object: ObjectInfo) -> InputFile {
-    let location = format!("{}/{}", store.location().trim_end_matches('/'), object.key);
+fn describe_all(store: &Store, objects: impl IntoIterator<Item = ObjectInfo>) -> Vec<InputFile> {
+    let folder = store.location();
+    objects.into_iter().map(|object| describe(store, &folder, object)).collect()
+}
+
+fn describe(store: &Store, folder: &str, object: ObjectInfo) -> InputFile {
+    let location = [folder.trim_end_matches('/'), &object.key].join("/");
     InputFile::new(store.clone(), object.key, SourceInput::new(location, object.size, object.stamp))
 }
 

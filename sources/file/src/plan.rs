@@ -18,6 +18,7 @@ use serde_json::Value;
 use crate::format::{Found, Reader};
 use crate::input::InputFile;
 use crate::settings::Settings;
+use crate::since::{Listed, Memory};
 use crate::{FileSource, Format};
 
 const MIN_SPLIT_SIZE: u64 = 4 << 20;
@@ -30,7 +31,9 @@ const NOTES: usize = 10;
 pub(crate) struct Details {
     pub(crate) format: Format,
     /// Each file's name and layout.
-    files: Vec<(String, Value)>,
+    pub(crate) files: Vec<(String, Value)>,
+    /// Takes their place where the files have not been opened.
+    pub(crate) listed: Option<Listed>,
 }
 
 /// The content of a split.
@@ -58,12 +61,13 @@ pub(crate) async fn discover<R: Reader>(settings: &Settings, format: Format, fil
     }
     let inputs = files.iter().map(|file| file.input().clone()).collect();
     let files = files.iter().zip(&layouts).map(|(file, layout)| Ok((file.name().to_owned(), encode(layout)?)));
-    let details = Details { format, files: files.collect::<Result<_>>()? };
-    notes.into_iter().fold(Discovery::new(schema), Discovery::with_note).with_inputs(inputs).with_details(&details)
+    let details = Details { format, files: files.collect::<Result<_>>()?, listed: None };
+    let discovery = Discovery::new(schema.clone()).with_memory(&Memory::new(settings, format, &schema)?)?;
+    notes.into_iter().fold(discovery, Discovery::with_note).with_inputs(inputs).with_details(&details)
 }
 
 pub(crate) fn nothing(schema: &SchemaRef, note: String) -> Result<Discovery> {
-    let details = Details { format: Format::Csv, files: vec![] };
+    let details = Details { format: Format::Csv, files: vec![], listed: None };
     Discovery::new(schema.clone()).with_inputs(vec![]).with_note(note).with_details(&details)
 }
 
@@ -157,11 +161,11 @@ fn decode<T: DeserializeOwned>(value: &Value) -> Result<T> {
     T::deserialize(value).map_err(|cause| damaged().because(cause))
 }
 
-fn encode_schema(schema: &Schema) -> Result<String> {
+pub(crate) fn encode_schema(schema: &Schema) -> Result<String> {
     Ok(BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?))
 }
 
-fn decode_schema(text: &str) -> Result<SchemaRef> {
+pub(crate) fn decode_schema(text: &str) -> Result<SchemaRef> {
     let bytes = BASE64_STANDARD.decode(text).map_err(|cause| damaged().because(cause))?;
     Ok(StreamReader::try_new(bytes.as_slice(), None)?.schema())
 }

@@ -24,6 +24,10 @@ pub(crate) struct Settings {
     pub(crate) date_format: Option<String>,
     pub(crate) timestamp_format: Option<String>,
     pub(crate) min_split_size: Option<u64>,
+    /// The schema that was inferred from the committed files, which these must fit.
+    pub(crate) remembered: Option<SchemaRef>,
+    /// Whether the source has had other files, so that a declared column may be in none of these.
+    pub(crate) is_partial: bool,
 }
 
 impl Settings {
@@ -64,6 +68,23 @@ impl Settings {
                 .with_help("remove it")
                 .with_setting(key)
         }))
+    }
+
+    /// The given settings that decide how a file is read. The job's state keeps this text.
+    pub(crate) fn definition(&self) -> String {
+        let given = [
+            ("null_values", (!self.null_values.is_empty()).then(|| self.null_values.join("\0"))),
+            ("delimiter", self.delimiter.clone()),
+            ("quote", self.quote.clone()),
+            ("escape", self.escape.clone()),
+            ("header", self.header.map(|header| header.to_string())),
+            ("skip_rows", self.skip_rows.map(|lines| lines.to_string())),
+            ("encoding", self.encoding.clone()),
+            ("decimal_separator", self.decimal_separator.clone()),
+            ("date_format", self.date_format.clone()),
+            ("timestamp_format", self.timestamp_format.clone()),
+        ];
+        given.into_iter().filter_map(|(key, value)| Some(format!("{key}={}\n", value?))).collect()
     }
 
     pub(crate) fn delimiter(&self) -> Result<Option<u8>> {

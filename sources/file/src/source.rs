@@ -5,11 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
-use fanfold::source::{Discovery, Source, SourceInput, Split};
+use fanfold::source::{Discovery, Since, Source, SourceInput, Split};
 use fanfold::store::S3Settings;
 use fanfold::{Error, ErrorKind, Result};
 
-use crate::input::{self, Storage};
+use crate::input::{self, InputFile, Storage};
 use crate::settings::Settings;
 use crate::{Format, listing, plan};
 
@@ -129,18 +129,26 @@ impl FileSource {
     }
 
     async fn discover_files(self) -> Result<Discovery> {
+        self.settings.check()?;
+        self.examine(&listing::list(&self.settings.path, &self.storage).await?).await
+    }
+
+    pub(crate) async fn examine_as(&self, format: Format, files: &[InputFile]) -> Result<Discovery> {
+        self.settings.check_for(format)?;
+        with_reader!(format, discover(&self.settings, format, files))
+    }
+
+    /// Examines all that the path matches.
+    pub(crate) async fn examine(&self, files: &[InputFile]) -> Result<Discovery> {
         let settings = &self.settings;
-        settings.check()?;
-        let files = listing::list(&settings.path, &self.storage).await?;
         if files.is_empty() {
             return self.discover_nothing();
         }
-        let format = settings.format.map_or_else(|| Format::of_files(&files), Ok)?;
-        settings.check_for(format)?;
-        let discovery = with_reader!(format, discover(settings, format, &files))?;
+        let format = settings.format.map_or_else(|| Format::of_files(files), Ok)?;
+        let discovery = self.examine_as(format, files).await?;
         // A failed export often leaves such a file, and an output that is replaced by it would lose its rows.
         if !settings.allow_empty && files.iter().all(|file| file.size() == 0) {
-            let message = match &files[..] {
+            let message = match files {
                 [file] => format!("{file} has no bytes"),
                 _ => format!("none of the {} files at {} has any bytes", files.len(), settings.path),
             };
@@ -182,6 +190,18 @@ impl Source for FileSource {
 
     async fn discover(&self) -> Result<Discovery> {
         off_thread(self.clone().discover_files()).await
+    }
+
+    async fn discover_since(&self, since: &Since) -> Result<Discovery> {
+        off_thread(self.clone().list_since(since.clone())).await
+    }
+
+    async fn select(&self, listing: &Discovery, inputs: Vec<SourceInput>) -> Result<Discovery> {
+        off_thread(self.clone().examine_some(listing.clone(), inputs)).await
+    }
+
+    fn definition(&self) -> String {
+        self.settings.definition()
     }
 
     async fn splits(&self, discovery: &Discovery, parallelism: usize) -> Result<Vec<Split>> {

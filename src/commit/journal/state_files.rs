@@ -3,23 +3,12 @@
 //! A file's name starts with its run's sequence number and id, so that it is never written twice.
 
 use bytes::Bytes;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::{Journal, damaged, envelope, overtaken};
 use crate::testing::fail_point;
 use crate::{Place, Result};
 
 impl Journal {
-    pub(crate) async fn write_state(&self, name: &str, content: &impl Serialize) -> Result<()> {
-        self.put_state(name, envelope::seal(&self.id, name, content)?.into()).await
-    }
-
-    /// Reads a file that the commit with this sequence number names.
-    pub(crate) async fn read_state<T: DeserializeOwned>(&self, sequence: u64, name: &str) -> Result<T> {
-        self.unseal(&self.state_files(), name, &self.get_state(sequence, name).await?)
-    }
-
     pub(crate) async fn write_table_file(&self, name: &str, content: &[u8]) -> Result<()> {
         self.put_state(name, envelope::seal_bytes(&self.id, name, content)?.into()).await
     }

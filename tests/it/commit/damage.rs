@@ -6,6 +6,7 @@ use std::path::Path;
 use fanfold::{ErrorKind, Outcome, Place, Result};
 
 use super::faulty::Call;
+use super::reruns::files;
 use super::{Site, key};
 
 type Harm = fn(&Path, &str);
@@ -67,8 +68,8 @@ async fn any_harm_to_a_state_file_is_refused_and_touches_nothing() {
     let (path, bytes) = site.journal_files().pop_last().unwrap();
     assert!(path.parent().unwrap().ends_with("state"));
     for (words, harm) in HARMS {
-        harm(&path, str::from_utf8(&bytes).unwrap());
-        assert_refused(&site, site.job(&[1]).run_with(key("a")), &path, words).await;
+        harm(&path, &String::from_utf8_lossy(&bytes));
+        assert_refused(&site, site.job(&[1]).run_with(key("a")), &path, words.trim_start_matches("is ")).await;
         fs::write(&path, &bytes).unwrap();
     }
     site.assert_settled(&[1]).await;
@@ -103,13 +104,24 @@ async fn a_half_written_record_that_a_crash_left_is_removed() {
 }
 
 /// The fixture has a record of every kind, one to a line. Journals like it exist, so never regenerate it.
+/// The fixture spells a byte that is not printable as `%XX`.
+fn unescape(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap().as_bytes().to_vec();
+    for piece in pieces {
+        bytes.push(u8::from_str_radix(&piece[..2], 16).unwrap());
+        bytes.extend(piece[2..].bytes());
+    }
+    bytes
+}
+
 #[tokio::test]
 async fn a_journal_of_format_version_1_stays_readable() {
     let site = Site::new();
     for (name, record) in include_str!("journal_v1.txt").lines().map(|line| line.split_once(' ').unwrap()) {
         let path = site.journal().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, record).unwrap();
+        fs::write(path, unescape(record)).unwrap();
     }
     let runs = site.bare_job().status().await.unwrap().runs;
     let [kept, dry, .., aborted] = &runs[..] else { panic!("too few runs: {runs:?}") };
@@ -121,5 +133,7 @@ async fn a_journal_of_format_version_1_stays_readable() {
 
     let error = site.job(&[1]).run_with(key("first")).await.unwrap_err();
     assert!(error.message().starts_with("the key `first` is already committed"), "{error}");
+    let error = site.job_reading(files(&[("a", 2, &[1, 2])])).run().await.unwrap_err();
+    assert!(error.message().starts_with("/in/a is already committed, but not to"), "{error}");
     assert_eq!(site.job(&[1]).run().await.unwrap().sequence, Some(21));
 }

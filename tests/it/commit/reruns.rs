@@ -10,9 +10,9 @@ use super::faulty::{Call, Fault, Faulty};
 use super::{Site, batch, key};
 
 /// Files of ids, each with a name and a stamp. An id counts as one byte.
-struct Files(Arc<[(String, u32, Vec<i64>)]>);
+pub(super) struct Files(Arc<[(String, u32, Vec<i64>)]>);
 
-fn files(files: &[(&str, u32, &[i64])]) -> Files {
+pub(super) fn files(files: &[(&str, u32, &[i64])]) -> Files {
     Files(files.iter().map(|&(name, stamp, ids)| (format!("/in/{name}"), stamp, ids.to_vec())).collect())
 }
 

@@ -11,6 +11,7 @@ use fanfold::arrow::array::{AsArray, BooleanArray, BooleanBuilder, RecordBatch};
 use fanfold::arrow::compute::cast;
 use fanfold::arrow::datatypes::{DataType, SchemaRef};
 use fanfold::arrow::json::LineDelimitedWriter;
+use fanfold::dag::Dependence;
 use fanfold::runtime::Rows;
 use fanfold::schema::type_name;
 use fanfold::{Error, Result};
@@ -131,4 +132,14 @@ pub(crate) fn row_error(message: &str, rows: &Rows, row: usize) -> Error {
     let record: String = String::from_utf8_lossy(&writer.into_inner()).trim_end().chars().take(SHOWN_CHARS).collect();
     let place = rows.origin(row).map(|origin| format!("{}, line {}: ", origin.source, origin.line));
     Error::data(format!("{message}\n  {}{record}", place.unwrap_or_default())).with_help(ROW_HELP)
+}
+
+/// For a transform that passes on each row with these columns as they came.
+pub(crate) fn passing_on(columns: &fanfold::arrow::datatypes::Schema) -> Dependence {
+    Dependence::row_by_row().keeping(columns.fields().iter().map(|field| field.name()))
+}
+
+/// The text of named conditions, by which an incremental job knows them.
+pub(crate) fn definition(conditions: &[(String, String)]) -> String {
+    conditions.iter().map(|(name, sql)| format!("{name}\0{sql}\0")).collect()
 }

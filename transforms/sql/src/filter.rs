@@ -4,7 +4,7 @@ use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::{Result, async_trait};
 
-use crate::condition::{Condition, Conditions};
+use crate::condition::{Condition, Conditions, passing_on};
 
 const DROPPED: &str = "dropped";
 
@@ -27,7 +27,7 @@ impl Transform for Filter {
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
         let schema = inputs.merged()?;
         let condition = Conditions::new(&schema)?.compile(&self.condition, "where")?;
-        Ok(Blueprint::new(Keep(condition)).emits(schema))
+        Ok(Blueprint::new(Keep(condition)).depends(passing_on(&schema)).defined_by(&self.condition).emits(schema))
     }
 }
 

@@ -7,7 +7,7 @@ use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::{Error, Result, async_trait};
 
-use crate::condition::{Condition, Conditions};
+use crate::condition::{Condition, Conditions, definition, passing_on};
 use crate::errors::all_or_mistakes;
 
 const UNMATCHED: &str = "unmatched";
@@ -55,7 +55,7 @@ impl Transform for Route {
         let mut seen = BTreeSet::new();
         let ports = self.routes.iter().map(|(port, _)| port).filter(|port| seen.insert(*port));
         let blueprint = ports.fold(Blueprint::new(Router { routes }), |so_far, port| so_far.port(port, schema.clone()));
-        Ok(blueprint.guarded_port(UNMATCHED, schema))
+        Ok(blueprint.depends(passing_on(&schema)).defined_by(definition(&self.routes)).guarded_port(UNMATCHED, schema))
     }
 }
 

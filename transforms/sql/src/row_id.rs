@@ -13,6 +13,7 @@ use fanfold::runtime::{Collector, Inputs, Origin, Rows};
 use fanfold::{Error, Result, async_trait};
 use twox_hash::XxHash3_128;
 
+use crate::condition::passing_on;
 use crate::dialect::unknown_column;
 use crate::errors::all_or_mistakes;
 
@@ -95,6 +96,12 @@ impl Transform for RowId {
         fields.push(Arc::new(Field::new(&self.column, DataType::Utf8, false)));
         let schema = Arc::new(Schema::new(fields));
         let blueprint = Blueprint::new(AddId { columns: columns?, schema: schema.clone() }).emits(schema);
+        let from = match &self.from {
+            IdFrom::Position => "position".to_owned(),
+            IdFrom::Content => "content".to_owned(),
+            IdFrom::Columns(columns) => format!("columns\0{}", columns.join("\0")),
+        };
+        let blueprint = blueprint.depends(passing_on(&input)).defined_by(format!("{}\0{from}", self.column));
         // Rows that share an origin are numbered within a task, so they must not be dealt out to several.
         let kept_together = inputs.iter().filter(|_| self.from == IdFrom::Position);
         Ok(kept_together.fold(blueprint, |so_far, (input, _)| so_far.edge(input, Edge::one_to_one())))

@@ -5,7 +5,7 @@ use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Inputs, Rejection, Rows};
 use fanfold::{Error, Result, async_trait};
 
-use crate::condition::{Condition, Conditions, Verdicts};
+use crate::condition::{Condition, Conditions, Verdicts, definition, passing_on};
 use crate::errors::all_or_mistakes;
 
 /// Sends each row that breaks a rule to the port `rejected`, and passes the others on.
@@ -48,7 +48,8 @@ impl Transform for Validate {
             }
             Ok((name.clone(), conditions.compile(sql, &setting)?))
         }))?;
-        Ok(Blueprint::new(Validator { rules }).emits(schema).rejects())
+        let blueprint = Blueprint::new(Validator { rules }).depends(passing_on(&schema));
+        Ok(blueprint.defined_by(definition(&self.rules)).emits(schema).rejects())
     }
 }
 

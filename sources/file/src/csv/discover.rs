@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use fanfold::arrow::datatypes::{DataType, Field, Fields};
+use fanfold::arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use fanfold::{Error, Result};
 use futures::{StreamExt, stream};
 use memchr::{memchr_iter, memchr2_iter, memrchr};
@@ -20,6 +20,7 @@ use crate::input::{Head, InputFile, TextReader};
 use crate::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
 use crate::partitions::{self, Partition};
 use crate::settings::Settings;
+use crate::since::outgrown;
 use crate::source::off_thread;
 use crate::values::{Guess, Mark, Style, Twins, Votes, check_types, settle};
 
@@ -57,11 +58,34 @@ pub(super) async fn discover(settings: &Settings, files: &[InputFile]) -> Result
         }
     }
     Error::all(errors)?;
-    match &settings.schema {
-        Some(schema) => {
+    match (&settings.schema, &settings.remembered) {
+        (Some(schema), _) => {
             Ok(Found { schema: schema.clone(), layouts: examined.into_iter().map(|file| file.layout).collect() })
         }
-        None => unite(settings, files, examined),
+        (None, Some(schema)) => {
+            let layouts = files.iter().zip(examined).map(|(file, own)| fit_remembered(settings, schema, file, own));
+            Ok(Found { schema: schema.clone(), layouts: layouts.collect::<Result<_>>()? })
+        }
+        (None, None) => unite(settings, files, examined),
+    }
+}
+
+/// An inferred schema has the stored columns first, and then those that folders give.
+fn fit_remembered(settings: &Settings, schema: &SchemaRef, file: &InputFile, own: Examined) -> Result<Layout> {
+    let wanted: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+    let (stored, added) = wanted.split_at(own.names.len().min(wanted.len()));
+    let positions: Vec<usize> = names::positions(stored, &own.names).into_iter().flatten().collect();
+    let folders = partitions::in_schema(settings, schema, file)?;
+    let in_folder = |name: &&str| folders.iter().find(|folder| folder.name == *name).cloned();
+    let partitions: Option<Vec<Partition>> = added.iter().map(in_folder).collect();
+    match partitions {
+        _ if own.names.is_empty() => Ok(own.layout),
+        Some(partitions) if positions.len() == own.names.len() => {
+            FolderColumns::new(settings, schema, file, &partitions)?;
+            let columns = positions.iter().map(|&position| own.layout.columns[position]).collect();
+            Ok(Layout { columns, partitions, ..own.layout })
+        }
+        _ => Err(outgrown(file, &format!("has the columns {}", names::listed(&own.names)), schema)),
     }
 }
 
@@ -109,7 +133,7 @@ async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Resul
     let styles = settle_styles(&file, &settings, &layout, &names, head.text, &mut head.rest).await?;
     layout.columns.iter_mut().zip(styles).for_each(|(column, style)| column.1 = style);
     let guesses = match whole {
-        _ if settings.schema.is_some() => vec![],
+        _ if settings.schema.is_some() || settings.remembered.is_some() => vec![],
         Some(text) => guess_types(&file, &settings, &layout, text, &mut head.rest, u64::MAX).await?,
         None => {
             let mut reader = TextReader::open(&file, &layout.form, 0..file.size())?;

@@ -65,7 +65,8 @@ impl Reader for JsonReader {
             Batch::new(settings, schema, "").finish()?;
         }
         let mut survey = Survey::new(settings);
-        let mut keys = settings.schema.as_deref().map(KeyCheck::new);
+        let known = settings.schema.as_ref().or(settings.remembered.as_ref());
+        let mut keys = settings.schema.as_deref().filter(|_| !settings.is_partial).map(KeyCheck::new);
         let mut budget = if keys.is_some() { KEY_SEARCH_BYTES } else { INFERENCE_BYTES };
         let mut unvisited: u64 = files.iter().map(InputFile::size).sum();
         let mut layouts = Vec::new();
@@ -77,6 +78,7 @@ impl Reader for JsonReader {
             let share = (budget.saturating_mul(file.size()) / unvisited.max(1)).max(MIN_SAMPLE_BYTES);
             unvisited -= file.size();
             let seen = match &mut keys {
+                None if known.is_some() => continue,
                 None => {
                     sample(file, head, framing, share, |record| survey.observe(file.location(), record).map(|()| true))
                         .await?
@@ -95,8 +97,8 @@ impl Reader for JsonReader {
             budget = budget.saturating_sub(seen);
         }
         keys.map_or(Ok(()), KeyCheck::finish)?;
-        let schema = match &settings.schema {
-            Some(declared) => declared.clone(),
+        let schema = match known {
+            Some(known) => known.clone(),
             None => partitions::add_inferred(settings, survey.schema()?.fields(), files)?,
         };
         Ok(Found { schema, layouts })

@@ -43,9 +43,12 @@ impl Reader for ParquetReader {
         };
         let found: Vec<_> =
             stream::iter(0..files.len()).map(columns_of).buffered(FOOTERS_AT_ONCE).try_collect().await?;
-        let schema = match &settings.schema {
-            Some(declared) => schema::check_declared(declared, &found).map(|()| declared.clone())?,
-            None => schema::infer(&found)?,
+        let schema = match (&settings.schema, &settings.remembered) {
+            (Some(declared), _) => {
+                schema::check_declared(declared, &found, settings.is_partial).map(|()| declared.clone())?
+            }
+            (None, Some(remembered)) => schema::check_remembered(remembered, &found).map(|()| remembered.clone())?,
+            (None, None) => schema::infer(&found)?,
         };
         Ok(Found { schema, layouts: found.iter().map(FileColumns::partition_names).collect() })
     }

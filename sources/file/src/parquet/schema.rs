@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fanfold::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use fanfold::schema::type_name;
 use fanfold::{Error, Result};
 
 use super::fit::Conversion;
 use super::footer::Footer;
-use super::types::{merge_fields, plain_fields};
+use super::types::{common, merge_fields, plain_fields};
 use crate::csv::names::essence;
 use crate::input::InputFile;
 use crate::limits::{self, COLUMNS};
 use crate::partitions::{self, Partition, PartitionTypes};
 use crate::settings::Settings;
+use crate::since::outgrown;
 
 /// What one file has to offer.
 pub(super) struct FileColumns<'a> {
@@ -91,14 +92,34 @@ pub(super) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
 }
 
 /// Refuses each declared column that no file has, that one lacks although it is `not null`, or that cannot convert.
-pub(super) fn check_declared(schema: &Schema, files: &[FileColumns<'_>]) -> Result<()> {
-    let mistakes = schema.fields().iter().filter_map(|field| check_column(field, files).err());
+pub(super) fn check_declared(schema: &Schema, files: &[FileColumns<'_>], is_partial: bool) -> Result<()> {
+    let mistakes = schema.fields().iter().filter_map(|field| check_column(field, files, is_partial).err());
     Error::all(mistakes.map(|mistake| mistake.with_setting("schema")))
 }
 
-fn check_column(field: &Field, files: &[FileColumns<'_>]) -> Result<()> {
+/// Refuses a file from which inference would have learned another column or a wider type.
+pub(super) fn check_remembered(schema: &Schema, files: &[FileColumns<'_>]) -> Result<()> {
+    for columns in files {
+        let fits = |field: &&FieldRef| {
+            let known = schema.field_with_name(field.name()).map(Field::data_type);
+            known.is_ok_and(|known| common(known, field.data_type()).as_ref() == Some(known))
+        };
+        if let Some(field) = columns.stored.iter().find(|field| !fits(field)) {
+            let how = format!("has the column `{}` of type {}", field.name(), type_name(field.data_type()));
+            return Err(outgrown(columns.file, &how, schema));
+        }
+        if let Some(field) =
+            schema.fields().iter().find(|field| !field.is_nullable() && columns.find(field.name()).is_none())
+        {
+            return Err(outgrown(columns.file, &format!("has no column `{}`", field.name()), schema));
+        }
+    }
+    Ok(())
+}
+
+fn check_column(field: &Field, files: &[FileColumns<'_>], is_partial: bool) -> Result<()> {
     let name = field.name();
-    let is_optional = field.is_nullable() && files.iter().any(|columns| columns.find(name).is_some());
+    let is_optional = field.is_nullable() && (is_partial || files.iter().any(|columns| columns.find(name).is_some()));
     for columns in files {
         let stored = match columns.find(name) {
             Some(Place::Stored(index)) => columns.stored[index].data_type(),

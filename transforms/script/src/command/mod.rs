@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::arrow::ipc::writer::StreamWriter;
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, Dependence, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Input, Inputs};
 use fanfold::{Error, Result, async_trait};
 use futures::FutureExt;
@@ -79,7 +79,11 @@ impl Transform for Command {
         let folder = std::fs::canonicalize(&folder)
             .map_err(|cause| Error::io(format!("cannot run a program in {}", folder.display()), cause))?;
         let program = self.find_program(&folder).map_err(|error| error.with_setting("argv"))?;
+        let columns = self.schema.as_deref().map(fanfold::schema::format).unwrap_or_default();
         Ok(Blueprint::new(RunProgram { program, argv: self.argv.clone(), folder, schema: schema.clone() })
+            // Each task's program sees only some of the rows in any case.
+            .depends(Dependence::row_by_row())
+            .defined_by(format!("{columns}\0{}", self.argv.join("\0")))
             .emits(schema))
     }
 }

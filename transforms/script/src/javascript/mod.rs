@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, Dependence, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::{Error, Result, async_trait};
 
@@ -114,7 +114,14 @@ impl Transform for JavaScript {
         let output = self.schema.as_ref().unwrap_or(&input);
         let script = self.load(&input, output).await;
         Error::all(script.as_ref().err().cloned().into_iter().chain(self.port_mistakes()))?;
-        let blueprint = Blueprint::new(RunScript(script?)).emits(output.clone()).rejects();
+        let script = script?;
+        let columns = self.schema.as_deref().map(fanfold::schema::format).unwrap_or_default();
+        let definition = format!("{columns}\0{}", script.text);
+        let blueprint = Blueprint::new(RunScript(script))
+            .depends(Dependence::row_by_row())
+            .defined_by(definition)
+            .emits(output.clone())
+            .rejects();
         Ok(self.ports.iter().fold(blueprint, |so_far, port| so_far.port(port, output.clone())))
     }
 }

@@ -4,6 +4,7 @@
 //! rest runs after the exchange: in many tasks if `spread` finds a way to share it out, and otherwise in one.
 
 mod cut;
+mod dependence;
 mod feed;
 mod fragment;
 mod joins;
@@ -43,17 +44,19 @@ impl Query {
         let planner = Planner::new(inputs.iter())?;
         let (plan, columns) = planner.query(&self.sql)?;
         let shape = OutputShape::result(plan.schema(), columns, &schemas);
+        let dependence = dependence::of_query(&plan, &shape.schema(), inputs, &planner.state);
+        let declared = |blueprint: Blueprint| blueprint.emits(shape.schema()).depends(dependence).defined_by(&self.sql);
 
         if names.len() == 1 && steps::row_by_row(&plan).is_some() {
             let steps = Steps::compile(&plan, &planner.state, shape.clone()).map_err(mistake)?;
-            return Ok(Blueprint::new(steps.keeping_origins()).emits(shape.schema()));
+            return Ok(declared(Blueprint::new(steps.keeping_origins())));
         }
 
         let cut = cut::cut(plan, &planner, names.len()).await.map_err(mistake)?;
         let sizes: Vec<_> = names.iter().map(|name| inputs.source_bytes(name)).collect();
         let edges = spread::edges(&cut.rest, &sizes);
         let rest = Fragment::after_exchange(cut.rest, shape.clone(), names.len()).await.map_err(mistake)?;
-        let mut blueprint = Blueprint::new(rest).emits(shape.schema()).holds_rows();
+        let mut blueprint = declared(Blueprint::new(rest)).holds_rows();
         for (name, combiner) in names.iter().zip(cut.combiners) {
             blueprint = blueprint.combiner(*name, combiner);
         }

@@ -1,0 +1,48 @@
+//! Notices when an output's new rows would be made in another way than its committed ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::Result;
+use crate::dag::{Dag, Feed, Node, PortId, Work};
+use crate::state::{digest, encode};
+
+const SOURCE: &str = "source";
+const OUTPUT: &str = "output/";
+
+/// A digest of each part upstream of an output, and of its own inputs. `lookups` identifies their content, by node.
+pub(super) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>) -> Result<BTreeMap<String, String>> {
+    let mut parts = BTreeMap::new();
+    let upstream = dag.upstream_of(feed);
+    for (index, node) in dag.nodes.iter().enumerate().filter(|(index, node)| upstream[*index] && !node.is_combiner) {
+        let (kind, facts) = match &node.work {
+            Work::Read { lookup: true, .. } => {
+                ("lookup", vec![columns(node), lookups.get(&index).cloned().unwrap_or_default()])
+            }
+            Work::Read { .. } => (SOURCE, vec![columns(node)]),
+            Work::Process(_) => ("transform", node.inputs.iter().map(|link| link.name.clone()).collect()),
+        };
+        parts.insert(format!("{kind}/{}", node.name), digest(&encode(&(&node.definition, facts))?));
+    }
+    let name = |port: &PortId| (&dag.nodes[port.node].name, &dag.port(*port).name);
+    parts.insert(OUTPUT.to_owned(), digest(&encode(&feed.from.iter().map(name).collect::<BTreeSet<_>>())?));
+    Ok(parts)
+}
+
+fn columns(source: &Node) -> String {
+    crate::schema::format(&source.ports[0].schema)
+}
+
+/// The parts that were added, removed or changed, in words.
+pub(super) fn differences(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<String> {
+    let parts: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
+    let describe = |part: &String| match part.split_once('/') {
+        Some((kind, name)) if !name.is_empty() => format!("{kind} `{name}`"),
+        _ => "its inputs".to_owned(),
+    };
+    parts.into_iter().filter(|part| then.get(*part) != now.get(*part)).map(describe).collect()
+}
+
+/// A source that was renamed has lost its position, and would give its rows again.
+pub(super) fn has_lost_source(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> bool {
+    then.keys().any(|part| part.starts_with(SOURCE) && !now.contains_key(part))
+}

@@ -1,0 +1,168 @@
+//! The dependency graph: which partitions each input feeds, and what each output was made from.
+//!
+//! It is the table `graph`, whose layout the journal's manual gives.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::output::{GroupMember, PartitionKey};
+use crate::state::{Changes, Content, StateChanges, Table, Tables, decode, digest, encode};
+
+pub(super) const GRAPH: &str = "graph";
+const OUTPUT: &str = "output/";
+const INPUT: &str = "input/";
+const FEEDS: &str = "feeds/";
+const PARTITION: &str = "partition/";
+
+/// What an output's committed rows were made by.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct OutputRecord {
+    /// A digest of each part upstream.
+    pub(super) parts: BTreeMap<String, String>,
+    pub(super) partition_by: Vec<String>,
+    /// Whether some rows showed no file, so that any change rebuilds every partition.
+    pub(super) is_untraced: bool,
+}
+
+/// A short name for a destination.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct OutputId(String);
+
+impl OutputId {
+    pub(super) fn of(member: &GroupMember) -> Self {
+        Self(digest(member.ledger_name().as_bytes()))
+    }
+}
+
+pub(super) struct Graph {
+    table: Arc<Table>,
+    /// Where the partitions are listed, which outlast a reset.
+    written: Arc<Table>,
+    pub(super) changes: Changes,
+}
+
+impl Graph {
+    pub(super) fn new(tables: &Tables) -> Self {
+        Self { table: tables.get(GRAPH), written: tables.get(GRAPH), changes: Changes::default() }
+    }
+
+    /// An empty graph that still knows the job's partitions, so that those whose input is gone are removed.
+    pub(super) fn starting_over(former: &Tables) -> Self {
+        let (written, mut changes) = (former.get(GRAPH), Changes::default());
+        written.with_prefix(PARTITION.as_bytes()).for_each(|(key, value)| changes.put(key.clone(), value.clone()));
+        Self { table: Arc::default(), written, changes }
+    }
+
+    pub(super) fn output(&self, id: &OutputId) -> Result<Option<OutputRecord>> {
+        self.table.get(format!("{OUTPUT}{}", id.0).as_bytes()).map(|record| decode(record)).transpose()
+    }
+
+    /// What a file held when the partitions that it feeds were last built.
+    pub(super) fn input(&self, source: &str, location: &str) -> Result<Option<Content>> {
+        self.table.get(input_key(source, location).as_bytes()).map(|content| decode(content)).transpose()
+    }
+
+    /// The locations of a source's files.
+    pub(super) fn inputs(&self, source: &str) -> Vec<Bytes> {
+        keys_below(&self.table, &input_key(source, "")).collect()
+    }
+
+    pub(super) fn feeds(&self, id: &OutputId, source: &str, location: &str) -> Result<Vec<PartitionKey>> {
+        self.table.get(feeds_key(id, source, location).as_bytes()).map_or(Ok(Vec::new()), |keys| read_keys(keys))
+    }
+
+    /// The partitions in which the job has rows.
+    pub(super) fn partitions(&self, id: &OutputId) -> Result<BTreeSet<PartitionKey>> {
+        keys_below(&self.written, &format!("{PARTITION}{}/", id.0)).map(|key| PartitionKey::from_bytes(&key)).collect()
+    }
+
+    pub(super) fn has_partition(&self, id: &OutputId, key: &PartitionKey) -> bool {
+        self.written.get(&partition_key(id, key)).is_some()
+    }
+
+    /// An output that is left out of a commit falls behind the inputs, so it loses its record.
+    pub(super) fn set_outputs<'a>(
+        &mut self,
+        all: impl Iterator<Item = (&'a OutputId, &'a OutputRecord)>,
+    ) -> Result<()> {
+        self.delete_below(OUTPUT);
+        for (id, record) in all {
+            self.changes.put(format!("{OUTPUT}{}", id.0), encode(record)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_input(&mut self, source: &str, location: &str, content: Option<&Content>) -> Result<()> {
+        match content {
+            Some(content) => self.changes.put(input_key(source, location), encode(content)?),
+            None => self.changes.delete(input_key(source, location)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_feeds(
+        &mut self,
+        id: &OutputId,
+        source: &str,
+        location: &str,
+        keys: Option<&BTreeSet<PartitionKey>>,
+    ) {
+        match keys {
+            Some(keys) => {
+                let keys: Vec<u8> = keys.iter().flat_map(PartitionKey::to_bytes).collect();
+                self.changes.put(feeds_key(id, source, location), keys);
+            }
+            None => self.changes.delete(feeds_key(id, source, location)),
+        }
+    }
+
+    pub(super) fn forget_feeds(&mut self, id: &OutputId) {
+        self.delete_below(&format!("{FEEDS}{}/", id.0));
+    }
+
+    pub(super) fn set_partition(&mut self, id: &OutputId, key: &PartitionKey, has_rows: bool) {
+        match has_rows {
+            true => self.changes.put(partition_key(id, key), Bytes::new()),
+            false => self.changes.delete(partition_key(id, key)),
+        }
+    }
+
+    fn delete_below(&mut self, prefix: &str) {
+        self.table.with_prefix(prefix.as_bytes()).for_each(|(key, _)| self.changes.delete(key.clone()));
+    }
+}
+
+/// A plain run does not keep the graph, so the next incremental one must build every partition anew.
+pub(crate) fn forget_outputs(tables: &Tables, changes: &mut StateChanges) {
+    let mut graph = Graph::new(tables);
+    graph.delete_below(OUTPUT);
+    changes.entry(GRAPH.to_owned()).or_default().merge(graph.changes);
+}
+
+pub(crate) fn count_partitions(tables: &Tables) -> u64 {
+    tables.get(GRAPH).with_prefix(PARTITION.as_bytes()).count() as u64
+}
+
+fn keys_below<'a>(table: &'a Table, prefix: &'a str) -> impl Iterator<Item = Bytes> {
+    table.with_prefix(prefix.as_bytes()).map(|(key, _)| key.slice(prefix.len()..))
+}
+
+fn input_key(source: &str, location: &str) -> String {
+    [INPUT, source, "\0", location].concat()
+}
+
+fn feeds_key(id: &OutputId, source: &str, location: &str) -> String {
+    [FEEDS, &id.0, "/", source, "\0", location].concat()
+}
+
+fn partition_key(id: &OutputId, key: &PartitionKey) -> Vec<u8> {
+    [format!("{PARTITION}{}/", id.0).into_bytes(), key.to_bytes()].concat()
+}
+
+fn read_keys(mut bytes: &[u8]) -> Result<Vec<PartitionKey>> {
+    std::iter::from_fn(|| (!bytes.is_empty()).then(|| PartitionKey::read(&mut bytes))).collect()
+}

@@ -1,0 +1,23 @@
+//! Runs that read only what changed since the last commit.
+//!
+//! The [`planner`] lists the inputs, finds the [`news`] among them and compares the outputs' [`definitions`] with the
+//! committed ones. The run then goes through the DAG in [`passes`], each with some files and some outputs: new files
+//! for the outputs that add rows, and for those that replace partitions every file that the [`graph`] says feeds them.
+//! [`rules`] refuses a job for which that would not give what a full run does.
+
+mod definitions;
+mod flow;
+mod graph;
+mod news;
+mod passes;
+mod planner;
+mod rebuild;
+mod rules;
+mod taps;
+mod work;
+
+pub(crate) use graph::{count_partitions, forget_outputs};
+pub(crate) use passes::Increment;
+pub(crate) use planner::{Known, Planned};
+pub(crate) use rules::check_rules;
+pub(crate) use taps::{Tap, taps_of};

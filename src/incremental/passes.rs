@@ -1,0 +1,215 @@
+//! An incremental run's passes through the DAG. They all stage for one commit, and each output is written by one.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::graph::{GRAPH, Graph, OutputId, OutputRecord};
+use super::news::News;
+use super::rebuild::{Files, Listings, Rebuild};
+use crate::dag::{Dag, Node, Work};
+use crate::error::catch_panic;
+use crate::job::Observer;
+use crate::output::merge_replaced;
+use crate::runtime::{Gate, Pass, TasksDone};
+use crate::state::{Content, Fingerprints, StateChanges};
+use crate::{Error, Result};
+
+/// What remains to be done of a run that reads only what is new.
+pub(crate) struct Increment {
+    /// With the sources' whole listings.
+    dag: Arc<Dag>,
+    news: BTreeMap<usize, News>,
+    graph: Graph,
+    outputs: Vec<(OutputId, OutputRecord)>,
+    /// The digests that the lookups that list no files had when the run was planned.
+    pub(super) digests: BTreeMap<usize, u64>,
+    rebuilds: Vec<Rebuild>,
+    has_queued_rebuilds: bool,
+    queue: VecDeque<Queued>,
+    /// How many passes have started.
+    started: usize,
+    /// Which nodes take part in the pass that is under way.
+    active: Vec<bool>,
+    read: Files,
+}
+
+struct Queued {
+    gates: Vec<Gate>,
+    files: Files,
+}
+
+impl Increment {
+    pub(super) fn new(
+        dag: Arc<Dag>,
+        news: BTreeMap<usize, News>,
+        graph: Graph,
+        outputs: Vec<(OutputId, OutputRecord)>,
+    ) -> Self {
+        let (digests, rebuilds, has_queued_rebuilds, queue, started, active, read) = Default::default();
+        Self { dag, news, graph, outputs, digests, rebuilds, has_queued_rebuilds, queue, started, active, read }
+    }
+
+    /// Has these outputs take rows from just these files, in the first pass that reads no others of their sources.
+    pub(super) fn queue(&mut self, gates: Vec<(usize, Gate)>, files: Files) {
+        let fits = |pass: &Queued| {
+            gates.iter().all(|(output, _)| pass.gates[*output] == Gate::Shut)
+                && files.iter().all(|(source, own)| pass.files.get(source).is_none_or(|others| others == own))
+        };
+        let at = self.queue.iter().position(fits).unwrap_or_else(|| {
+            self.queue.push_back(Queued { gates: vec![Gate::Shut; self.dag.feeds.len()], files: Files::new() });
+            self.queue.len() - 1
+        });
+        gates.into_iter().for_each(|(output, gate)| self.queue[at].gates[output] = gate);
+        self.queue[at].files.extend(files);
+    }
+
+    /// Queues a look at the new and changed files, or the rebuilding itself if no output needs that look.
+    pub(super) fn rebuild(&mut self, mut rebuilds: Vec<Rebuild>) -> Result<()> {
+        let listings = Listings { dag: &self.dag, news: &self.news };
+        let mut probes = Vec::new();
+        for rebuild in &mut rebuilds {
+            rebuild.add_former_partitions(listings, &self.graph)?;
+            probes.extend(rebuild.unknown_files(listings).map(|files| (rebuild.output, files)));
+        }
+        self.rebuilds = rebuilds;
+        if probes.is_empty() {
+            return self.queue_rebuilds();
+        }
+        probes.into_iter().for_each(|(output, files)| self.queue(vec![(output, Gate::Probe)], files));
+        Ok(())
+    }
+
+    fn queue_rebuilds(&mut self) -> Result<()> {
+        self.has_queued_rebuilds = true;
+        let (listings, mut files) = (Listings { dag: &self.dag, news: &self.news }, Files::new());
+        for rebuild in &self.rebuilds {
+            for (source, needed) in rebuild.files(listings, &self.graph)? {
+                files.entry(source).or_default().extend(needed);
+            }
+        }
+        let gates = self.rebuilds.iter().map(|rebuild| (rebuild.output, Gate::Rebuild(rebuild.partitions.clone())));
+        if !self.rebuilds.is_empty() {
+            self.queue(gates.collect(), files);
+        }
+        Ok(())
+    }
+
+    /// The DAG with the files of the next pass, given what the earlier ones have done.
+    pub(crate) async fn next_pass(&mut self, done: &mut TasksDone) -> Result<Option<(Arc<Dag>, Pass)>> {
+        if self.queue.is_empty() && !self.has_queued_rebuilds {
+            let listings = Listings { dag: &self.dag, news: &self.news };
+            for rebuild in &mut self.rebuilds {
+                rebuild
+                    .add_found_partitions(&done.traces.outputs.remove(&rebuild.output).unwrap_or_default(), listings);
+            }
+            self.queue_rebuilds()?;
+        }
+        let Some(Queued { gates, files }) = self.queue.pop_front() else { return Ok(None) };
+        let pass = Pass::new(&self.dag, self.started, gates)?;
+        self.started += 1;
+        let mut nodes = Vec::new();
+        for (index, node) in self.dag.nodes.iter().enumerate() {
+            let files = files.get(&index).filter(|files| pass.active[index] && !files.is_empty());
+            self.read.entry(index).or_default().extend(files.into_iter().flatten());
+            nodes.push(narrow(node, pass.active[index], files).await.map_err(|error| error.at(node.place()))?);
+        }
+        self.active.clone_from(&pass.active);
+        Ok(Some((Arc::new(self.dag.with_nodes(nodes)), pass)))
+    }
+
+    /// Adds what the latest pass did. A vertex's counters are those of the last pass that it took part in, whose
+    /// files include the new ones.
+    pub(crate) fn absorb(&self, done: &mut TasksDone, pass: TasksDone) -> Result<()> {
+        for (&lookup, &planned) in self.digests.iter().filter(|(lookup, _)| self.active[**lookup]) {
+            if pass.traces.digests.get(&lookup).copied().unwrap_or(0) != planned {
+                let error = Error::transient("it changed while the run was under way").with_help("run again");
+                return Err(error.at(self.dag.nodes[lookup].place()));
+            }
+        }
+        for (node, &is_active) in self.dag.nodes.iter().zip(&self.active) {
+            if is_active || done.counters.iter().all(|(vertex, _)| vertex != node.name) {
+                *done.counters.vertex_mut(&node.name) = pass.counters.vertex(&node.name).clone();
+            }
+        }
+        for (&source, files) in self.read.iter().filter(|(source, _)| self.news.contains_key(source)) {
+            done.counters.vertex_mut(&self.dag.nodes[source].name).set_files(files.len() as u64);
+        }
+        done.receipts.extend(pass.receipts);
+        done.fingerprints.extend(pass.fingerprints);
+        done.traces.merge(pass.traces);
+        crate::state::merge_changes(&mut done.changes, pass.changes);
+        merge_replaced(&mut done.replaced, pass.replaced);
+        Ok(())
+    }
+
+    /// The DAG with the files that the ledger must learn of, whose fingerprints are added where they are known.
+    pub(crate) fn files_to_record(&self, fingerprints: &mut Fingerprints) -> Dag {
+        let mut nodes = self.dag.nodes.clone();
+        for (&source, news) in &self.news {
+            let listing = self.dag.nodes[source].listing();
+            let mut files: BTreeSet<usize> = self.read.get(&source).cloned().unwrap_or_default();
+            files.extend(news.lacking.values().flatten());
+            for &(file, fingerprint) in &news.touched {
+                files.insert(file);
+                fingerprints.entry((source, listing[file].location().to_owned())).or_insert(fingerprint);
+            }
+            if let Work::Read { discovery, .. } = &mut nodes[source].work {
+                *discovery =
+                    discovery.clone().with_inputs(files.into_iter().map(|file| listing[file].clone()).collect());
+            }
+        }
+        self.dag.with_nodes(nodes)
+    }
+
+    /// Brings the graph up to date, and names the partitions that were left empty. `done` has the fingerprints of
+    /// all the files to record.
+    pub(crate) fn conclude(
+        mut self,
+        done: &mut TasksDone,
+        changes: &mut StateChanges,
+        observer: &Observer,
+    ) -> Result<()> {
+        let listings = Listings { dag: &self.dag, news: &self.news };
+        for rebuild in &self.rebuilds {
+            let name = &self.dag.feeds[rebuild.output].output;
+            let trace = done.traces.outputs.remove(&rebuild.output).unwrap_or_default();
+            let is_untraced = !rebuild.is_traced(&trace, listings);
+            if is_untraced {
+                observer.warn(format!(
+                    "the rows of output `{name}` do not show which file they came from, so any change rebuilds all \
+                     its partitions"
+                ));
+            }
+            self.outputs[rebuild.output].1.is_untraced = is_untraced;
+            let emptied = rebuild.conclude(&trace, listings, &mut self.graph)?;
+            done.replaced.entry(name.clone()).or_default().extend(emptied);
+        }
+        for (&source, news) in &self.news {
+            let node = &self.dag.nodes[source];
+            let touched = news.touched.iter().map(|(file, _)| file).filter(|_| news.has_graph);
+            for input in news.changed.iter().chain(touched).map(|&file| &node.listing()[file]) {
+                let fingerprint = done.fingerprints.get(&(source, input.location().to_owned()));
+                let content = fingerprint.map(|&fingerprint| Content::of(input, fingerprint));
+                self.graph.set_input(&node.name, input.location(), content.as_ref())?;
+            }
+            news.removed.iter().try_for_each(|location| self.graph.set_input(&node.name, location, None))?;
+        }
+        self.graph.set_outputs(self.outputs.iter().map(|(id, record)| (id, record)))?;
+        changes.entry(GRAPH.to_owned()).or_default().merge(self.graph.changes);
+        Ok(())
+    }
+}
+
+/// The node as a pass sees it: a source of files has only these, and one that takes no part has nothing.
+pub(super) async fn narrow(node: &Node, is_active: bool, files: Option<&BTreeSet<usize>>) -> Result<Node> {
+    let mut narrowed = node.clone();
+    if let Work::Read { source, discovery, lookup } = &mut narrowed.work {
+        if let Some(files) = files {
+            let inputs = files.iter().map(|&file| node.listing()[file].clone()).collect();
+            *discovery = catch_panic(source.select(discovery, inputs)).await?;
+        } else if !is_active || (discovery.lists_inputs() && !*lookup) {
+            discovery.pass_over();
+        }
+    }
+    Ok(narrowed)
+}

@@ -1,0 +1,131 @@
+//! Which partitions a change touches, which files feed those, and what the graph is afterwards.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::graph::{Graph, OutputId};
+use super::news::News;
+use crate::Result;
+use crate::dag::Dag;
+use crate::output::PartitionKey;
+use crate::runtime::OutputTrace;
+
+/// By the source's node, places in its listing.
+pub(super) type Files = BTreeMap<usize, BTreeSet<usize>>;
+
+/// The work on one output that replaces partitions.
+pub(super) struct Rebuild {
+    pub(super) output: usize,
+    pub(super) id: OutputId,
+    /// The nodes of the sources whose files feed it.
+    pub(super) sources: Vec<usize>,
+    /// `None` stands for all partitions.
+    pub(super) partitions: Option<BTreeSet<PartitionKey>>,
+}
+
+/// The sources' listings, and what is new in them.
+#[derive(Clone, Copy)]
+pub(super) struct Listings<'a> {
+    pub(super) dag: &'a Dag,
+    pub(super) news: &'a BTreeMap<usize, News>,
+}
+
+impl<'a> Listings<'a> {
+    fn location(self, source: usize, file: usize) -> &'a str {
+        self.dag.nodes[source].listing()[file].location()
+    }
+
+    fn name(self, source: usize) -> &'a str {
+        &self.dag.nodes[source].name
+    }
+}
+
+impl Rebuild {
+    /// Takes in the partitions that changed and removed files used to feed.
+    pub(super) fn add_former_partitions(&mut self, listings: Listings<'_>, graph: &Graph) -> Result<()> {
+        let Some(partitions) = &mut self.partitions else { return Ok(()) };
+        for &source in &self.sources {
+            let News { changed, removed, .. } = &listings.news[&source];
+            let changed = changed.iter().map(|&file| listings.location(source, file));
+            for location in changed.chain(removed.iter().map(String::as_str)) {
+                partitions.extend(graph.feeds(&self.id, listings.name(source), location)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that must be read to learn which partitions they feed now.
+    pub(super) fn unknown_files(&self, listings: Listings<'_>) -> Option<Files> {
+        let changed = |&source: &usize| (source, listings.news[&source].changed.iter().copied().collect());
+        let files: Files = self.sources.iter().map(changed).collect();
+        (self.partitions.is_some() && files.values().any(|files| !files.is_empty())).then_some(files)
+    }
+
+    /// Takes in the partitions that those files turned out to feed.
+    pub(super) fn add_found_partitions(&mut self, trace: &OutputTrace, listings: Listings<'_>) {
+        if !self.is_traced(trace, listings) {
+            self.partitions = None;
+        }
+        if let Some(partitions) = &mut self.partitions {
+            partitions.extend(trace.by_input.values().flatten().cloned());
+        }
+    }
+
+    /// Whether every row showed one of the sources' files.
+    pub(super) fn is_traced(&self, trace: &OutputTrace, listings: Listings<'_>) -> bool {
+        let mut strangers: HashSet<&str> = trace.by_input.keys().map(String::as_str).collect();
+        for input in self.sources.iter().flat_map(|&source| listings.dag.nodes[source].listing()) {
+            strangers.remove(input.location());
+        }
+        !trace.has_untraced_rows && strangers.is_empty()
+    }
+
+    /// Every file that feeds the partitions.
+    pub(super) fn files(&self, listings: Listings<'_>, graph: &Graph) -> Result<Files> {
+        let mut files = Files::new();
+        for &source in &self.sources {
+            let (news, needed) = (&listings.news[&source], files.entry(source).or_default());
+            needed.extend(&news.changed);
+            for &file in &news.present {
+                let is_needed = match &self.partitions {
+                    None => true,
+                    Some(partitions) => {
+                        let feeds = graph.feeds(&self.id, listings.name(source), listings.location(source, file))?;
+                        feeds.iter().any(|key| partitions.contains(key))
+                    }
+                };
+                needed.extend(is_needed.then_some(file));
+            }
+        }
+        Ok(files)
+    }
+
+    /// Records what the rebuilding found, and gives the partitions that it left empty. A partition to which the job
+    /// never wrote is not its own to remove.
+    pub(super) fn conclude(
+        &self,
+        trace: &OutputTrace,
+        listings: Listings<'_>,
+        graph: &mut Graph,
+    ) -> Result<BTreeSet<PartitionKey>> {
+        let mut emptied = match &self.partitions {
+            Some(partitions) => partitions.iter().filter(|key| graph.has_partition(&self.id, key)).cloned().collect(),
+            None => {
+                graph.forget_feeds(&self.id);
+                graph.partitions(&self.id)?
+            }
+        };
+        emptied.retain(|key| !trace.written.contains(key));
+        emptied.iter().for_each(|key| graph.set_partition(&self.id, key, false));
+        trace.written.iter().for_each(|key| graph.set_partition(&self.id, key, true));
+
+        for &source in &self.sources {
+            let (news, name) = (&listings.news[&source], listings.name(source));
+            for &file in if self.partitions.is_some() { &news.changed } else { &news.present } {
+                let location = listings.location(source, file);
+                graph.set_feeds(&self.id, name, location, trace.by_input.get(location));
+            }
+            news.removed.iter().for_each(|location| graph.set_feeds(&self.id, name, location, None));
+        }
+        Ok(emptied)
+    }
+}

@@ -1,0 +1,180 @@
+//! Decides what each output needs of a run, and refuses what it cannot take.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Increment;
+use super::definitions::{differences, has_lost_source, parts_of};
+use super::flow::flows;
+use super::graph::{Graph, OutputId, OutputRecord};
+use super::news::{News, rewritten_input};
+use super::rebuild::{Files, Rebuild};
+use crate::dag::{Dag, Work as Role};
+use crate::names::quoted;
+use crate::output::{GroupMember, Mode};
+use crate::runtime::Gate;
+use crate::state::{Tables, not_committed_to, position_of};
+use crate::{Error, Place, Result, RunOptions};
+
+pub(super) struct Assessment<'a> {
+    pub(super) dag: &'a Dag,
+    pub(super) members: &'a [GroupMember],
+    pub(super) tables: &'a Tables,
+    pub(super) graph: &'a Graph,
+    pub(super) news: &'a BTreeMap<usize, News>,
+    pub(super) lookups: &'a BTreeMap<usize, String>,
+    pub(super) options: &'a RunOptions,
+    /// For each output, whether the latest commit gave it up.
+    pub(super) abandoned: Vec<bool>,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    /// Whether some output needs a run even if no input is new.
+    pub(super) is_needed: bool,
+    pub(super) warnings: Vec<String>,
+    additions: Vec<Addition>,
+    rebuilds: Vec<Rebuild>,
+    records: Vec<(OutputId, OutputRecord)>,
+}
+
+/// The work on one output that does not replace partitions.
+struct Addition {
+    output: usize,
+    gate: Gate,
+    files: Files,
+    /// Whether it also gets files that the others have already.
+    catches_up: bool,
+}
+
+impl Work {
+    pub(super) fn into_increment(
+        mut self,
+        dag: Arc<Dag>,
+        news: BTreeMap<usize, News>,
+        graph: Graph,
+    ) -> Result<Increment> {
+        let mut increment = Increment::new(dag, news, graph, self.records);
+        // The others must share the first pass, since they may share a source or a state that gives rows only once.
+        self.additions.sort_by_key(|addition| addition.catches_up);
+        for Addition { output, gate, files, .. } in self.additions {
+            increment.queue(vec![(output, gate)], files);
+        }
+        increment.rebuild(self.rebuilds)?;
+        Ok(increment)
+    }
+}
+
+impl Assessment<'_> {
+    pub(super) fn work(&self) -> Result<Work> {
+        let (mut work, mut refusals) = (Work::default(), Vec::new());
+        for (&source, news) in self.news.iter().filter(|_| !self.options.force) {
+            let node = &self.dag.nodes[source];
+            let refuse = |&file: &usize| rewritten_input(&node.listing()[file], news.rewritten.len()).at(node.place());
+            refusals.extend(news.rewritten.first().map(refuse));
+        }
+        for (feed, member) in self.dag.feeds.iter().zip(self.members) {
+            let id = OutputId::of(member);
+            let then = self.graph.output(&id)?;
+            let now = OutputRecord {
+                parts: parts_of(self.dag, feed, self.lookups)?,
+                partition_by: feed.partition_by.clone(),
+                is_untraced: then.as_ref().is_some_and(|then| then.is_untraced),
+            };
+            let planned = match member.mode {
+                Mode::ReplacePartitions => self.rebuild(member, (then.as_ref(), &now), &mut work),
+                _ => self.add(member, (then.as_ref(), &now), &mut work),
+            };
+            refusals.extend(planned.err().map(|refusal| refusal.at(Place::Output(member.name.clone()))));
+            work.records.push((id, now));
+        }
+        Error::all(refusals).map(|()| work)
+    }
+
+    fn rebuild(&self, member: &GroupMember, (then, now): Records<'_>, work: &mut Work) -> Result<()> {
+        let (id, feed) = (OutputId::of(member), &self.dag.feeds[member.number]);
+        if let Some(then) = then.filter(|then| then.partition_by != now.partition_by && !then.partition_by.is_empty()) {
+            let columns = quoted(&then.partition_by);
+            return Err(Error::refused(format!("its committed rows are partitioned by {columns}"))
+                .with_help("write to a new place, or empty this one and use `--reset-state`")
+                .with_setting("partition_by"));
+        }
+        let sources = self.file_sources(member);
+        let news = || sources.iter().map(|source| &self.news[source]);
+        let has_changes = news().any(|news| !news.changed.is_empty() || !news.removed.is_empty());
+        let is_current = then.is_some_and(|then| then.parts == now.parts && then.partition_by == now.partition_by)
+            && !self.abandoned[member.number]
+            && !self.options.force;
+        if is_current && !has_changes {
+            return Ok(());
+        }
+        work.is_needed |= news().any(|news| !news.present.is_empty())
+            || feed.from.iter().all(|port| self.dag.nodes[port.node].is_lookup)
+            || !self.graph.partitions(&id)?.is_empty();
+        let partitions = (is_current && !now.is_untraced).then(BTreeSet::new);
+        work.rebuilds.push(Rebuild { output: member.number, id, sources, partitions });
+        Ok(())
+    }
+
+    fn add(&self, member: &GroupMember, (then, now): Records<'_>, work: &mut Work) -> Result<()> {
+        let (output, feed) = (member.number, &self.dag.feeds[member.number]);
+        let changed = then.map(|then| differences(&then.parts, &now.parts)).unwrap_or_default();
+        if !changed.is_empty() && member.mode != Mode::Replace {
+            let fact = format!("{} changed since its earlier rows were made", changed.join(", "));
+            let is_reload =
+                self.options.accepts_changes && then.is_some_and(|then| !has_lost_source(&then.parts, &now.parts));
+            if !self.options.force && !is_reload {
+                return Err(Error::refused(format!("{fact}, and only `replace_partitions` can make those again")).with_help(
+                    "use `--force` to apply the change to new rows only, or empty the output and use `--reset-state`",
+                ));
+            }
+            work.warnings.push(format!("output `{}`: {fact}; those stay as they are", member.name));
+        }
+        let has_new_lookups = then.is_none() || (member.mode == Mode::Replace && !changed.is_empty());
+        let with_lookups =
+            has_new_lookups || member.mode == Mode::Replace || changed.iter().any(|part| part.starts_with("lookup"));
+        let is_of_lookups = feed.from.iter().all(|port| self.dag.nodes[port.node].is_lookup);
+        work.is_needed |= is_of_lookups && (has_new_lookups || !changed.is_empty());
+
+        let sources = self.file_sources(member);
+        let lacking = |source: &usize| self.news[source].lacking.get(&output).map_or(&[][..], Vec::as_slice);
+        let lacked = sources
+            .iter()
+            .find_map(|source| Some(self.dag.nodes[*source].listing()[*lacking(source).first()?].location()));
+        let (upstream, flows) = (self.dag.upstream_of(feed), flows(self.dag));
+        let mut can_catch_up = feed.from.iter().all(|port| flows[port.node].stateful.is_none());
+        let mut lacked = lacked.map(str::to_owned);
+        for (node, _) in self.dag.nodes.iter().zip(upstream).filter(|(_, is_upstream)| *is_upstream) {
+            if matches!(&node.work, Role::Read { discovery, lookup: false, .. } if discovery.has_news.is_some()) {
+                can_catch_up = false;
+                if position_of(self.tables, &node.name)?
+                    .is_some_and(|at| !at.destinations.contains(&member.ledger_name()))
+                {
+                    lacked = Some(format!("what `{}` has given so far", node.name));
+                }
+            }
+        }
+        if let Some(lacked) = lacked.as_ref().filter(|_| !self.options.force) {
+            return Err(not_committed_to(member, lacked).with_help(match can_catch_up {
+                true => "use `--force` to give this output the files that it lacks; the others get none twice",
+                false => "use `--force` to give it new rows only, or empty every output and use `--reset-state`",
+            }));
+        }
+        let catches_up = lacked.is_some() && can_catch_up;
+        work.is_needed |= lacked.is_some();
+        let files = sources.iter().map(|source| {
+            let earlier = lacking(source).iter().filter(|_| catches_up);
+            (*source, self.news[source].new.iter().chain(earlier).copied().collect())
+        });
+        work.additions.push(Addition { output, gate: Gate::Open { with_lookups }, files: files.collect(), catches_up });
+        Ok(())
+    }
+
+    fn file_sources(&self, member: &GroupMember) -> Vec<usize> {
+        let upstream = self.dag.upstream_of(&self.dag.feeds[member.number]);
+        self.news.keys().copied().filter(|&source| upstream[source]).collect()
+    }
+}
+
+/// An output's committed record, and today's.
+type Records<'a> = (Option<&'a OutputRecord>, &'a OutputRecord);

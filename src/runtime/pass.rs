@@ -1,0 +1,110 @@
+//! Which vertices and outputs take part in one pass of an incremental run, and what its tasks learn of partitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::dag::Dag;
+use crate::incremental::taps_of;
+use crate::output::PartitionKey;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Pass {
+    /// How many passes of the run came before it.
+    pub(super) number: usize,
+    /// For each output.
+    pub(super) gates: Vec<Gate>,
+    /// For each node, whether it runs.
+    pub(crate) active: Vec<bool>,
+}
+
+/// What an output takes of a pass.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Gate {
+    Shut,
+    /// Every row, but those made from lookups alone only if it says so.
+    Open {
+        with_lookups: bool,
+    },
+    /// No rows, but the pass finds the partitions that each file feeds.
+    Probe,
+    /// The rows of these partitions, or of all.
+    Rebuild(Option<BTreeSet<PartitionKey>>),
+}
+
+impl Pass {
+    /// Runs what the gates need, and no more.
+    pub(crate) fn new(dag: &Dag, number: usize, gates: Vec<Gate>) -> Result<Self> {
+        let mut active = vec![false; dag.nodes.len()];
+        for (feed, gate) in dag.feeds.iter().zip(&gates) {
+            match gate {
+                Gate::Shut => {}
+                Gate::Probe => taps_of(dag, feed)?.iter().for_each(|tap| active[tap.port.node] = true),
+                Gate::Open { .. } | Gate::Rebuild(_) => {
+                    let admitted = feed.from.iter().filter(|port| gate.admits(dag.nodes[port.node].is_lookup));
+                    admitted.for_each(|port| active[port.node] = true);
+                }
+            }
+        }
+        for (index, node) in dag.nodes.iter().enumerate().rev() {
+            for link in &node.inputs {
+                active[link.from.node] |= active[index];
+            }
+        }
+        Ok(Self { number, gates, active })
+    }
+
+    /// Reads these sources, and passes their rows to nothing.
+    pub(crate) fn of_sources(dag: &Dag, sources: &[usize]) -> Self {
+        let active = (0..dag.nodes.len()).map(|node| sources.contains(&node)).collect();
+        Self { number: 0, gates: vec![Gate::Shut; dag.feeds.len()], active }
+    }
+}
+
+impl Gate {
+    pub(super) fn admits(&self, is_lookup: bool) -> bool {
+        match self {
+            Self::Shut | Self::Probe => false,
+            Self::Open { with_lookups } => *with_lookups || !is_lookup,
+            Self::Rebuild(_) => true,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Traces {
+    /// By the output's number.
+    pub(crate) outputs: BTreeMap<usize, OutputTrace>,
+    /// By node, the wrapping sum of the hashes of the rows of each lookup that lists no files.
+    pub(crate) digests: BTreeMap<usize, u64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct OutputTrace {
+    /// The partitions that each file's rows can fall in, by its location.
+    pub(crate) by_input: BTreeMap<String, BTreeSet<PartitionKey>>,
+    /// Whether some row did not show its file or its partition.
+    pub(crate) has_untraced_rows: bool,
+    /// The partitions that got rows.
+    pub(crate) written: BTreeSet<PartitionKey>,
+}
+
+impl Traces {
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (output, trace) in other.outputs {
+            let own = self.outputs.entry(output).or_default();
+            own.has_untraced_rows |= trace.has_untraced_rows;
+            own.written.extend(trace.written);
+            for (input, keys) in trace.by_input {
+                own.by_input.entry(input).or_default().extend(keys);
+            }
+        }
+        other.digests.into_iter().for_each(|(node, digest)| self.add_digest(node, digest));
+    }
+
+    pub(super) fn add_digest(&mut self, node: usize, part: u64) {
+        let sum = self.digests.entry(node).or_default();
+        *sum = sum.wrapping_add(part);
+    }
+}

@@ -1,0 +1,200 @@
+//! Watches the rows on a route during a pass, and holds back those of partitions that are not being rebuilt.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fmt::Write;
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Int32Type};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use twox_hash::XxHash3_128;
+
+use super::Rows;
+use super::collector::Route;
+use super::pass::{Gate, OutputTrace, Pass, Traces};
+use crate::Result;
+use crate::dag::{Dag, PortId, PortKind, Work, align_columns};
+use crate::incremental::{Tap, taps_of};
+use crate::output::{PartitionKey, Partitioning};
+
+pub(super) enum Sieve {
+    /// Hashes a lookup's rows, from this column on.
+    Digest { node: usize, first_column: usize },
+    /// Before a vertex. If it `narrows`, a row passes only if some output rebuilds its partition.
+    Link { watches: Vec<Watch>, narrows: bool },
+    /// Before an output. The watch has no tap if the rows' files are learned further upstream.
+    Output(Box<Watch>),
+}
+
+pub(super) struct Watch {
+    output: usize,
+    tap: Option<Tap>,
+    schema: arrow::datatypes::SchemaRef,
+    partitioning: Partitioning,
+    is_rejected_port: bool,
+    /// `None` stands for all.
+    rebuilt: Option<BTreeSet<PartitionKey>>,
+}
+
+/// Makes the routes of one attempt in a pass.
+pub(super) struct Sieves<'a> {
+    dag: &'a Dag,
+    pass: &'a Pass,
+    /// With their outputs' numbers.
+    taps: Vec<(usize, Tap)>,
+}
+
+impl<'a> Sieves<'a> {
+    pub(super) fn new(dag: &'a Dag, pass: &'a Pass) -> Result<Self> {
+        let mut taps = Vec::new();
+        for (output, feed) in dag.feeds.iter().enumerate() {
+            if matches!(pass.gates[output], Gate::Probe | Gate::Rebuild(_)) {
+                taps.extend(taps_of(dag, feed)?.into_iter().map(|tap| (output, tap)));
+            }
+        }
+        Ok(Self { dag, pass, taps })
+    }
+
+    pub(super) fn before_output(&self, port: PortId, output: usize, route: Route) -> Result<Route> {
+        let gate = &self.pass.gates[output];
+        let route = if gate.admits(self.dag.nodes[port.node].is_lookup) { route } else { Route::Nowhere };
+        let tap = self.taps.iter().find(|(of, tap)| *of == output && tap.port == port && tap.reader.is_none());
+        let watch = || self.watch(port, output, tap.map(|(_, tap)| tap.clone()));
+        Ok(match gate {
+            Gate::Rebuild(_) => Route::Sifted(Sieve::Output(Box::new(watch()?)), Box::new(route)),
+            Gate::Probe if tap.is_some() => {
+                Route::Sifted(Sieve::Link { watches: vec![watch()?], narrows: false }, Box::new(route))
+            }
+            _ => route,
+        })
+    }
+
+    pub(super) fn before_reader(&self, port: PortId, reader: (usize, usize), route: Route) -> Result<Route> {
+        let taps = self.taps.iter().filter(|(_, tap)| tap.reader == Some(reader));
+        let watches =
+            taps.map(|(output, tap)| self.watch(port, *output, Some(tap.clone()))).collect::<Result<Vec<_>>>()?;
+        let mut downstream = self.dag.feeds.iter().enumerate().filter(|(_, feed)| self.dag.upstream_of(feed)[reader.0]);
+        // Half a group could give an error that the whole group does not.
+        let narrows = downstream.all(|(output, _)| match self.pass.gates[output] {
+            Gate::Shut => true,
+            Gate::Rebuild(Some(_)) => watches.iter().any(|watch| watch.output == output),
+            _ => false,
+        });
+        Ok(if watches.is_empty() { route } else { Route::Sifted(Sieve::Link { watches, narrows }, Box::new(route)) })
+    }
+
+    /// A further route for a port that has some, if it belongs to a lookup that lists no files.
+    pub(super) fn digest(&self, port: PortId) -> Option<Route> {
+        let Work::Read { discovery, lookup: true, .. } = &self.dag.nodes[port.node].work else { return None };
+        // A rejected row starts with its run's id.
+        let first_column = usize::from(self.dag.port(port).kind == PortKind::Rejected);
+        let sieve = Sieve::Digest { node: port.node, first_column };
+        (!discovery.lists_inputs()).then(|| Route::Sifted(sieve, Box::new(Route::Nowhere)))
+    }
+
+    fn watch(&self, port: PortId, output: usize, tap: Option<Tap>) -> Result<Watch> {
+        let feed = &self.dag.feeds[output];
+        Ok(Watch {
+            output,
+            tap,
+            schema: feed.schema.clone(),
+            partitioning: Partitioning::new(&feed.partition_by, &feed.schema)?,
+            is_rejected_port: self.dag.port(port).kind == PortKind::Rejected,
+            rebuilt: match &self.pass.gates[output] {
+                Gate::Rebuild(partitions) => partitions.clone(),
+                _ => None,
+            },
+        })
+    }
+}
+
+impl Sieve {
+    /// Notes what the rows show, and gives those that pass.
+    pub(super) fn sift(&self, rows: &Rows, traces: &mut Traces) -> Result<Rows> {
+        let mut passes = vec![false; rows.len()];
+        match self {
+            Self::Digest { node, first_column } => traces.add_digest(*node, digest(rows.batch(), *first_column)?),
+            Self::Link { watches, narrows } => {
+                for watch in watches {
+                    let trace = traces.outputs.entry(watch.output).or_default();
+                    let columns = watch.tap.as_ref().map(|tap| tap.partition_columns(rows.batch()));
+                    // A value that fails here may belong to a row that a condition downstream leaves out.
+                    match columns.and_then(|columns| watch.partitioning.split(&columns.ok()?).ok()) {
+                        Some((keys, of_rows)) => {
+                            watch.note_inputs(rows, &keys, &of_rows, trace)?;
+                            watch.admit(&keys, &of_rows, &mut passes);
+                        }
+                        None => {
+                            trace.has_untraced_rows = true;
+                            passes.fill(true);
+                        }
+                    }
+                }
+                if !narrows {
+                    return Ok(rows.clone());
+                }
+            }
+            Self::Output(watch) => {
+                let trace = traces.outputs.entry(watch.output).or_default();
+                let (keys, of_rows) = watch.partitioning.split(&align_columns(rows.batch(), &watch.schema)?)?;
+                if watch.tap.is_some() {
+                    watch.note_inputs(rows, &keys, &of_rows, trace)?;
+                }
+                watch.admit(&keys, &of_rows, &mut passes);
+                trace.written.extend(keys.into_iter().filter(|key| watch.rebuilds(key)));
+            }
+        }
+        if passes.contains(&false) { rows.filter(&BooleanArray::from(passes)) } else { Ok(rows.clone()) }
+    }
+}
+
+impl Watch {
+    fn rebuilds(&self, key: &PartitionKey) -> bool {
+        self.rebuilt.as_ref().is_none_or(|rebuilt| rebuilt.contains(key))
+    }
+
+    fn admit(&self, keys: &[PartitionKey], of_rows: &[usize], passes: &mut [bool]) {
+        let rebuilt: Vec<bool> = keys.iter().map(|key| self.rebuilds(key)).collect();
+        passes.iter_mut().zip(of_rows).for_each(|(passes, &key)| *passes |= rebuilt[key]);
+    }
+
+    fn note_inputs(
+        &self,
+        rows: &Rows,
+        keys: &[PartitionKey],
+        of_rows: &[usize],
+        trace: &mut OutputTrace,
+    ) -> Result<()> {
+        let packed = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+        let inputs = match rows.batch().column_by_name("source").filter(|_| self.is_rejected_port) {
+            Some(column) => Some(arrow::compute::cast(column, &packed)?),
+            None => rows.inputs().cloned(),
+        };
+        let Some(inputs) = inputs.filter(|inputs| inputs.null_count() == 0) else {
+            trace.has_untraced_rows = true;
+            return Ok(());
+        };
+        let inputs = inputs.as_dictionary::<Int32Type>();
+        let (mut seen, mut previous) = (HashSet::new(), None);
+        for pair in inputs.keys().values().iter().zip(of_rows) {
+            if previous.replace(pair) != Some(pair) && seen.insert(pair) {
+                let location = inputs.values().as_string::<i32>().value(*pair.0 as usize);
+                trace.by_input.entry(location.to_owned()).or_default().insert(keys[*pair.1].clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Hashes the values as text, since the state keeps the result and Arrow's own encodings may change.
+fn digest(batch: &RecordBatch, first_column: usize) -> Result<u64> {
+    let options = FormatOptions::new().with_null("\u{1}");
+    let columns = batch.columns().iter().skip(first_column).map(|column| ArrayFormatter::try_new(column, &options));
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let (mut sum, mut text) = (0u64, String::new());
+    for row in 0..batch.num_rows() {
+        text.clear();
+        columns.iter().for_each(|column| _ = write!(text, "{}\0", column.value(row)));
+        sum = sum.wrapping_add(XxHash3_128::oneshot(text.as_bytes()) as u64);
+    }
+    Ok(sum)
+}

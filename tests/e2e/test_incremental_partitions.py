@@ -1,0 +1,205 @@
+"""Incremental jobs rebuild the partitions that a change touches, or say why they cannot."""
+
+import shutil
+
+import pytest
+
+from lab.command import ROOT
+from lab.increments import Project, csv_text, files, folder, part, query, table
+from lab.readers import sql
+
+A, B, C = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "tue", "x", 5)
+SUMS = "select day, sum(amount) as total from raw group by day"
+SHOPS = files("shops", path="shops.csv", schema="shop text, region text", lookup=True)
+BY_REGION = "select day, region, sum(amount) as total from raw join shops using (shop) group by day, region"
+
+
+@pytest.fixture
+def project(fanfold, tmp_path):
+    project = Project(fanfold, tmp_path)
+    project.put("raw/a.csv", A)
+    project.put("raw/b.csv", B)
+    project.write("shops.csv", "shop,region\nx,north\ny,south\n")
+    return project
+
+
+def read(run):
+    return run["counters"]["raw"]["files"]
+
+
+def test_the_daily_totals_example_does_what_its_comment_says(fanfold, tmp_path):
+    ignored = shutil.ignore_patterns("out", ".fanfold")
+    project = Project(fanfold, shutil.copytree(ROOT / "examples/daily_totals", tmp_path / "example", ignore=ignored))
+    assert project.run()["counters"]["sales"]["files"] == 3
+    assert project.run()["outcome"] == "skipped"
+    shutil.copy(project.root / "later/2026-03-04.csv", project.root / "sales")
+    assert project.run()["counters"]["sales"]["files"] == 2
+    (project.root / "sales/2026-03-01.csv").unlink()
+    assert project.run()["counters"]["sales"]["files"] == 0
+    found = [
+        (str(day), region, str(revenue)) for day, region, revenue in project.in_folder("totals", "day, region, revenue")
+    ]
+    assert found == [
+        ("2026-03-02", "north", "18.00"),
+        ("2026-03-02", "south", "4.75"),
+        ("2026-03-03", "north", "22.10"),
+        ("2026-03-03", "south", "24.90"),
+        ("2026-03-04", "north", "41.00"),
+    ]
+    assert sql(f"sqlite://{project.root}/out/report.db", "select line from quarantine") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select upper(day) as p, sum(amount) as v from raw group by upper(day) having sum(amount) > 22",
+        "select day as p, amount * 100 / sum(amount) over (partition by day) as v from raw",
+        "select distinct day as p, shop as v from raw",
+        "select day as p, max(n) as v from (select day, shop, count(*) as n from raw group by day, shop) group by day",
+        "select a.day as p, a.id + b.id as v from raw a join raw b on a.day = b.day",
+        "select day as p, region as v from shops join raw using (shop)",
+        "select day as p, id as v from raw where shop in (select shop from shops) union all select day, 0 from raw",
+    ],
+)
+def test_a_query_that_keeps_to_its_partitions_is_rebuilt_from_their_files_alone(project, text):
+    inputs = ["raw", "shops"] if "shops" in text else ["raw"]
+    lookups = [SHOPS] if "shops" in text else []
+    after = part("transforms", "kept", type="filter", inputs=["q"], where="p is not null")
+    project.define(files(), *lookups, query("q", text, inputs), after, table("t", "kept", by=["p"]))
+    project.run()
+    project.put("raw/c.csv", C)
+    assert read(project.run()) == 2
+    reader = "with raw(id, day, shop, amount) as (values {}, {}, {}), shops(shop, region) as (values {}) {}"
+    expected = sql(project.database, reader.format(A, B, C, "('x', 'north'), ('y', 'south')", text))
+    assert project.in_table("t") == sorted(expected, key=repr)
+
+
+@pytest.mark.parametrize(
+    ("parts", "words"),
+    [
+        ([query("q", "select sum(amount) as total from raw"), table("t", "q", mode="replace")], "`replace` would"),
+        ([query("q", SUMS), table("t", "q")], "depend on where runs are cut, since it groups"),
+        ([query("q", SUMS), table("t", "q", mode="upsert", key=["day"])], "since it groups"),
+        ([query("q", "select shop, max(day) as day from raw group by shop"), table("t", "q", by=["day"])], "group by"),
+        ([query("q", "select * from raw order by id limit 1"), table("t", "q", by=["day"])], "`limit`"),
+        (
+            [query("q", "select * from raw where id > (select avg(id) from raw)"), table("t", "q", by=["day"])],
+            "cannot be rebuilt one by one",
+        ),
+        (
+            [query("q", "select day, sum(amount) over () as s from raw"), table("t", "q", by=["day"])],
+            "window function",
+        ),
+        ([files("more", path="raw"), table("t", "raw", "more", mode="upsert", key=["id"])], "no such order"),
+    ],
+)
+def test_check_explains_why_a_job_cannot_be_incremental(fanfold, project, parts, words):
+    project.define(files(), *parts)
+    for command in [["check"], ["check", "--offline"], ["run"]]:
+        message = " ".join(fanfold(*command, project.job, status=2).stderr.split())
+        assert "output `t`" in message and "cannot be incremental" in message and words in message
+    assert not (project.root / ".fanfold").exists()
+
+
+def test_a_file_that_is_read_again_reaches_no_append_even_through_a_join(project):
+    joined = query("joined", "select raw.*, region from raw join shops using (shop)", ["raw", "shops"])
+    sums = query("sums", SUMS.replace("raw", "joined"), ["joined"])
+    outputs = [table("t", "sums", by=["day"]), table("rows", "joined"), table("bad", "raw.rejected", "shops.rejected")]
+    project.define(files(), SHOPS, joined, sums, *outputs)
+    project.put("raw/b.csv", B, (9, "tue", "y", "much"))
+    project.write("shops.csv", "shop,region\nx,north\ny,south\nz,far,away\n")
+    project.run()
+    project.put("raw/c.csv", C)
+    assert read(project.run()) == 2
+    assert project.in_table("t") == [("mon", 10), ("tue", 25)]
+    assert project.in_table("rows", "id") == [(1,), (2,), (3,)]
+    assert project.in_table("bad", "vertex, line") == [("raw", 3), ("shops", 4)]
+
+
+def test_half_a_group_of_another_partition_causes_no_error(project):
+    shares = query("q", "select day, 100 / sum(amount) as share from raw group by day")
+    project.define(files(), shares, table("t", "q", by=["day"]))
+    project.put("raw/b.csv", B, (4, "mon", "x", 0))
+    project.run()
+    project.put("raw/c.csv", C)
+    assert read(project.run()) == 2
+    assert project.in_table("t") == [("mon", 10), ("tue", 4)]
+
+
+@pytest.mark.parametrize("kind", ["file", "sql"])
+def test_a_changed_lookup_or_query_rebuilds_every_partition(project, kind):
+    origin = f"sqlite://{project.root}/origin.db"
+    sql(origin, "create table shops (shop text, region text)")
+
+    def move(region):
+        project.write("shops.csv", f"shop,region\nx,{region}\ny,south\n")
+        sql(origin, "delete from shops")
+        sql(origin, f"insert into shops values ('x', '{region}'), ('y', 'south')")
+
+    shops = SHOPS if kind == "file" else part("sources", "shops", type="sql", url=origin, table="shops", lookup=True)
+    for region, text, outcome, rows in [
+        ("north", BY_REGION, "committed", [("mon", "north", 10), ("tue", "south", 20)]),
+        ("north", BY_REGION, "skipped", [("mon", "north", 10), ("tue", "south", 20)]),
+        ("east", BY_REGION, "committed", [("mon", "east", 10), ("tue", "south", 20)]),
+        ("east", BY_REGION + " having sum(amount) > 10", "committed", [("tue", "south", 20)]),
+    ]:
+        move(region)
+        project.define(files(), shops, query("q", text, ["raw", "shops"]), table("t", "q", by=["day"]))
+        assert (project.run()["outcome"], project.in_table("t")) == (outcome, rows)
+
+
+def test_rows_that_show_no_file_rebuild_everything_with_a_warning(fanfold, project):
+    joined = query("q", "select id, region from raw join shops using (shop)", ["raw", "shops"])
+    project.define(files(), SHOPS, joined, table("t", "q", by=["region"]))
+    assert "any change rebuilds all" in fanfold("run", project.job).stderr
+    project.put("raw/b.csv", C)
+    assert read(project.run()) == 2
+    assert project.in_table("t") == [(1, "north"), (3, "north")]
+
+
+def test_a_partition_that_the_job_never_wrote_is_left_alone(project):
+    project.define(files(), query("q", SUMS.replace("group", "where day <> 'sun' group")), table("t", "q", by=["day"]))
+    project.run()
+    sql(project.database, "insert into t values ('sun', 7)")
+    project.put("raw/c.csv", (3, "sun", "x", 1))
+    project.run()
+    assert project.in_table("t") == [("mon", 10), ("sun", 7), ("tue", 20)]
+
+
+def test_plain_runs_a_reset_and_an_added_output_leave_no_stale_partition(project):
+    job = [files(), query("q", SUMS), folder("t", "q", by=["day"])]
+    project.define(*job)
+    project.run()
+    project.put("raw/b.csv", C)
+    project.define(*job, top="")
+    project.run()
+    project.put("raw/b.csv", B)
+    project.define(*job, table("added", "q", by=["day"]))
+    project.run()
+    assert project.in_folder("t", "day, total") == project.in_table("added") == [("mon", 10), ("tue", 20)]
+    (project.root / "raw/a.csv").unlink()
+    project.run("--reset-state")
+    assert project.in_folder("t", "day, total") == project.in_table("added") == [("tue", 20)]
+
+
+def test_objects_on_s3_are_added_changed_touched_and_removed(project, bucket, postgres):
+    def put(name, *rows):
+        bucket.client.put_object(Bucket=bucket.name, Key=f"raw/{name}.csv", Body=csv_text(rows).encode())
+
+    def step():
+        run, totals = project.run(), sorted(sql(postgres, "select day, total from t"))
+        assert sorted((row["day"], row["total"]) for row in bucket.read("lake", "parquet").to_pylist()) == totals
+        return read(run) if run["outcome"] == "committed" else None, totals
+
+    outputs = [folder("lake", "q", by=["day"], path=f"{bucket.url}/lake"), table("t", "q", by=["day"], url=postgres)]
+    top = f'incremental = true\njournal = "{bucket.url}/journal"'
+    project.define(files(path=f"{bucket.url}/raw/"), query("q", SUMS), *outputs, top=top)
+    put("a", A)
+    put("b", B)
+    assert step() == (2, [("mon", 10), ("tue", 20)])
+    put("a", A)
+    assert step() == (None, [("mon", 10), ("tue", 20)])
+    put("b", C)
+    assert step() == (1, [("mon", 10), ("tue", 5)])
+    bucket.client.delete_object(Bucket=bucket.name, Key="raw/a.csv")
+    assert step() == (0, [("tue", 5)])
