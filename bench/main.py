@@ -7,8 +7,9 @@ from chart import chart
 from compare import JOBS, PEERS, compare
 from increments import measure_increments
 from shapes import SHAPES, measure_shape
+from spark import measure_on_spark
 
-PARTS = [*JOBS, "growth", "shapes", "incremental"]
+PARTS = [*JOBS, "growth", "shapes", "incremental", "spark"]
 
 
 def main() -> None:
@@ -49,6 +50,9 @@ def main() -> None:
 
     if "incremental" in parts:
         measure_increments(fanfold, args.rows, args.runs)
+
+    if "spark" in parts:
+        measure_on_spark(fanfold, args.rows, args.runs)
 
 
 if __name__ == "__main__":
