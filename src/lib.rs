@@ -32,6 +32,7 @@
 //! ```
 //!
 //! - [`function`] makes a vertex from a closure or a few lines of Rust.
+//! - [`keyed`] is the state and the timers that a function keeps from one run to the next.
 //! - [`source`] and [`output`] hold the traits that connect a job to storage.
 //! - [`dag`] describes vertices and edges, and [`runtime`] is what a running vertex sees.
 //! - [`store`] is a folder or S3 prefix, where the journal and staged data live.
@@ -50,6 +51,7 @@ pub mod graph;
 mod host;
 mod incremental;
 mod job;
+pub mod keyed;
 mod names;
 pub mod output;
 pub mod runtime;
@@ -71,3 +73,7 @@ pub use job::{
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/state.md")]
+struct StateManual;

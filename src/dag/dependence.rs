@@ -6,8 +6,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 
 use crate::Result;
-use crate::runtime::Briefing;
-use crate::state::Tables;
 
 /// What a transform promises an [incremental](crate::Job::incremental) job about its rows.
 ///
@@ -18,7 +16,6 @@ use crate::state::Tables;
 pub struct Dependence {
     pub(crate) need: Need,
     keys: Vec<KeyColumn>,
-    pub(crate) consult: Option<Arc<Consult>>,
 }
 
 /// What the transform must see to make one row.
@@ -49,7 +46,6 @@ impl KeyColumn {
 }
 
 type Compute = dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send + Sync;
-type Consult = dyn Fn(&Tables, &str, &Briefing) -> Result<bool> + Send + Sync;
 
 impl Dependence {
     /// Each row comes from one input row, whatever the others are, and rows keep their order. Rows that also keep
@@ -98,15 +94,6 @@ impl Dependence {
         self
     }
 
-    /// Has the driver call `consult` with the committed tables and the vertex's name when it plans a run. An error
-    /// says that the vertex does not fit its state, and `true` that it has work even without new input.
-    pub(crate) fn consulting(
-        self,
-        consult: impl Fn(&Tables, &str, &Briefing) -> Result<bool> + Send + Sync + 'static,
-    ) -> Self {
-        Self { consult: Some(Arc::new(consult)), ..self }
-    }
-
     pub(crate) fn undeclared() -> Self {
         Self::whole_input("it does not declare a `Dependence` on its input")
     }
@@ -116,7 +103,7 @@ impl Dependence {
     }
 
     fn needing(need: Need) -> Self {
-        Self { need, keys: Vec::new(), consult: None }
+        Self { need, keys: Vec::new() }
     }
 }
 

@@ -6,6 +6,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::{Dependence, Edge, Port, Processor, RejectLimit};
 use crate::Place;
+use crate::keyed::Keyed;
 use crate::output::Mode;
 use crate::source::{Discovery, Source, SourceInput};
 
@@ -32,6 +33,7 @@ pub(crate) struct Node {
     pub(crate) is_fused: bool,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) holds_rows: bool,
+    pub(crate) keyed: Option<Arc<Keyed>>,
     /// The size of the files upstream, if all its sources list theirs.
     pub(crate) source_bytes: Option<u64>,
     /// Whether its rows are made from lookups alone.

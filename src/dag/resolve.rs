@@ -13,6 +13,7 @@ use super::{
     Transform, Vertex, Work, unknown_input,
 };
 use crate::error::catch_panic;
+use crate::keyed::Keying;
 use crate::names::known_names;
 use crate::source::{Discovery, Source, SourceInput};
 use crate::{Error, Result};
@@ -102,6 +103,7 @@ impl Resolver<'_> {
             is_fused: false,
             max_rejected: vertex.max_rejected,
             holds_rows: false,
+            keyed: None,
             source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
             is_lookup: vertex.lookup,
             dependence: Dependence::row_by_row(),
@@ -140,7 +142,9 @@ impl Resolver<'_> {
             if let Some(combiner) = blueprint.combiners.remove(name) {
                 from = self.add_combiner(vertex, name, from, combiner)?;
             }
-            let edge = match (blueprint.edges.remove(name), chosen.clone()) {
+            let required = blueprint.edges.remove(name);
+            let by_key = blueprint.keying.as_ref().filter(|_| required.is_none()).map(Keying::edge);
+            let edge = match (required, chosen.clone().or(by_key)) {
                 (Some(required), Some(chosen)) if required != chosen => {
                     let message = format!("the transform chooses its own edge from `{name}`: {required}");
                     mistakes.push(Error::invalid(message).with_help("give that input without an edge"));
@@ -155,9 +159,12 @@ impl Resolver<'_> {
         }
         let unknown = blueprint.edges.keys().chain(blueprint.combiners.keys());
         mistakes.extend(unknown.map(|name| unknown_input(name, inputs.iter().map(|(input, _)| input))));
+        let carried = links.iter().map(|link| (link.name.as_str(), &link.edge, &self.dag.port(link.from).schema));
+        let keyed = blueprint.keying.as_ref().filter(|_| mistakes.is_empty()).map(|keying| keying.bind(carried));
+        let keyed = keyed.and_then(|keyed| keyed.map_err(|mistake| mistakes.push(mistake)).ok()).map(Arc::new);
         self.mistakes.extend(mistakes.into_iter().map(|mistake| mistake.at(vertex.place())));
         let node = self.processing_node(vertex, blueprint, links, parallelism);
-        Ok(Some(Node { max_rejected: vertex.max_rejected, ..node }))
+        Ok(Some(Node { max_rejected: vertex.max_rejected, keyed, ..node }))
     }
 
     /// A vertex that asks for its producer's number shares its tasks, even if a source then yields fewer.
@@ -193,6 +200,7 @@ impl Resolver<'_> {
             is_lookup: inputs.iter().all(|link| upstream(link).is_lookup),
             dependence: blueprint.dependence,
             definition: format!("{}\n{}", vertex.revision, blueprint.definition),
+            keyed: None,
             source_bytes: inputs
                 .iter()
                 .map(|link| upstream(link).source_bytes)

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 
 use super::columns::union_schema;
 use super::{Dependence, Edge, MAIN_PORT, REJECTED_PORT};
+use crate::keyed::Keying;
 use crate::names::known_names;
 use crate::runtime::{Collector, Inputs, rejected_schema};
 use crate::{Error, Result};
@@ -95,6 +96,7 @@ pub struct Blueprint {
     pub(crate) holds_rows: bool,
     pub(crate) dependence: Dependence,
     pub(crate) definition: String,
+    pub(crate) keying: Option<Keying>,
 }
 
 #[derive(Debug, Clone)]
@@ -137,6 +139,7 @@ impl Blueprint {
             holds_rows: false,
             dependence: Dependence::undeclared(),
             definition: String::new(),
+            keying: None,
         }
     }
 
@@ -202,6 +205,14 @@ impl Blueprint {
     pub fn defined_by(mut self, settings: impl Into<String>) -> Self {
         self.definition = settings.into();
         self
+    }
+
+    /// Gives the vertex [state and timers](crate::keyed::TaskState) for each key. The rows of every input that is not
+    /// broadcast go to the task that has their key's state.
+    pub fn keyed(mut self, keying: Keying) -> Self {
+        self.single_task |= keying.has_one_key();
+        self.keying = Some(keying);
+        self.depends(Dependence::own_state())
     }
 
     fn with_port(mut self, port: Port) -> Self {

@@ -40,6 +40,8 @@ mod closures;
 mod decoder;
 mod emitter;
 mod encoder;
+mod keyed_batch;
+mod keyed_row;
 mod row;
 
 use std::sync::Arc;
@@ -53,6 +55,8 @@ pub use decoder::{TypedInput, from_batch};
 pub use emitter::Emitter;
 pub(crate) use encoder::Encoder;
 pub use encoder::{schema_of, to_batch};
+pub use keyed_batch::{KeyedBatchFunction, keyed_batches};
+pub use keyed_row::{KeyedRowFunction, keyed_rows};
 pub use row::{RowFunction, rows};
 
 use crate::Result;

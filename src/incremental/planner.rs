@@ -18,7 +18,7 @@ use crate::output::{GroupMember, Replaced};
 use crate::runtime::{Briefing, Pass, Reading, TasksDone};
 use crate::source::Since;
 use crate::state::{InputSet, Ledger, Rerun, Tables, memory_of, remember_sources};
-use crate::{Error, Job, Result, RunOptions};
+use crate::{Error, Job, Result, RunOptions, keyed};
 
 pub(crate) enum Planned {
     Ready(Box<ReadyRun>),
@@ -75,11 +75,9 @@ impl Job {
 
         let graph = former.map_or_else(|| Graph::new(&tables), |former| Graph::starting_over(&former));
         let committed = Committed { dag: &dag, members: &members, ledger: &ledger, graph: &graph };
-        let (mut news, mut backlog, mut has_news) = (BTreeMap::new(), BTreeMap::new(), false);
+        let (mut news, mut backlog) = (BTreeMap::new(), BTreeMap::new());
+        let mut has_news = keyed::has_due_timers(&tables, briefing.now);
         for (index, node) in dag.nodes.iter().enumerate() {
-            if let Some(consult) = &node.dependence.consult {
-                has_news |= consult(&tables, &node.name, &briefing).map_err(|error| error.at(node.place()))?;
-            }
             let Work::Read { discovery, lookup: false, .. } = &node.work else { continue };
             has_news |= discovery.has_news == Some(true);
             let mut left = discovery.backlog;
@@ -185,6 +183,7 @@ impl Job {
         }
         let dag = self.with_settings_checked(resolve_found(&self.vertices, &self.outputs, found).await)?;
         check_rules(&dag, if limit.is_some() { Reading::Epoch } else { Reading::Incremental }, true)?;
+        keyed::check_fit(&dag, tables)?;
         Ok(Ok(dag))
     }
 

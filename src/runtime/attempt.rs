@@ -124,6 +124,8 @@ impl Attempt {
 
         let mut produced = Vec::new();
         for (id, writer) in exchanges {
+            let latest_event = lock(&writer).latest_event;
+            latest_event.into_iter().for_each(|time| lock(&self.result).add_event(id.consumer, time));
             produced.push((id, lock(&writer).finish()?));
         }
         let receipts = self.outputs.commit().await?;

@@ -14,6 +14,7 @@ use super::sieve::Sieve;
 use super::{Briefing, Rejection, Rows};
 use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, align_columns};
 use crate::host::lock;
+use crate::keyed::Keyed;
 use crate::names::known_names;
 use crate::output::PartitionKey;
 use crate::source::SourceInput;
@@ -148,6 +149,15 @@ impl Collector {
 
     pub(crate) fn briefing(&self) -> &Briefing {
         &self.attempt.worker.briefing
+    }
+
+    pub(crate) fn keyed(&self) -> Option<&Arc<Keyed>> {
+        self.node().keyed.as_ref()
+    }
+
+    /// For a keyed vertex, the highest event time among this run's rows, in whichever task.
+    pub(crate) fn latest_event(&self) -> Option<i64> {
+        self.attempt.spec.latest_event
     }
 
     /// A table of the state, as the last commit left it.

@@ -182,7 +182,8 @@ impl Scheduler<'_> {
         let scheduled = &self.worker.schedule.stages[stage];
         let splits = scheduled.splits.get(index).cloned().unwrap_or_default();
         let inputs = self.inputs_of(stage).map(|id| self.exchanges.get(&id).cloned().unwrap_or_default()).collect();
-        TaskSpec { stage, index, attempt: 1, splits, inputs, memory }
+        let latest_event = self.total.latest_events.get(&scheduled.stage.root()).copied();
+        TaskSpec { stage, index, attempt: 1, splits, inputs, latest_event, memory }
     }
 
     fn inputs_of(&self, stage: usize) -> impl Iterator<Item = ExchangeId> + use<> {

@@ -28,6 +28,8 @@ pub(super) struct TaskSpec {
     pub(super) splits: Vec<Split>,
     /// For each input of the stage's root, what the accepted producers left.
     pub(super) inputs: Vec<Arc<Vec<ExchangeHandle>>>,
+    /// The highest event time among the rows that reach any task of the root, if it is keyed.
+    pub(super) latest_event: Option<i64>,
     pub(super) memory: usize,
 }
 
@@ -42,6 +44,8 @@ pub(super) struct TaskResult {
     /// The source's node, the input's location, and a part of its fingerprint.
     pub(super) fingerprints: Vec<(usize, String, u128)>,
     pub(super) changes: StateChanges,
+    /// For each keyed node, the highest event time that was sent to it.
+    pub(super) latest_events: BTreeMap<usize, i64>,
     pub(super) replaced: Replaced,
     pub(super) traces: Traces,
 }
@@ -55,9 +59,16 @@ impl TaskResult {
         merge_changes(&mut self.changes, other.changes);
         self.traces.merge(other.traces);
         merge_replaced(&mut self.replaced, other.replaced);
+        for (node, time) in other.latest_events {
+            self.add_event(node, time);
+        }
         for (node, samples) in other.samples {
             self.add_samples(node, &samples);
         }
+    }
+
+    pub(super) fn add_event(&mut self, node: usize, time: i64) {
+        self.latest_events.entry(node).and_modify(|latest| *latest = time.max(*latest)).or_insert(time);
     }
 
     pub(super) fn add_samples(&mut self, node: usize, rejections: &[Rejection]) {

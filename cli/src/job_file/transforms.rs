@@ -2,7 +2,7 @@
 
 use fanfold::{Vertex, schema};
 use fanfold_transform_script::{Command, JavaScript};
-use fanfold_transform_sql::{Filter, IdFrom, Query, Route, RowId, Validate};
+use fanfold_transform_sql::{Filter, IdFrom, Query, Route, RowId, Validate, Window};
 
 use super::section::{Builder, Keys, Kind, Section};
 use super::stand_in::{Mistaken, Unknown};
@@ -12,7 +12,7 @@ pub(super) const COMMON: Keys = Keys { required: &["inputs"], optional: &["paral
 
 pub(super) const ROUTE_KEYS: Keys = Keys { required: &["port", "where"], optional: &[] };
 
-pub(super) const KINDS: [Kind<Vertex>; 7] = [
+pub(super) const KINDS: [Kind<Vertex>; 8] = [
     Kind { name: "validate", keys: Keys { required: &["rules"], optional: &[] }, build: validate },
     Kind { name: "filter", keys: Keys { required: &["where"], optional: &[] }, build: filter },
     Kind { name: "route", keys: Keys { required: &["routes"], optional: &[] }, build: route },
@@ -24,10 +24,15 @@ pub(super) const KINDS: [Kind<Vertex>; 7] = [
     },
     Kind { name: "command", keys: Keys { required: &["argv"], optional: &["schema"] }, build: command },
     Kind { name: "row_id", keys: Keys { required: &["column"], optional: &["from"] }, build: row_id },
+    Kind {
+        name: "window",
+        keys: Keys { required: &["time", "size", "aggregates"], optional: &["slide", "lateness", "key"] },
+        build: window,
+    },
 ];
 
 pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
-    let built = keys.part(COMMON, &KINDS, &["window"]);
+    let built = keys.part(COMMON, &KINDS, &[]);
     let (inputs, parallelism, limit) = (keys.inputs(), keys.parallelism(), keys.amount("max_rejected", str::parse));
     let vertex = match built.filter(|_| inputs.is_some()) {
         Some(vertex) => vertex,
@@ -88,4 +93,12 @@ fn row_id(keys: &mut Section<'_>) -> Option<Vertex> {
     let from =
         if keys.is_list("from") { keys.texts("from").map(IdFrom::Columns) } else { keys.parsed("from", str::parse) };
     Some(Vertex::transform(keys.name(), RowId::new(keys.text("column")?).with(from, RowId::from)))
+}
+
+fn window(keys: &mut Section<'_>) -> Option<Vertex> {
+    let [size, slide, lateness] = ["size", "slide", "lateness"].map(|key| keys.parsed(key, units::duration));
+    let (time, key, aggregates) = (keys.text("time"), keys.texts("key"), keys.named_texts("aggregates"));
+    let window = Window::new(time?, size?).with(slide, Window::slide).with(lateness, Window::lateness);
+    let window = aggregates?.into_iter().fold(window, |all, (name, sql)| all.aggregate(name, sql));
+    Some(Vertex::transform(keys.name(), window.with(key, Window::key)))
 }

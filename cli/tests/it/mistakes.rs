@@ -89,7 +89,6 @@ fn what_is_not_built_is_refused_in_plain_words() {
     for (from, to) in [
         ("\n\n", "\nepoch = \"1s\"\n"),
         ("\n\n", "\nparallelism = \"auto\"\n"),
-        ("\"validate\"", "\"window\""),
         ("\"file\"", "\"nats\""),
         (file, "\"sql\"\nurl = \"sqlite://a.db\"\ntable = \"t\"\ncursor = \"id\""),
     ] {

@@ -8,6 +8,7 @@ use twox_hash::XxHash3_64;
 
 use super::{Chunk, ExchangeId, Exchanges, Produced};
 use crate::dag::{Dag, Link, Partitioner, Routing, common_type};
+use crate::keyed::Keyed;
 use crate::runtime::coalesce::Coalescer;
 use crate::runtime::keys::KeyEncoder;
 use crate::runtime::spill::SpillFile;
@@ -19,12 +20,15 @@ pub(in crate::runtime) struct ExchangeWriter {
     dealer: Dealer,
     partitions: Vec<(Coalescer, Vec<Chunk>)>,
     spill: Option<SpillFile>,
+    /// The highest event time so far, if the consumer is keyed.
+    pub(in crate::runtime) latest_event: Option<i64>,
 }
 
 enum Dealer {
     Fixed(usize),
     RoundRobin { next: usize },
     Hash(KeyEncoder),
+    KeyGroups(Arc<Keyed>),
     Custom { columns: Vec<usize>, partitioner: Partitioner, consumer: String },
 }
 
@@ -39,6 +43,7 @@ impl ExchangeWriter {
         let link = &consumer.inputs[id.input];
         let (producers, consumers) = (schedule.tasks_of(link.from.node), schedule.tasks_of(id.consumer));
         let dealer = match &link.edge.routing {
+            Routing::ScatterGather { .. } if let Some(keyed) = &consumer.keyed => Dealer::KeyGroups(keyed.clone()),
             Routing::ScatterGather { key, partitioner: Some(partitioner) } => {
                 let mut columns: Vec<_> = key_columns(dag, link)?.into_iter().map(|(index, _)| index).collect();
                 if key.is_empty() {
@@ -56,7 +61,7 @@ impl ExchangeWriter {
         };
         let target = exchanges.chunk_size(if matches!(dealer, Dealer::Fixed(_)) { 1 } else { consumers });
         let partitions = (0..consumers).map(|_| (Coalescer::new(target), Vec::new())).collect();
-        Ok(Self { exchanges, dealer, partitions, spill: None })
+        Ok(Self { exchanges, dealer, partitions, spill: None, latest_event: None })
     }
 
     pub(in crate::runtime) fn write(&mut self, rows: &Rows) -> Result<()> {
@@ -71,6 +76,14 @@ impl ExchangeWriter {
             Dealer::Hash(encoder) => {
                 let keys = encoder.encode(rows.batch())?;
                 self.scatter(rows, keys.iter().map(|key| (XxHash3_64::oneshot(key.data()) % consumers as u64) as usize))
+            }
+            Dealer::KeyGroups(keyed) => {
+                self.latest_event = self.latest_event.max(keyed.latest_event(rows.batch())?);
+                if consumers == 1 {
+                    return self.add(0, rows);
+                }
+                let tasks = keyed.tasks(rows.batch(), consumers)?;
+                self.scatter(rows, tasks.into_iter())
             }
             Dealer::Custom { columns, partitioner, consumer } => {
                 let tasks = partitioner.0(&rows.batch().project(columns)?, consumers)?;

@@ -1,4 +1,4 @@
-//! Transforms that are written in SQL: [`Validate`], [`Filter`], [`Route`] and [`Query`]; and [`RowId`].
+//! Transforms that are written in SQL: [`Validate`], [`Filter`], [`Route`], [`Query`] and [`Window`]; and [`RowId`].
 //!
 //! ```
 //! use fanfold::Vertex;
@@ -18,9 +18,11 @@ mod query;
 mod route;
 mod row_id;
 mod validate;
+mod window;
 
 pub use filter::Filter;
 pub use query::Query;
 pub use route::Route;
 pub use row_id::{IdFrom, RowId};
 pub use validate::Validate;
+pub use window::Window;

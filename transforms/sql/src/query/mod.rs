@@ -19,7 +19,7 @@ use fanfold::dag::{Blueprint, InputSchemas, Transform};
 use fanfold::{Error, Result, async_trait};
 
 use self::fragment::Fragment;
-use self::output::OutputShape;
+pub(crate) use self::output::{OutputShape, exchanged_name, with_columns};
 use self::steps::Steps;
 pub(crate) use self::table::InputTable;
 use crate::dialect::Planner;

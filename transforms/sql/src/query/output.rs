@@ -9,14 +9,14 @@ use fanfold::arrow::compute::{CastOptions, cast_with_options};
 use fanfold::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Field, Fields, Schema, SchemaRef};
 
 #[derive(Debug, Clone)]
-pub(super) struct OutputShape {
+pub(crate) struct OutputShape {
     schema: SchemaRef,
     is_result: bool,
 }
 
 impl OutputShape {
     /// The query's own columns, in the plain types.
-    pub(super) fn result(planned: &DFSchema, names: Vec<String>, inputs: &[&SchemaRef]) -> Self {
+    pub(crate) fn result(planned: &DFSchema, names: Vec<String>, inputs: &[&SchemaRef]) -> Self {
         // Without an unsigned input, only counting functions such as `row_number` give unsigned values.
         let mut input_fields = inputs.iter().flat_map(|schema| schema.flattened_fields());
         let keeps_unsigned = input_fields.any(|field| *field.data_type() == DataType::UInt64);
@@ -34,11 +34,11 @@ impl OutputShape {
         Self { schema: Arc::new(Schema::new(fields.collect::<Fields>())), is_result: false }
     }
 
-    pub(super) fn schema(&self) -> SchemaRef {
+    pub(crate) fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
-    pub(super) fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    pub(crate) fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let convert = |(column, field): (&ArrayRef, &Arc<Field>)| -> Result<ArrayRef> {
             // Decimal arithmetic widens its type up to this precision, and past it checks only the 128 bits.
             if self.is_result && matches!(column.data_type(), DataType::Decimal128(DECIMAL128_MAX_PRECISION, _)) {
@@ -54,12 +54,12 @@ impl OutputShape {
     }
 }
 
-pub(super) fn exchanged_name(index: usize) -> String {
+pub(crate) fn exchanged_name(index: usize) -> String {
     format!("column_{index}")
 }
 
 /// A batch may have rows but no columns, as for `count(*)`.
-pub(super) fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(crate) fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }

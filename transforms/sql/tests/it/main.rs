@@ -7,3 +7,4 @@ mod queries;
 mod row_ids;
 mod splitting;
 mod support;
+mod windows;

@@ -1,0 +1,83 @@
+//! What a driver asks of the committed keyed state before a run.
+
+use std::ops::Bound;
+use std::time::SystemTime;
+
+use super::Keyed;
+use super::layout::{self, EVENT_TIMER, Header, PROCESSING_TIMER, TABLE_PREFIX};
+use crate::commit::ReadyRun;
+use crate::dag::{Dag, Routing};
+use crate::job::Observer;
+use crate::output::Mode;
+use crate::state::{Table, Tables};
+use crate::{Error, Place, Result};
+
+/// Whether a run has timers to fire, even with no new input.
+pub(crate) fn has_due_timers(tables: &Tables, now: SystemTime) -> bool {
+    keyed_tables(tables).any(|(_, table)| {
+        let first = |kind| table.with_prefix(&[kind]).next().and_then(|(name, _)| layout::read_time(&name[1..]).ok());
+        let is_passed = |time| layout::committed_watermark(table).is_ok_and(|watermark| Some(time) < watermark);
+        first(PROCESSING_TIMER).is_some_and(|time| time <= layout::since_1970(now))
+            || first(EVENT_TIMER).is_some_and(is_passed)
+    })
+}
+
+/// Refuses an incremental job that would misread the keyed state, leave some of it behind, or count rows in it twice.
+pub(crate) fn check_fit(dag: &Dag, tables: &Tables) -> Result<()> {
+    for node in dag.nodes.iter().filter(|node| node.keyed.is_some()) {
+        let mut by_key = node.inputs.iter().filter(|link| link.edge.routing != Routing::Broadcast);
+        if let Some(link) = by_key.find(|link| dag.nodes[link.from.node].is_lookup) {
+            return Err(Error::invalid(format!("`{}` is a lookup, so every run would add it to the state", link.name))
+                .with_help("join it to the rows before this transform, or do not mark it as a `lookup`")
+                .at(node.place()));
+        }
+    }
+    Error::all(keyed_tables(tables).filter_map(|(vertex, table)| {
+        let keyed = dag.nodes.iter().filter(|node| node.name == vertex).find_map(|node| node.keyed.as_ref());
+        match keyed {
+            Some(keyed) => check_header(keyed, table).err().map(|error| error.at(Place::Transform(vertex.to_owned()))),
+            None => holds_keys(table).then(|| {
+                Error::invalid(format!(
+                    "the state holds the windows or keys of `{vertex}`, which the job no longer has"
+                ))
+                .with_help("put that transform back under its name, or start over with `--reset-state`")
+            }),
+        }
+    }))
+}
+
+/// A plain run reads everything, and so starts from no keyed state.
+pub(crate) fn start_afresh(run: &mut ReadyRun, tables: &Tables, force: bool, observer: &Observer) -> Result<()> {
+    for (vertex, table) in keyed_tables(tables) {
+        if holds_keys(table) && Header::of(table)?.is_some_and(|header| !header.plain) {
+            let loss = format!("the open windows or keyed state that earlier runs left in `{vertex}`");
+            if !force && run.members.iter().any(|output| output.mode == Mode::Append) {
+                return Err(Error::invalid(format!("a plain run would discard {loss}"))
+                    .with_help("run with `incremental` or `--follow` to continue from it, or give `--force`"));
+            }
+            observer.warn(format!("this plain run discards {loss}"));
+        }
+        run.changes.entry(layout::table_name(vertex)).or_default().clear();
+    }
+    Ok(())
+}
+
+fn keyed_tables(tables: &Tables) -> impl Iterator<Item = (&str, &Table)> {
+    tables.iter().filter_map(|(name, table)| Some((name.strip_prefix(TABLE_PREFIX)?, table)))
+}
+
+fn holds_keys(table: &Table) -> bool {
+    table.range(Bound::Included(&[EVENT_TIMER]), Bound::Unbounded).next().is_some()
+}
+
+fn check_header(keyed: &Keyed, table: &Table) -> Result<()> {
+    let header = Header::of(table)?.ok_or_else(layout::malformed)?;
+    let parts = [
+        ("key", header.key, keyed.describe_key()),
+        ("event time", header.time.unwrap_or_default(), keyed.time.clone().unwrap_or_default()),
+        ("definition", header.definition, keyed.definition.clone()),
+    ];
+    let Some((part, was, is)) = parts.into_iter().find(|(_, was, is)| was != is) else { return Ok(()) };
+    Err(Error::invalid(format!("its {part} has changed, and does not fit its state\n  was: {was}\n  now: {is}"))
+        .with_help("change it back, or start over with `--reset-state`"))
+}

@@ -1,0 +1,29 @@
+//! State and timers for each key, committed with the rows.
+//!
+//! Most users write a [`KeyedRowFunction`](crate::function::KeyedRowFunction) or a
+//! [`KeyedBatchFunction`](crate::function::KeyedBatchFunction), which are handed one key's [`KeyState`] at a time. A
+//! [`Processor`](crate::dag::Processor) whose blueprint is [keyed](crate::dag::Blueprint::keyed) opens a
+//! [`TaskState`] itself.
+//!
+//! Times are microseconds since 1970 began in UTC.
+
+mod codec;
+mod committed;
+mod key;
+mod key_state;
+mod keying;
+mod layout;
+mod overlay;
+mod task_state;
+mod timers;
+mod value;
+
+pub use codec::{Codec, EncodedRows};
+pub(crate) use committed::{check_fit, has_due_timers, start_afresh};
+pub use key::{KEY_GROUPS, Key, Keys};
+pub use key_state::KeyState;
+pub(crate) use keying::Keyed;
+pub use keying::Keying;
+pub use task_state::TaskState;
+pub use timers::{Clock, Timer};
+pub use value::{OldValue, Value};

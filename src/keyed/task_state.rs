@@ -1,0 +1,176 @@
+//! One task's share of a vertex's keyed state.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use bytes::Bytes;
+
+use super::key::{stored_group, task_of};
+use super::layout::{self, AFTER_TIME, EVENT_TIMER, EXPIRY, FIRED_THROUGH, HEADER, Header, VALUE, sortable, timed};
+use super::overlay::Overlay;
+use super::timers::{Agenda, Round};
+use super::{Clock, Key, KeyState, Keyed, Keys, Timer};
+use crate::runtime::{Collector, Reading};
+use crate::{Error, Result};
+
+/// The state and timers of the key groups that one task has in this run.
+///
+/// Its changes join the attempt when it is dropped, and count only if that attempt's rows do.
+pub struct TaskState {
+    out: Collector,
+    pub(super) keyed: Arc<Keyed>,
+    pub(super) table: Overlay,
+    agenda: Agenda,
+    committed_watermark: Option<i64>,
+    /// What this run commits.
+    next_watermark: Option<i64>,
+    now: i64,
+    is_plain: bool,
+}
+
+impl TaskState {
+    /// Opens the state of a [keyed](crate::dag::Blueprint::keyed) vertex. Every attempt must do so, once.
+    pub fn open(out: &Collector) -> Result<Self> {
+        let not_keyed = || Error::invalid("it has no keyed state").with_help("declare some with `Blueprint::keyed`");
+        let keyed = out.keyed().ok_or_else(not_keyed)?.clone();
+        let table = out.table(&layout::table_name(out.vertex()));
+        let is_plain = out.briefing().reading == Reading::Whole;
+        let committed_watermark = layout::committed_watermark(&table)?;
+        let lateness = if is_plain { 0 } else { keyed.lateness };
+        let mut state = Self {
+            out: out.clone(),
+            keyed,
+            table: Overlay::new(table),
+            agenda: Agenda::default(),
+            committed_watermark,
+            next_watermark: committed_watermark.max(out.latest_event().map(|time| time.saturating_sub(lateness))),
+            now: layout::since_1970(out.briefing().now),
+            is_plain,
+        };
+        if out.task_index() == 0 {
+            state.write_header()?;
+        }
+        for expiry in state.own_before(EXPIRY, Some(state.now.saturating_add(1))) {
+            state.table.delete(&[&[VALUE], &expiry[AFTER_TIME..]].concat());
+            state.table.delete(&expiry);
+        }
+        Ok(state)
+    }
+
+    /// The state of one key, which must have come from this task's rows or timers.
+    pub fn of<'a>(&'a mut self, key: &'a Key) -> KeyState<'a> {
+        KeyState { task: self, key }
+    }
+
+    /// The keys of some rows.
+    pub fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
+        let encoded = self.keyed.encode_keys(batch)?;
+        let (mut distinct, mut places) = (Vec::new(), HashMap::new());
+        let place = |key| {
+            *places.entry(key).or_insert_with(|| {
+                distinct.push(Key::new(key));
+                distinct.len() - 1
+            })
+        };
+        let of_rows = encoded.iter().map(place).collect();
+        Ok(Keys { distinct, of_rows })
+    }
+
+    /// The key columns, with a row for each of these keys.
+    pub fn key_columns<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Result<Vec<ArrayRef>> {
+        self.keyed.codec.decode(keys.into_iter().map(Key::columns))
+    }
+
+    /// The event times of some rows. A time outside the years 1 to 9999 is null, and does not move the watermark.
+    pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
+        self.keyed.event_times(batch)
+    }
+
+    /// The watermark as the last commit left it. Event timers before it have fired, so a row before it is late.
+    pub fn watermark(&self) -> Option<i64> {
+        self.committed_watermark
+    }
+
+    /// The processing time, which is the same for all of a run's tasks and attempts.
+    pub fn now(&self) -> i64 {
+        self.now
+    }
+
+    /// Removes and gives the next timer to fire. Call it after the last row, until it gives `None`.
+    ///
+    /// Event timers come first, each clock's in the order of their times. At the end of a plain run, those that are not
+    /// due follow.
+    pub fn next_timer(&mut self) -> Result<Option<(Key, Timer)>> {
+        if self.agenda.round == Round::None {
+            self.begin_round(Round::Due, |state, clock| Some(state.due_before(clock)));
+        }
+        if self.agenda.round == Round::Due && self.agenda.waiting.is_empty() && self.is_plain {
+            self.begin_round(Round::Remaining, |_, _| None);
+        }
+        let Some(name) = self.agenda.waiting.pop_first() else { return Ok(None) };
+        let clock = if name[0] == EVENT_TIMER { Clock::Event } else { Clock::Processing };
+        let time = layout::read_time(&name[1..])?;
+        if self.agenda.round == Round::Remaining && clock == Clock::Event {
+            let task = (self.out.task_index() as u64).to_be_bytes();
+            self.table.put([&[FIRED_THROUGH][..], &task].concat(), sortable(time).to_vec());
+        }
+        self.table.delete(&name);
+        let key = Key(name.slice(AFTER_TIME..));
+        self.agenda.last_fired = name;
+        Ok(Some((key, Timer { clock, time })))
+    }
+
+    pub(super) fn set_timer(&mut self, key: &Key, clock: Clock, time: i64) {
+        let name = Bytes::from(timed(clock.kind(), time, &key.0));
+        if self.agenda.round == Round::Due && time < self.due_before(clock) && name > self.agenda.last_fired {
+            self.agenda.waiting.insert(name.clone());
+        }
+        self.table.put(name, Bytes::new());
+    }
+
+    pub(super) fn cancel_timer(&mut self, key: &Key, clock: Clock, time: i64) {
+        let name = timed(clock.kind(), time, &key.0);
+        self.agenda.waiting.remove(&name[..]);
+        self.table.delete(&name);
+    }
+
+    fn due_before(&self, clock: Clock) -> i64 {
+        match clock {
+            Clock::Event => self.next_watermark.unwrap_or(i64::MIN),
+            Clock::Processing => self.now.saturating_add(1),
+        }
+    }
+
+    fn begin_round(&mut self, round: Round, end: impl Fn(&Self, Clock) -> Option<i64>) {
+        let timers = [Clock::Event, Clock::Processing].map(|clock| self.own_before(clock.kind(), end(self, clock)));
+        self.agenda = Agenda { round, waiting: timers.into_iter().flatten().collect(), last_fired: Bytes::new() };
+    }
+
+    /// The names of this task's timers or expiries before a time.
+    fn own_before(&self, kind: u8, end: Option<i64>) -> Vec<Bytes> {
+        let end = end.map_or_else(|| vec![kind + 1], |end| timed(kind, end, &[]));
+        let is_own = |key: &[u8]| task_of(stored_group(key), self.out.task_count()) == self.out.task_index();
+        let names = self.table.range(&[kind], &end).map(|(name, _)| name);
+        names.filter(|name| name.get(AFTER_TIME..).is_some_and(is_own)).cloned().collect()
+    }
+
+    fn write_header(&mut self) -> Result<()> {
+        let header = Header {
+            key: self.keyed.describe_key(),
+            time: self.keyed.time.clone(),
+            definition: self.keyed.definition.clone(),
+            watermark: self.next_watermark,
+            plain: self.is_plain,
+        };
+        let json = serde_json::to_vec(&header).map_err(|cause| Error::data("cannot store its state").because(cause))?;
+        self.table.put(vec![HEADER], json);
+        Ok(())
+    }
+}
+
+impl Drop for TaskState {
+    fn drop(&mut self) {
+        self.out.change_table(&layout::table_name(self.out.vertex()), self.table.take_changes());
+    }
+}
