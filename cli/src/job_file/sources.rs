@@ -3,11 +3,11 @@
 use fanfold::{Error, Result, Vertex, schema};
 use fanfold_source_file::FileSource;
 use fanfold_source_nats::NatsSource;
-use fanfold_source_sql::SqlSource;
+use fanfold_source_sql::{Lookback, SqlSource};
 
-use super::document;
 use super::section::{Builder, Keys, Kind, Reader, Section};
 use super::stand_in::Unknown;
+use super::{document, units};
 
 pub(super) const COMMON: Keys = Keys { required: &[], optional: &["parallelism", "max_rejected", "lookup"] };
 
@@ -34,7 +34,7 @@ pub(super) const KINDS: [Kind<Vertex>; 3] = [
     Kind { name: "file", keys: FILE_KEYS, build: |keys| file(keys).map(|source| Vertex::source(keys.name(), source)) },
     Kind {
         name: "sql",
-        keys: Keys { required: &["url"], optional: &["table", "query", "cursor", "lookback"] },
+        keys: Keys { required: &["url"], optional: &["table", "query", "cursor", "lookback", "key"] },
         build: sql,
     },
     Kind {
@@ -90,12 +90,20 @@ fn file(keys: &mut Section<'_>) -> Option<FileSource> {
 }
 
 fn sql(keys: &mut Section<'_>) -> Option<Vertex> {
-    keys.refuse_reserved(&["cursor", "lookback"]);
+    let (cursor, lookback, row_key) = (keys.text("cursor"), keys.amount("lookback", lookback), keys.texts("key"));
     let url = keys.location("url");
     let key = keys.one_of("table", "query")?;
     let subject = keys.text(key)?;
     let source = if key == "table" { SqlSource::table(url?, subject) } else { SqlSource::query(url?, subject) };
+    let source =
+        source.with(cursor, SqlSource::cursor).with(lookback, SqlSource::lookback).with(row_key, SqlSource::key);
     Some(Vertex::source(keys.name(), source.relative_to(keys.folder())))
+}
+
+fn lookback(text: &str) -> Result<Lookback> {
+    text.trim().parse().map(Lookback::Number).or_else(|_| units::duration(text).map(Lookback::Time)).map_err(|error| {
+        error.with_help("write a duration such as \"5m\" for a cursor of times, or a number such as 1000 for ids")
+    })
 }
 
 fn nats(keys: &mut Section<'_>) -> Option<Vertex> {

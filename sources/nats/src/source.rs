@@ -112,8 +112,12 @@ impl NatsSource {
             holes_before,
             is_opening: committed.is_none() && self.start == Start::Earliest,
         };
-        // Starting at the latest reads nothing at first, but its place has to be committed.
-        let has_news = committed.as_ref().map_or(next < stop || self.start == Start::Latest, |old| old.next < stop);
+        let has_news = match &committed {
+            // A changed `created` is noted while the message that vouches for it is still there.
+            Some(committed) => committed.next < stop || committed.created != *created,
+            // Starting at the latest reads nothing at first, but its place has to be committed.
+            None => next < stop || self.start == Start::Latest,
+        };
         let last_time = match committed {
             Some(committed) if !has_news => committed.last_time,
             _ if stop > first => broker.time_of(stop - 1).await?,

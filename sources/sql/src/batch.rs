@@ -11,6 +11,7 @@ use fanfold::runtime::{Collector, Rejection, Rows};
 
 use crate::cell::{Cell, Misfit, Value};
 use crate::column::{Column, Kind, columns_changed, schema_of};
+use crate::session::Receiver;
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 8 << 20;
@@ -35,8 +36,9 @@ impl<'a> Batcher<'a> {
         Self { columns, label, out, schema: schema_of(columns), builders, row_numbers, rejections, rows_seen, bytes }
     }
 
-    pub(crate) fn columns(&self) -> &'a [Column] {
-        self.columns
+    /// Numbers the rows as if this many had come before.
+    pub(crate) fn after(self, rows_seen: i64) -> Self {
+        Self { rows_seen, ..self }
     }
 
     pub(crate) async fn push(&mut self, cells: &[Cell<'_>]) -> Result<()> {
@@ -87,6 +89,12 @@ impl<'a> Batcher<'a> {
             .column(&column.name)
             .at(self.label, self.rows_seen)
             .record(format!("{{{}}}", members.join(",")))
+    }
+}
+
+impl Receiver for Batcher<'_> {
+    async fn receive(&mut self, cells: &[Cell<'_>]) -> Result<()> {
+        self.push(cells).await
     }
 }
 

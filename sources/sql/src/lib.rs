@@ -12,11 +12,14 @@ mod batch;
 mod calendar;
 mod cell;
 mod column;
+mod cursor;
 mod literal;
 mod mysql;
 mod postgres;
 mod selection;
+mod session;
 mod source;
 mod sqlite;
 
+pub use cursor::Lookback;
 pub use source::SqlSource;

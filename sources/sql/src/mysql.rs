@@ -7,13 +7,13 @@ use fanfold_database::Dialect;
 use futures::TryStreamExt;
 use sqlx::mysql::{MySqlColumn, MySqlRow};
 use sqlx::{AssertSqlSafe, Column as _, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement};
-use sqlx::{Type, TypeInfo, raw_sql};
+use sqlx::{Connection as _, Type, TypeInfo, raw_sql};
 
-use crate::batch::Batcher;
 use crate::calendar::{Civil, MICROS_PER_DAY, clock_micros};
 use crate::cell::Cell;
-use crate::column::{Column, Kind, check_names, columns_changed, declared_size};
+use crate::column::{Column, Kind, check_names, declared_size};
 use crate::selection::Selection;
+use crate::session::Receiver;
 
 /// A server's own `sql_select_limit` would cut the result short without a word, and its `net_write_timeout` would
 /// drop a reader that waits for a slow output.
@@ -40,6 +40,8 @@ enum Wire {
 pub(crate) async fn describe(connection: &mut MySqlConnection, selection: &Selection) -> Result<Vec<Column>> {
     let failed = |cause| selection.failed(cause);
     raw_sql(BEGIN).execute(&mut *connection).await.map_err(failed)?;
+    // A kept statement would still have the columns that the table had when it was prepared.
+    connection.clear_cached_statements().await.map_err(failed)?;
     let statement = connection.prepare(AssertSqlSafe(selection.sql.as_str()).into_sql_str()).await.map_err(failed)?;
     check_names(statement.columns().iter().map(MySqlColumn::name))?;
     let declarations = declarations(connection, selection).await.map_err(failed)?;
@@ -59,11 +61,13 @@ pub(crate) async fn describe(connection: &mut MySqlConnection, selection: &Selec
     Ok(columns)
 }
 
-pub(crate) async fn read(connection: &mut MySqlConnection, selection: &Selection, out: &mut Batcher<'_>) -> Result<()> {
-    if describe(connection, selection).await? != out.columns() {
-        return Err(columns_changed());
-    }
-    let mut rows = sqlx::query(AssertSqlSafe(selection.sql.as_str())).fetch(connection);
+pub(crate) async fn scan(
+    connection: &mut MySqlConnection,
+    selection: &Selection,
+    sql: &str,
+    out: &mut impl Receiver,
+) -> Result<()> {
+    let mut rows = sqlx::query(AssertSqlSafe(sql)).fetch(connection);
     let mut wires = Vec::new();
     while let Some(row) = rows.try_next().await.map_err(|cause| selection.failed(cause))? {
         // An expression's encoding may differ from the one that was announced when the statement was prepared.
@@ -71,7 +75,7 @@ pub(crate) async fn read(connection: &mut MySqlConnection, selection: &Selection
             wires = row.columns().iter().map(|column| classify(column).0).collect();
         }
         let cells = wires.iter().enumerate().map(|(index, wire)| cell(&row, index, *wire)).collect::<Option<Vec<_>>>();
-        out.push(&cells.ok_or_else(|| Error::data("the server sent a value of an unknown layout"))?).await?;
+        out.receive(&cells.ok_or_else(|| Error::data("the server sent a value of an unknown layout"))?).await?;
     }
     Ok(())
 }

@@ -7,10 +7,10 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgColumn, PgRow};
 use sqlx::{AssertSqlSafe, Column as _, PgConnection, Row, raw_sql};
 
-use crate::batch::Batcher;
 use crate::cell::Cell;
-use crate::column::{Column, Kind, check_names, columns_changed};
+use crate::column::{Column, Kind, check_names};
 use crate::selection::Selection;
+use crate::session::Receiver;
 
 /// Overrides whatever a role or a database has set that shapes the text of values. A SQL_ASCII database may hold
 /// any bytes, and would fail the whole query on the first that is not UTF-8.
@@ -52,13 +52,15 @@ pub(crate) async fn describe(connection: &mut PgConnection, selection: &Selectio
     Ok(columns)
 }
 
-pub(crate) async fn read(connection: &mut PgConnection, selection: &Selection, out: &mut Batcher<'_>) -> Result<()> {
-    if describe(connection, selection).await? != out.columns() {
-        return Err(columns_changed());
-    }
-    let mut rows = raw_sql(AssertSqlSafe(selection.sql.as_str())).fetch(connection);
+pub(crate) async fn scan(
+    connection: &mut PgConnection,
+    selection: &Selection,
+    sql: &str,
+    out: &mut impl Receiver,
+) -> Result<()> {
+    let mut rows = raw_sql(AssertSqlSafe(sql)).fetch(connection);
     while let Some(row) = rows.try_next().await.map_err(|cause| selection.failed(cause))? {
-        out.push(&cells(&row).map_err(|cause| Error::data("cannot take a row apart").because(cause))?).await?;
+        out.receive(&cells(&row).map_err(|cause| Error::data("cannot take a row apart").because(cause))?).await?;
     }
     Ok(())
 }

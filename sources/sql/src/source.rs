@@ -5,16 +5,16 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use fanfold::runtime::Collector;
-use fanfold::source::{Discovery, Source, Split};
+use fanfold::source::{Discovery, Since, Source, Split};
 use fanfold::{Error, Result};
-use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess};
+use fanfold_database::{DatabaseUrl, Dialect};
 use serde::{Deserialize, Serialize};
-use sqlx::Connection as _;
 
 use crate::batch::Batcher;
-use crate::column::{Column, schema_of};
+use crate::column::{Column, columns_changed, schema_of};
+use crate::cursor::{Cursor, Lookback, Position, Stretch};
 use crate::selection::{Selection, Subject};
-use crate::{mysql, postgres, sqlite};
+use crate::session::{Session, WarmConnection};
 
 /// Streams a table or a query's result from one read-only snapshot of a database.
 ///
@@ -26,29 +26,60 @@ pub struct SqlSource {
     url: String,
     subject: Subject,
     folder: Option<PathBuf>,
+    cursor: Cursor,
+    warm: WarmConnection,
 }
 
 /// The one split. Separate connections would not share a snapshot.
 #[derive(Serialize, Deserialize)]
 struct Scan {
     columns: Vec<Column>,
+    /// `None` reads every row, in no particular order.
+    stretch: Option<Stretch>,
 }
 
 impl SqlSource {
     /// Reads a whole table or view, named `table` or `schema.table`, at a `sqlite:`, `postgres:` or `mysql:` URL.
     pub fn table(url: impl Into<String>, table: impl Into<String>) -> Self {
-        Self { url: url.into(), subject: Subject::Table(table.into()), folder: None }
+        Self::new(url.into(), Subject::Table(table.into()))
     }
 
     /// Reads the result of one SELECT, in the database's own dialect.
     pub fn query(url: impl Into<String>, sql: impl Into<String>) -> Self {
-        Self { url: url.into(), subject: Subject::Query(sql.into()), folder: None }
+        Self::new(url.into(), Subject::Query(sql.into()))
     }
 
     /// Starts a relative SQLite path at this folder, rather than at the current one.
     pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folder = Some(folder.into());
         self
+    }
+
+    /// Reads in the order of a column that never falls for new or changed rows, such as an id or `updated_at`, so
+    /// that an incremental run can go on where the last commit stopped.
+    pub fn cursor(mut self, column: impl Into<String>) -> Self {
+        self.cursor.column = Some(column.into());
+        self
+    }
+
+    /// Also looks this far behind the highest cursor value read, for rows whose transactions committed late. Rows
+    /// that were read already are passed over.
+    pub fn lookback(mut self, lookback: impl Into<Lookback>) -> Self {
+        self.cursor.lookback = Some(lookback.into());
+        self
+    }
+
+    /// Names the columns that, with the cursor, tell a row from one that was read already. A change to any other
+    /// column then does not make it a new row.
+    ///
+    /// By default all columns count, unless the cursor is the table's primary key.
+    pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.cursor.key = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    fn new(url: String, subject: Subject) -> Self {
+        Self { url, subject, folder: None, cursor: Cursor::default(), warm: WarmConnection::default() }
     }
 
     fn url(&self) -> Result<DatabaseUrl> {
@@ -58,7 +89,9 @@ impl SqlSource {
     fn settings(&self) -> Result<(DatabaseUrl, Selection)> {
         let url = self.url();
         let selection = Selection::new(&self.subject, url.as_ref().map_or(Dialect::Sqlite, DatabaseUrl::dialect));
-        Error::all(url.as_ref().err().into_iter().chain(selection.as_ref().err()).cloned())?;
+        Error::all(
+            url.as_ref().err().into_iter().chain(selection.as_ref().err()).cloned().chain(self.cursor.check().err()),
+        )?;
         Ok((url?, selection?))
     }
 }
@@ -74,15 +107,25 @@ impl Source for SqlSource {
     }
 
     async fn discover(&self) -> Result<Discovery> {
+        let discovery = self.discover_since(&Since::start()).await?;
+        let Scan { columns, stretch } = discovery.details()?;
+        discovery.with_details(&Scan { columns, stretch: stretch.map(Stretch::whole) })
+    }
+
+    async fn discover_since(&self, since: &Since) -> Result<Discovery> {
         let (url, selection) = self.settings()?;
-        let mut connection = connect(&url).await?;
-        let columns = match &mut connection {
-            Connection::Sqlite(connection) => sqlite::describe(connection, &selection).await?,
-            Connection::Postgres(connection) => postgres::describe(connection, &selection).await?,
-            Connection::MySql(connection) => mysql::describe(connection, &selection).await?,
-        };
-        close(connection).await;
-        let discovery = Discovery::new(schema_of(&columns)).with_details(&Scan { columns })?;
+        let committed: Option<Position> = if self.cursor.column.is_some() { since.memory()? } else { None };
+        let mut session = Session::open(&url, &selection, &self.warm).await?;
+        let columns = session.describe(committed.as_ref().map_or(&[], Position::columns)).await?;
+        let mut discovery = Discovery::new(schema_of(&columns));
+        let mut stretch = None;
+        if let Some(position) = self.cursor.resume(&mut session, &columns, committed).await? {
+            let survey = Stretch::plan(&mut session, position, self.cursor.lookback, since.limit()).await?;
+            discovery = discovery.resuming(survey.has_news).with_backlog(survey.backlog);
+            stretch = Some(survey.stretch);
+        }
+        session.finish(since.is_following().then_some(&self.warm)).await;
+        let discovery = discovery.with_details(&Scan { columns, stretch })?;
         Ok(url.sqlite_path()?.as_deref().into_iter().fold(discovery, Discovery::stored_in))
     }
 
@@ -94,13 +137,22 @@ impl Source for SqlSource {
         let (url, selection) = self.settings()?;
         let (scan, label) = (split.decode::<Scan>()?, selection.label());
         let mut batcher = Batcher::new(&scan.columns, &label, out);
-        let mut connection = connect(&url).await?;
-        match &mut connection {
-            Connection::Sqlite(connection) => sqlite::read(connection, &selection, &mut batcher).await?,
-            Connection::Postgres(connection) => postgres::read(connection, &selection, &mut batcher).await?,
-            Connection::MySql(connection) => mysql::read(connection, &selection, &mut batcher).await?,
+        let mut session = Session::open(&url, &selection, &self.warm).await?;
+        if session.describe(&scan.columns).await? != scan.columns {
+            return Err(columns_changed());
         }
-        close(connection).await;
+        let is_following = scan.stretch.as_ref().is_some_and(Stretch::is_bounded);
+        match scan.stretch {
+            None => session.scan(&selection.sql, &mut batcher).await?,
+            Some(stretch) => {
+                batcher = batcher.after(stretch.rows_before());
+                // Rows may change after planning, so only this snapshot can say which were read.
+                if let Some(position) = stretch.read(&mut session, &mut batcher).await? {
+                    out.remember(&position)?;
+                }
+            }
+        }
+        session.finish(is_following.then_some(&self.warm)).await;
         batcher.flush().await
     }
 }
@@ -109,22 +161,4 @@ impl fmt::Debug for SqlSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SqlSource").field("url", &self.url().ok()).field("subject", &self.subject).finish()
     }
-}
-
-async fn connect(url: &DatabaseUrl) -> Result<Connection> {
-    if let Some(path) = url.sqlite_path()?.filter(|path| !path.exists()) {
-        return Err(Error::refused(format!("there is no SQLite database at {}", path.display()))
-            .with_help("check the path; a relative one starts at the job file's folder")
-            .with_setting("url"));
-    }
-    url.connect(SqliteAccess::Read).await
-}
-
-/// Ends the snapshot. Every row has arrived by now, so a failure costs nothing.
-async fn close(connection: Connection) {
-    let _ = match connection {
-        Connection::Sqlite(connection) => connection.close().await,
-        Connection::Postgres(connection) => connection.close().await,
-        Connection::MySql(connection) => connection.close().await,
-    };
 }

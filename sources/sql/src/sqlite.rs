@@ -7,35 +7,38 @@ use sqlx::sqlite::{SqliteColumn, SqliteRow};
 use sqlx::{AssertSqlSafe, Column as _, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo};
 use sqlx::{ValueRef, raw_sql};
 
-use crate::batch::Batcher;
 use crate::cell::Cell;
-use crate::column::{Column, Kind, check_names, columns_changed, declared_size};
+use crate::column::{Column, Kind, check_names, declared_size};
 use crate::selection::Selection;
+use crate::session::Receiver;
 
-/// Finds the columns. The query runs only if some of them have no telling declared type.
-pub(crate) async fn describe(connection: &mut SqliteConnection, selection: &Selection) -> Result<Vec<Column>> {
-    let names = names(connection, selection).await?;
-    let described = describe_columns(connection, selection, names).await;
-    described.map_err(|cause| selection.failed(cause))
-}
-
-/// One statement sees one snapshot, so no transaction is needed.
-pub(crate) async fn read(
+/// Begins the snapshot, and finds the columns. The query runs only if one has no telling declared type and is not
+/// `known`.
+pub(crate) async fn describe(
     connection: &mut SqliteConnection,
     selection: &Selection,
-    out: &mut Batcher<'_>,
-) -> Result<()> {
-    if !names(connection, selection).await?.iter().eq(out.columns().iter().map(|column| &column.name)) {
-        return Err(columns_changed());
-    }
+    known: &[Column],
+) -> Result<Vec<Column>> {
     let failed = |cause| selection.failed(cause);
-    let mut results = connection.fetch_many(sqlx::query(AssertSqlSafe(selection.sql.as_str())));
+    raw_sql("BEGIN").execute(&mut *connection).await.map_err(failed)?;
+    let names = names(connection, selection).await?;
+    describe_columns(connection, selection, names, known).await.map_err(failed)
+}
+
+pub(crate) async fn scan(
+    connection: &mut SqliteConnection,
+    selection: &Selection,
+    sql: &str,
+    out: &mut impl Receiver,
+) -> Result<()> {
+    let failed = |cause| selection.failed(cause);
+    let mut results = connection.fetch_many(sqlx::query(AssertSqlSafe(sql)));
     let mut has_ended = false;
     while let Some(result) = results.try_next().await.map_err(failed)? {
         has_ended = result.is_left();
         if let Some(row) = result.right() {
             let cells = (0..row.len()).map(|index| cell(&row, index)).collect::<sqlx::Result<Vec<_>>>();
-            out.push(&cells.map_err(failed)?).await?;
+            out.receive(&cells.map_err(failed)?).await?;
         }
     }
     // If the driver's thread dies, its stream just stops.
@@ -53,6 +56,7 @@ async fn describe_columns(
     connection: &mut SqliteConnection,
     selection: &Selection,
     names: Vec<String>,
+    known: &[Column],
 ) -> sqlx::Result<Vec<Column>> {
     // The driver keeps no declared type such as DECIMAL(12,2). A temporary view, which is not in the file, does.
     let view = format!("CREATE TEMP VIEW fanfold_result AS SELECT * FROM {}", selection.subquery());
@@ -66,11 +70,16 @@ async fn describe_columns(
         .fetch_all(&mut *connection)
         .await?;
 
-    let untyped = declared.iter().filter(|(_, declaration)| declared_kind(declaration).is_none());
-    let mut held = storage_classes(connection, untyped.map(|(name, _)| name.as_str()).collect()).await?.into_iter();
+    let settled_kind = |name: &str, declaration: &str| {
+        declared_kind(declaration).or_else(|| Some(known.iter().find(|column| column.name == name)?.kind.clone()))
+    };
+    let untyped =
+        names.iter().zip(&declared).filter(|(name, (_, declaration))| settled_kind(name, declaration).is_none());
+    let mut held =
+        storage_classes(connection, untyped.map(|(_, (name, _))| name.as_str()).collect()).await?.into_iter();
     let column = |(name, (_, declaration)): (String, &(String, String))| {
-        let kind =
-            declared_kind(declaration).unwrap_or_else(|| held_kind(&held.next().unwrap_or_default(), declaration));
+        let kind = settled_kind(&name, declaration)
+            .unwrap_or_else(|| held_kind(&held.next().unwrap_or_default(), declaration));
         Column { kind, nullable: !required.contains(&name), name }
     };
     Ok(names.into_iter().zip(&declared).map(column).collect())

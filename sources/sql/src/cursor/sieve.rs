@@ -1,0 +1,124 @@
+//! Tells the new rows of one scan from those that were read before, and notes how far that gets.
+
+use std::collections::VecDeque;
+use std::mem::take;
+
+use fanfold::Result;
+
+use super::Lookback;
+use super::position::{Position, Progress};
+use super::scale::{Mark, Scale};
+use super::seen::{Fingerprint, Seen, fingerprint};
+use crate::cell::Cell;
+use crate::column::columns_changed;
+
+/// The two scans of a run, in the order that they are made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    Unmarked,
+    /// From the floor, in cursor order.
+    Marked,
+}
+
+/// How many more new rows a run may take. The last may go over in bytes.
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(super) struct Budget {
+    pub(super) rows: u64,
+    pub(super) bytes: u64,
+}
+
+impl Budget {
+    pub(super) const UNLIMITED: Self = Self { rows: u64::MAX, bytes: u64::MAX };
+
+    pub(super) fn is_spent(self) -> bool {
+        self.rows == 0 || self.bytes == 0
+    }
+}
+
+pub(super) struct Sieve<'a> {
+    part: Part,
+    scale: Scale,
+    lookback: Option<Lookback>,
+    telling: Vec<bool>,
+    progress: &'a mut Progress,
+    budget: &'a mut Budget,
+    /// The rows read before that this scan has not met yet.
+    unmet: Seen,
+    /// The rows met at or above the floor, lowest first.
+    met: VecDeque<(Option<Mark>, Fingerprint)>,
+    is_past_old_rows: bool,
+    scratch: Vec<u8>,
+}
+
+impl<'a> Sieve<'a> {
+    pub(super) fn new(
+        part: Part,
+        position: &'a mut Position,
+        lookback: Option<Lookback>,
+        budget: &'a mut Budget,
+    ) -> Self {
+        let (scale, telling) = (position.identity.scale, position.telling_columns());
+        let progress = &mut position.progress;
+        let unmet = take(seen_in(progress, part));
+        let (met, is_past_old_rows, scratch) = Default::default();
+        Self { part, scale, lookback, telling, progress, budget, unmet, met, is_past_old_rows, scratch }
+    }
+
+    /// How many rows the scan must give to be sure of filling the budget.
+    pub(super) fn rows_needed(&self) -> u64 {
+        self.unmet.len().saturating_add(self.budget.rows)
+    }
+
+    /// Takes a row followed by its place on the scale, and gives the row back if it is to be read.
+    pub(super) fn sift<'r, 'c>(&mut self, cells: &'r [Cell<'c>]) -> Result<Option<&'r [Cell<'c>]>> {
+        if self.budget.is_spent() {
+            return Ok(None);
+        }
+        let (place, row) =
+            cells.split_last().filter(|(_, row)| row.len() == self.telling.len()).ok_or_else(columns_changed)?;
+        let mark = (self.part == Part::Marked).then(|| self.scale.mark(*place)).transpose()?;
+        let telling = row.iter().zip(&self.telling).filter_map(|(cell, tells)| tells.then_some(*cell));
+        let fingerprint = fingerprint(telling, &mut self.scratch);
+        if let Some(mark) = &mark {
+            self.reach(mark);
+        }
+        self.met.push_back((mark, fingerprint));
+        if self.unmet.take(&fingerprint) {
+            return Ok(None);
+        }
+        self.progress.rows += 1;
+        self.budget.rows -= 1;
+        self.budget.bytes = self.budget.bytes.saturating_sub(size_of_row(row));
+        Ok(Some(row))
+    }
+
+    /// A row that a whole scan did not meet is gone, and is new if it comes back. A scan that was cut short cannot tell.
+    pub(super) fn finish(self) {
+        let mut seen = if self.budget.is_spent() && !self.is_past_old_rows { self.unmet } else { Seen::default() };
+        self.met.into_iter().for_each(|(_, row)| seen.add(row));
+        *seen_in(self.progress, self.part) = seen;
+    }
+
+    fn reach(&mut self, mark: &Mark) {
+        if self.progress.highest.as_ref().is_none_or(|highest| highest < mark) {
+            self.progress.highest = Some(mark.clone());
+            self.is_past_old_rows = true;
+        }
+        let floor = Some(self.scale.look_back(mark, self.lookback));
+        if floor > self.progress.floor {
+            while self.met.pop_front_if(|(mark, _)| *mark < floor).is_some() {}
+            self.progress.floor = floor;
+        }
+    }
+}
+
+pub(super) fn size_of_row(cells: &[Cell<'_>]) -> u64 {
+    cells.iter().map(|cell| cell.size() as u64).sum()
+}
+
+fn seen_in(progress: &mut Progress, part: Part) -> &mut Seen {
+    match part {
+        Part::Unmarked => &mut progress.unmarked,
+        Part::Marked => &mut progress.window,
+    }
+}

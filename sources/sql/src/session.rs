@@ -1,0 +1,129 @@
+//! One read-only snapshot of any of the databases, and the connection that is kept between epochs.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use fanfold::{Error, Result};
+use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess};
+use sqlx::{Connection as _, raw_sql};
+
+use crate::cell::Cell;
+use crate::column::Column;
+use crate::selection::Selection;
+use crate::{mysql, postgres, sqlite};
+
+/// A connection that a firewall has dropped never answers.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+
+/// Takes a result's rows as they arrive.
+pub(crate) trait Receiver: Send {
+    fn receive(&mut self, cells: &[Cell<'_>]) -> impl Future<Output = Result<()>> + Send;
+}
+
+struct Each<F>(F);
+
+impl<F: FnMut(&[Cell<'_>]) -> Result<()> + Send> Receiver for Each<F> {
+    async fn receive(&mut self, cells: &[Cell<'_>]) -> Result<()> {
+        self.0(cells)
+    }
+}
+
+/// At most one connection, which is in no transaction. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct WarmConnection(Arc<Mutex<Option<Connection>>>);
+
+impl WarmConnection {
+    fn swap(&self, connection: Option<Connection>) -> Option<Connection> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), connection)
+    }
+}
+
+pub(crate) struct Session<'a> {
+    pub(crate) url: &'a DatabaseUrl,
+    pub(crate) selection: &'a Selection,
+    connection: Connection,
+}
+
+impl<'a> Session<'a> {
+    pub(crate) async fn open(url: &'a DatabaseUrl, selection: &'a Selection, warm: &WarmConnection) -> Result<Self> {
+        if let Some(mut connection) = warm.swap(None)
+            && is_left_idle(&mut connection, "SELECT 1").await
+        {
+            return Ok(Self { url, selection, connection });
+        }
+        if let Some(path) = url.sqlite_path()?.filter(|path| !path.exists()) {
+            return Err(Error::refused(format!("there is no SQLite database at {}", path.display()))
+                .with_help("check the path; a relative one starts at the job file's folder")
+                .with_setting("url"));
+        }
+        Ok(Self { url, selection, connection: url.connect(SqliteAccess::Read).await? })
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.url.dialect()
+    }
+
+    /// Begins the snapshot, and finds the columns. One whose type only its values show keeps its `known` type.
+    pub(crate) async fn describe(&mut self, known: &[Column]) -> Result<Vec<Column>> {
+        match &mut self.connection {
+            Connection::Sqlite(connection) => sqlite::describe(connection, self.selection, known).await,
+            Connection::Postgres(connection) => postgres::describe(connection, self.selection).await,
+            Connection::MySql(connection) => mysql::describe(connection, self.selection).await,
+        }
+    }
+
+    pub(crate) async fn scan(&mut self, sql: &str, out: &mut impl Receiver) -> Result<()> {
+        match &mut self.connection {
+            Connection::Sqlite(connection) => sqlite::scan(connection, self.selection, sql, out).await,
+            Connection::Postgres(connection) => postgres::scan(connection, self.selection, sql, out).await,
+            Connection::MySql(connection) => mysql::scan(connection, self.selection, sql, out).await,
+        }
+    }
+
+    pub(crate) async fn for_each(
+        &mut self,
+        sql: &str,
+        visit: impl FnMut(&[Cell<'_>]) -> Result<()> + Send,
+    ) -> Result<()> {
+        self.scan(sql, &mut Each(visit)).await
+    }
+
+    /// One column of a short result, as text.
+    pub(crate) async fn texts(&mut self, sql: &str, column: usize) -> Result<Vec<String>> {
+        let mut texts = Vec::new();
+        self.for_each(sql, |cells| {
+            texts.extend(cells.get(column).map(Cell::to_string));
+            Ok(())
+        })
+        .await?;
+        Ok(texts)
+    }
+
+    /// Ends the snapshot. Every row has arrived by now, so a failure costs nothing.
+    pub(crate) async fn finish(mut self, keep_in: Option<&WarmConnection>) {
+        if let Some(warm) = keep_in
+            && is_left_idle(&mut self.connection, "ROLLBACK").await
+        {
+            warm.swap(Some(self.connection));
+            return;
+        }
+        let _ = match self.connection {
+            Connection::Sqlite(connection) => connection.close().await,
+            Connection::Postgres(connection) => connection.close().await,
+            Connection::MySql(connection) => connection.close().await,
+        };
+    }
+}
+
+/// Whether the connection is worth keeping, and has run the statement.
+async fn is_left_idle(connection: &mut Connection, statement: &'static str) -> bool {
+    let running = async {
+        match connection {
+            // Opening the file costs little, and notices that it was replaced.
+            Connection::Sqlite(_) => false,
+            Connection::Postgres(connection) => raw_sql(statement).execute(connection).await.is_ok(),
+            Connection::MySql(connection) => raw_sql(statement).execute(connection).await.is_ok(),
+        }
+    };
+    tokio::time::timeout(ANSWER_LIMIT, running).await.unwrap_or(false)
+}
