@@ -1,5 +1,6 @@
 //! The `command` transform.
 
+#[cfg_attr(not(unix), path = "no_companion.rs")]
 mod companion;
 mod reply;
 
@@ -73,6 +74,10 @@ impl Command {
 #[async_trait]
 impl Transform for Command {
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+        if cfg!(not(unix)) {
+            return Err(Error::invalid("a `command` transform needs a Unix system")
+                .with_help("run the job on one, or use a `javascript` or `sql` transform"));
+        }
         let input = inputs.merged()?;
         let schema = self.schema.clone().unwrap_or(input);
         let folder = Path::new(".").join(self.working_folder.clone().unwrap_or_default());

@@ -1,6 +1,7 @@
 //! The script transforms, through whole jobs.
 #![cfg(test)]
 
+#[cfg(unix)]
 mod command;
 mod javascript;
 mod support;
