@@ -103,7 +103,9 @@ impl Job {
         let members = find_destinations(&self.name, &self.outputs_with_schemas(dag)).await?;
         let journal = self.journal_store()?.location();
         Error::all(members.iter().filter_map(|member| {
-            overlap(member, &members, dag, &journal).map(|mistake| mistake.at(Place::Output(member.name.clone())))
+            overlap(member, &members, dag, &journal)
+                .or_else(|| feeds_back(member, dag))
+                .map(|mistake| mistake.at(Place::Output(member.name.clone())))
         }))?;
         Ok(members)
     }
@@ -179,5 +181,17 @@ fn overlap(member: &GroupMember, members: &[GroupMember], dag: &Dag, journal: &s
     Some(
         Error::invalid(format!("replacing {location} would put the {what} {path} at risk"))
             .with_help("write to another folder"),
+    )
+}
+
+/// Refuses an output whose files the next run would take for input. Reference data may be what earlier runs wrote.
+fn feeds_back(member: &GroupMember, dag: &Dag) -> Option<Error> {
+    let file = member.destination.typical_file.as_deref()?;
+    let reads = |work: &Work| matches!(work, Work::Read { source, lookup: false, .. } if source.would_read(file));
+    let source = &dag.nodes.iter().find(|node| reads(&node.work))?.name;
+    let location = member.destination.location();
+    Some(
+        Error::invalid(format!("source `{source}` would read the files written to {location} as new input"))
+            .with_help("write to a folder outside the source's, or narrow the source's `path` with a glob"),
     )
 }

@@ -59,6 +59,8 @@ pub struct Destination {
     preloads: bool,
     #[serde(skip)]
     file: Option<String>,
+    #[serde(skip)]
+    pub(crate) typical_file: Option<String>,
     details: Payload,
 }
 
@@ -73,6 +75,7 @@ impl Destination {
             holds_locks: false,
             preloads: false,
             file: None,
+            typical_file: None,
             details: Payload::default(),
         }
     }
@@ -112,6 +115,14 @@ impl Destination {
     #[must_use]
     pub fn stored_in(mut self, file: &Path) -> Self {
         self.file = Some(file.display().to_string());
+        self
+    }
+
+    /// Gives the absolute path or URL of a file like those that it will publish, so that a job whose source would
+    /// read them is refused before there are any.
+    #[must_use]
+    pub fn publishing_files_like(mut self, file: impl Into<String>) -> Self {
+        self.typical_file = Some(file.into());
         self
     }
 

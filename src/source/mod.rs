@@ -41,6 +41,11 @@ pub trait Source: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether a file that appeared at this absolute path or URL would become an input.
+    fn would_read(&self, _file: &str) -> bool {
+        false
+    }
+
     /// Finds the schema and the inputs, and refuses what can be known to fail before rows are read.
     async fn discover(&self) -> Result<Discovery>;
 

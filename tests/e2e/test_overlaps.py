@@ -88,3 +88,15 @@ def test_skip_says_when_a_replaced_output_holds_other_files(fanfold, tmp_path):
         said.append("`latest` was last replaced" in fanfold("run", job).stderr)
     assert said == [False, False, False, True]
     assert (ids(tmp_path / "latest"), ids(tmp_path / "log")) == ([2], [1, 2])
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_output_that_its_source_would_read_is_refused_on_the_first_run(fanfold, tmp_path, bucket, mode):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("id\n1\n")
+    bucket.client.put_object(Bucket=bucket.name, Key="in/a.csv", Body=b"id\n1\n")
+    for base in ["in", f"{bucket.url}/in"]:
+        for pattern, status in [("", 2), ("/**/*", 2), ("/**/*.csv", 0)]:
+            source = table("sources", "a", type="file", path=base + pattern)
+            job = write_job(tmp_path, source, folder("o", ["a"], f"{base}/out", mode=mode))
+            assert ("as new input" in fanfold("run", job, status=status).stderr) == (status == 2)

@@ -1,7 +1,10 @@
 //! `fanfold init`.
 
+use std::path::Path;
+
 use fanfold::arrow::datatypes::Schema;
 use fanfold::source::Source;
+use fanfold::store::resolve_path;
 use fanfold::{Error, Result, schema};
 
 use super::check::{column_lines, notes_before};
@@ -16,17 +19,19 @@ const SCHEMA_WIDTH: usize = 100;
 const BARE_KEYS: [&str; 4] = ["header", "skip_rows", "null_values", "allow_empty"];
 
 pub(super) async fn execute(args: InitArgs, console: &Console) -> Result<(), Failure> {
-    let mut keys = format!("type = \"file\"\npath = {}\n", string(&source_path(&args.file)?));
+    let path = source_path(&args.file)?;
+    let mut keys = format!("type = \"file\"\npath = {}\n", string(&path));
     for (key, value) in &args.set {
         let value = if BARE_KEYS.contains(&key.as_str()) { value.clone() } else { string(value) };
         keys.push_str(&format!("{key} = {value}\n"));
     }
-    let found = read_file_source(&keys)?.discover().await.map_err(|errors| point_to_set(&errors))?;
+    let source = read_file_source(&keys)?;
+    let found = source.discover().await.map_err(|errors| point_to_set(&errors))?;
     keys.extend(notes_before(found.schema(), found.notes()).iter().map(|note| comment(note)));
     if args.set.iter().all(|(key, _)| key != "schema") {
         keys.push_str(&schema_key(found.schema()));
     }
-    Ok(console.print(&starter_job(&job_name(&args.file), &keys))?)
+    Ok(console.print(&starter_job(&job_name(&args.file), &output_folder(&path, &source), &keys))?)
 }
 
 /// The path is absolute, since nobody knows yet where the job file will be saved.
@@ -36,6 +41,17 @@ fn source_path(given: &str) -> Result<String> {
     }
     let path = std::path::absolute(given).map_err(|cause| Error::invalid("that is not a path").because(cause))?;
     path.into_os_string().into_string().map_err(|_| Error::invalid("the path of the current folder is not valid UTF-8"))
+}
+
+/// A folder that does not hold the input, wherever the job is saved, and that the source passes over if it is saved here.
+fn output_folder(path: &str, source: &impl Source) -> String {
+    let resolved = |path: &str| resolve_path(Path::new(path)).unwrap_or_default();
+    let is_read = source.would_read(&resolved("out/data/part-0.parquet").to_string_lossy())
+        || source.would_read(&resolved("out/data/part-0.jsonl").to_string_lossy());
+    let (stem, real) = (if is_read { "_out" } else { "out" }, resolved(path));
+    let is_taken = |name: &str| Path::new(path).iter().chain(&real).any(|part| part.eq_ignore_ascii_case(name));
+    let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}{number}")));
+    names.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 /// There is no job file yet to put a key in.
@@ -60,7 +76,7 @@ fn schema_key(found: &Schema) -> String {
     format!("schema = {}\n", string(&format!("  {}\n", lines.join("\n  "))))
 }
 
-fn starter_job(name: &str, source_keys: &str) -> String {
+fn starter_job(name: &str, folder: &str, source_keys: &str) -> String {
     format!(
         r#"# Save this as job.toml, and run it with `fanfold run job.toml`. Relative paths start at its folder.
 name = "{name}"
@@ -70,7 +86,7 @@ name = "{name}"
 [outputs.clean]
 type = "file"
 inputs = ["raw"]
-path = "out/{name}"
+path = "{folder}/{name}"
 format = "parquet"
 mode = "replace"
 
@@ -78,7 +94,7 @@ mode = "replace"
 [outputs.quarantine]
 type = "file"
 inputs = ["raw.rejected"]
-path = "out/{name}_quarantine"
+path = "{folder}/{name}_quarantine"
 format = "jsonl"
 mode = "replace"
 "#

@@ -47,6 +47,16 @@ fn ambiguous_dates_stop_it_until_their_format_is_set() {
 }
 
 #[test]
+fn job_never_writes_where_it_reads() {
+    let (project, printed) = init_and_run("out/sales/sales.csv", "id\n1\n", &[]);
+    printed.says(["path = \"out2/sales\""]);
+    assert_eq!(std::fs::read_to_string(project.path("out/sales/sales.csv")).unwrap(), "id\n1\n");
+
+    let mut inside = project.command("init .");
+    project.ended(inside.current_dir(project.path("out/sales")).output().unwrap()).exits(0).says(["path = \"_out/"]);
+}
+
+#[test]
 fn missing_file_exits_1() {
     Project::new("").fanfold("init gone.csv").exits(1).says(["gone.csv"]);
 }

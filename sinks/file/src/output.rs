@@ -187,7 +187,10 @@ impl OutputFormat for FileOutput {
         let target = target::reopen(store, &destination).await?;
         let layout = Layout::new(self, schema)?;
         Contents::list(&*target, self, &layout, job).await?.check_before_reading().await?;
-        Ok(destination)
+        let folders: String = self.partition_by.iter().map(|column| format!("{column}=0/")).collect();
+        let extension = self.format.extension(self.compression).unwrap_or_default();
+        let typical = format!("{}/{folders}part-0{extension}", destination.location().trim_end_matches('/'));
+        Ok(destination.publishing_files_like(typical))
     }
 
     async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {

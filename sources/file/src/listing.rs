@@ -22,6 +22,22 @@ pub(crate) async fn list(path: &str, storage: &Storage) -> Result<Vec<InputFile>
     Ok(files)
 }
 
+/// Whether a file at this resolved location would be listed, if it existed.
+pub(crate) fn would_list(path: &str, file: &str) -> bool {
+    let (folder, pattern) = if path.contains("://") {
+        let (folder, pattern) = remote_base(path);
+        (PathBuf::from(folder), pattern.to_owned())
+    } else {
+        let (folder, pattern) = local_base(Path::new(path));
+        let Ok(folder) = resolve_path(&folder) else { return false };
+        // What does not exist yet may become a folder.
+        if pattern.contains(WILDCARDS) { (folder, pattern) } else { (folder.join(pattern), String::new()) }
+    };
+    let Ok(below) = Path::new(file).strip_prefix(folder) else { return false };
+    let name: Vec<_> = below.iter().map(|name| name.to_string_lossy()).collect();
+    Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(&name.join("/")))
+}
+
 async fn list_local(path: &str) -> Result<Vec<InputFile>> {
     let written = Path::new(path);
     if let Ok(metadata) = fs::metadata(written).map(|metadata| metadata.file_type())
@@ -103,14 +119,19 @@ async fn list_remote(url: &str, storage: &Storage) -> Result<Vec<InputFile>> {
         let name = key.rsplit('/').next().unwrap_or(key);
         return Ok(vec![describe(&bucket, &bucket.location(), object).named(name.to_owned())]);
     }
-    let (folder, pattern) = match key.find(WILDCARDS) {
-        Some(wildcard) => key.split_at(key[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
-        None => (key, ""),
-    };
+    let (folder, pattern) = remote_base(key);
     let pattern = Pattern::new(pattern)?;
     let store = if folder.is_empty() { bucket } else { bucket.child(folder) };
     let objects = store.list().await?.into_iter().filter(|object| pattern.matches(&object.key));
     Ok(describe_all(&store, objects))
+}
+
+/// Parts a key into the folder above its first wildcard, and the pattern below that.
+fn remote_base(key: &str) -> (&str, &str) {
+    match key.find(WILDCARDS) {
+        Some(wildcard) => key.split_at(key[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
+        None => (key, ""),
+    }
 }
 
 fn describe_all(store: &Store, objects: impl IntoIterator<Item = ObjectInfo>) -> Vec<InputFile> {

@@ -188,6 +188,10 @@ impl Source for FileSource {
         self.settings.format.map_or(Ok(()), |format| self.settings.check_for(format))
     }
 
+    fn would_read(&self, file: &str) -> bool {
+        listing::would_list(&self.settings.path, file)
+    }
+
     async fn discover(&self) -> Result<Discovery> {
         off_thread(self.clone().discover_files()).await
     }
