@@ -70,6 +70,8 @@ pub struct Error(Box<Details>);
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
+    /// Holds when the kind is changed to say what became of the run.
+    is_transient: bool,
     message: String,
     place: Option<Place>,
     setting: Option<String>,
@@ -81,8 +83,9 @@ struct Details {
 impl Error {
     /// An error of any kind. The message starts in lower case and must hold no secret.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Box::new(Details { kind, message, place: None, setting: None, help: None, cause: None, others: vec![] }))
+        let (is_transient, message) = (kind == ErrorKind::Transient, message.into());
+        let (place, setting, help, cause, others) = Default::default();
+        Self(Box::new(Details { kind, is_transient, message, place, setting, help, cause, others }))
     }
 
     /// An error of kind [`ErrorKind::Invalid`].
@@ -219,7 +222,13 @@ impl Error {
         }
     }
 
+    /// Whether waiting may mend all that failed, even where that has left a run unfinished.
+    pub(crate) fn is_outage(&self) -> bool {
+        self.iter().all(|error| error.0.is_transient)
+    }
+
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.is_transient = kind == ErrorKind::Transient || (self.0.is_transient && kind == ErrorKind::Unfinished);
         self.0.kind = kind;
         self
     }

@@ -67,6 +67,9 @@ pub(crate) struct RunArgs {
     /// Read everything and prepare every output, then undo it all
     #[arg(long)]
     pub(crate) dry_run: bool,
+    /// Keep running, and commit what is new in every epoch; SIGTERM ends it, and SIGHUP reloads the job file
+    #[arg(long, conflicts_with_all = ["key", "dry_run"])]
+    pub(crate) follow: bool,
     /// Print one line of JSON per run on stdout
     #[arg(long)]
     pub(crate) json: bool,
@@ -74,22 +77,6 @@ pub(crate) struct RunArgs {
     pub(crate) monitor: MonitorArgs,
     #[command(flatten)]
     pub(crate) spark: SparkArgs,
-    #[command(flatten)]
-    pub(crate) reserved: ReservedFlags,
-}
-
-/// Flags that are accepted only to be refused in plain words.
-#[derive(clap::Args)]
-pub(crate) struct ReservedFlags {
-    #[arg(long, hide = true)]
-    follow: bool,
-}
-
-impl ReservedFlags {
-    pub(crate) fn given(&self) -> impl Iterator<Item = &'static str> {
-        let flags = [("--follow", self.follow)];
-        flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
-    }
 }
 
 #[derive(clap::Args)]

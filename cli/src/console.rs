@@ -40,7 +40,7 @@ impl Console {
 
     /// Keeps these out of all later messages.
     pub(crate) fn hide(&self, secrets: Secrets) {
-        *lock(&self.secrets) = secrets;
+        lock(&self.secrets).extend(secrets);
     }
 
     /// A message from the library or a server, with no secret and nothing that would steer a terminal.

@@ -99,8 +99,3 @@ impl From<Error> for Failure {
         Self::new(error.kind().into(), problems)
     }
 }
-
-/// The refusal of something that has a name in the job file or on the command line, but is not built.
-pub(crate) fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{what} is not supported by this version of fanfold"))
-}

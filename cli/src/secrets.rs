@@ -46,6 +46,12 @@ impl Secrets {
         }
     }
 
+    /// Adds those of a job file that was read again. The old job may go on, so its own stay.
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.hidden.extend(other.hidden);
+        self.places.extend(other.places);
+    }
+
     pub(crate) fn scrub(&self, message: &str) -> String {
         let mut found: Vec<(Range<usize>, &str)> = url_passwords(message).into_iter().map(|at| (at, MASK)).collect();
         for (value, shown) in

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM: the first stops the job cleanly, and the second ends the process.
+//! Ctrl-C and SIGTERM: the first stops the job cleanly, and the second ends the process. SIGHUP asks for a reload.
 
 use std::io;
 
@@ -8,18 +8,21 @@ use crate::console::{Console, Tone};
 use crate::failure::Exit;
 
 pub(crate) fn stop_on_signal(job: StopHandle, console: &Console) -> Result<()> {
-    let mut signals = Signals::listen().map_err(|cause| Error::io("cannot listen for signals", cause))?;
+    on_signal(move || job.stop(), "stopping: a run that has committed is published, and any other is undone", console)
+}
+
+/// `doing` tells the user what `stop` does.
+pub(crate) fn on_signal(stop: impl FnOnce() + Send + 'static, doing: &'static str, console: &Console) -> Result<()> {
+    let mut signals = Signals::listen().map_err(cannot_listen)?;
     tracing::debug!("listening for signals");
     let console = console.clone();
     tokio::spawn(async move {
         signals.next().await;
-        job.stop();
+        stop();
         // A stalled stderr must not keep the second signal from being heard.
         let speaker = console.clone();
         std::thread::spawn(move || {
-            let note = "stopping: a run that has committed is published, and any other is undone; \
-                        a second signal ends the process at once";
-            speaker.say(Tone::Note, note);
+            speaker.say(Tone::Note, &format!("{doing}; a second signal ends the process at once"));
         });
         signals.next().await;
         let farewell = tokio::task::spawn_blocking(move || {
@@ -30,6 +33,38 @@ pub(crate) fn stop_on_signal(job: StopHandle, console: &Console) -> Result<()> {
         std::process::exit(Exit::Unfinished as i32);
     });
     Ok(())
+}
+
+fn cannot_listen(cause: io::Error) -> Error {
+    Error::io("cannot listen for signals", cause)
+}
+
+#[cfg(unix)]
+pub(crate) struct Hangups(tokio::signal::unix::Signal);
+
+#[cfg(unix)]
+impl Hangups {
+    pub(crate) fn listen() -> Result<Self> {
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).map(Self).map_err(cannot_listen)
+    }
+
+    pub(crate) async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}
+
+#[cfg(windows)]
+pub(crate) struct Hangups;
+
+#[cfg(windows)]
+impl Hangups {
+    pub(crate) fn listen() -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub(crate) async fn next(&mut self) {
+        std::future::pending().await
+    }
 }
 
 #[cfg(unix)]

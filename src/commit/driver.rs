@@ -78,6 +78,21 @@ impl<'a> Driver<'a> {
         }
     }
 
+    /// After a failed write, only the journal knows whether it took effect.
+    pub(crate) async fn read_again(&mut self) -> Result<()> {
+        self.journal.sync().await?;
+        self.history = self.journal.history().await?;
+        Ok(())
+    }
+
+    pub(crate) fn has_unfinished_run(&self) -> bool {
+        self.history.runs.values().any(RunRecords::is_unfinished)
+    }
+
+    pub(crate) fn has_lost_lock(&self) -> bool {
+        self.stop.is_cancelled() && !self.job.stop.is_cancelled()
+    }
+
     pub(crate) async fn release(self) {
         self.lock.release().await;
     }
@@ -125,7 +140,7 @@ impl<'a> Driver<'a> {
 
     /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
     pub(crate) async fn run(&mut self, id: &str, ready: ReadyRun, options: &RunOptions) -> Result<Report> {
-        let schedule = self.schedule(ready.dag.clone(), &ready.members).await?;
+        let schedule = self.schedule(ready.dag.clone(), &ready).await?;
         let tables = self.tables().await?;
         let mut run = self.begin(id, &ready, options).await?;
         let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
@@ -155,15 +170,17 @@ impl<'a> Driver<'a> {
         let records = RunRecords::begun(self.history.next_sequence(), begin);
         self.journal.begin(records.sequence, &records.begin).await?;
         let is_incremental = ready.briefing.reading != Reading::Whole;
-        let context = RunContext { is_incremental, ..self.context_of(&records) };
+        let is_epoch = ready.briefing.reading == Reading::Epoch;
+        let context = RunContext { is_incremental, is_epoch, ..self.context_of(&records) };
         let committer =
             MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
         Ok(OpenRun { records, context, committer })
     }
 
-    async fn schedule(&self, dag: Arc<Dag>, members: &[GroupMember]) -> Result<Schedule> {
-        let preloading = GroupMember::preloading(members.iter()).map(|member| member.number);
-        let parallelism = self.job.start_engine(self.job.limits.parallelism).await?;
+    async fn schedule(&self, dag: Arc<Dag>, ready: &ReadyRun) -> Result<Schedule> {
+        let preloading = GroupMember::preloading(ready.members.iter()).map(|member| member.number);
+        let most = self.job.start_engine(self.job.limits.parallelism).await?;
+        let parallelism = ready.briefing.parallelism.unwrap_or(most);
         self.job.unless_stopped(Schedule::new(dag, parallelism, preloading)).await
     }
 
@@ -202,7 +219,7 @@ impl<'a> Driver<'a> {
                 return Ok(all);
             };
             ready.briefing.pass = Some(pass);
-            schedule = self.schedule(dag, &ready.members).await?;
+            schedule = self.schedule(dag, ready).await?;
             announce(run, schedule.totals());
         }
     }
@@ -279,8 +296,7 @@ impl<'a> Driver<'a> {
 
     /// Only a run's own driver proposes to commit it, so one that never did knows the outcome without the journal.
     async fn abort(&self, run: &mut OpenRun, cause: Option<Error>) -> Report {
-        let lost_lease = self.stop.is_cancelled() && !self.job.stop.is_cancelled();
-        let cause = if lost_lease { Some(taken_over()) } else { cause };
+        let cause = if self.has_lost_lock() { Some(taken_over()) } else { cause };
         let proposal = abort_for(cause.as_ref());
         let mut decision = self.journal.decide(run.records.sequence, proposal.clone()).await;
         if decision.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused) {

@@ -36,6 +36,18 @@ impl Driver<'_> {
         Ok(interrupted)
     }
 
+    /// Does for a driver that lives long what the next one's recovery would: it repeats failed cleanups, and sweeps.
+    pub(crate) async fn tidy(&mut self) {
+        let ended = self.history.runs.values().filter(|run| !run.done && !run.is_unfinished());
+        for records in Vec::from_iter(ended.cloned()) {
+            let mut run = self.reopen(records);
+            self.finish(&mut run, &[]).await;
+            self.history.runs.insert(run.records.sequence, run.records);
+        }
+        self.sweep().await;
+        self.prune().await;
+    }
+
     /// Gives the run an outcome. The abort must win before anything is removed: the run's driver may be only paused.
     async fn settle(&self, run: &mut OpenRun) -> Result<()> {
         if run.records.outcome.is_some() {

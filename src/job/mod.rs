@@ -2,6 +2,7 @@
 
 mod check;
 mod events;
+mod follow;
 mod report;
 mod run;
 
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 pub use check::{Checked, CheckedPart};
 pub(crate) use events::Observer;
 pub use events::{Event, Phase};
+pub use follow::FollowHandle;
 pub use report::{Outcome, OutputReport, Report, Status};
 pub use run::RunOptions;
 
@@ -44,6 +46,9 @@ pub struct Job {
     pub(crate) stop: CancellationToken,
     pub(crate) cluster: Option<Arc<dyn Cluster>>,
     journal: Option<Store>,
+    epoch: Duration,
+    is_auto_parallel: bool,
+    requests: follow::Requests,
 }
 
 /// Stops a job from another task or thread.
@@ -75,6 +80,9 @@ impl Job {
             stop: CancellationToken::new(),
             cluster: None,
             journal: None,
+            epoch: follow::DEFAULT_EPOCH,
+            is_auto_parallel: false,
+            requests: follow::Requests::default(),
         }
     }
 
@@ -172,6 +180,7 @@ impl Job {
             ("memory", self.limits.memory == 0),
             ("max_attempts", self.limits.max_attempts == 0),
             ("lease", self.lease.is_zero()),
+            ("epoch", self.epoch.is_zero()),
         ];
         let zeros = zeros.into_iter().filter(|(_, is_zero)| *is_zero);
         Error::all(

@@ -196,7 +196,7 @@ impl Job {
         self.stop.run_until_cancelled(step).await.unwrap_or_else(|| Err(Error::stopped()))
     }
 
-    async fn drive_if_journal_exists(&self, store: &Store) -> Result<Option<Driver<'_>>> {
+    pub(super) async fn drive_if_journal_exists(&self, store: &Store) -> Result<Option<Driver<'_>>> {
         // A first run that was killed before its first record may have left its lease, or half of that record.
         let folders = self.host.retry(|| store.list_folders()).await.map_err(|error| error.at(Place::Journal))?;
         if folders.is_empty() { Ok(None) } else { Driver::take_over(self, store).await.map(Some) }

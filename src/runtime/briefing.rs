@@ -4,13 +4,16 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::Pass;
+use super::{Pass, Unjudged};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub(crate) reading: Reading,
     /// The processing time, which is the same for every task and attempt.
     pub(crate) now: SystemTime,
+    pub(crate) unjudged: Unjudged,
+    /// Takes the place of the job's when tasks are planned.
+    pub(crate) parallelism: Option<usize>,
     /// Which part of the DAG runs, unless the run reads all its input.
     pub(crate) pass: Option<Pass>,
 }
@@ -28,6 +31,6 @@ pub(crate) enum Reading {
 
 impl Briefing {
     pub(crate) fn new(reading: Reading, now: SystemTime) -> Self {
-        Self { reading, now, pass: None }
+        Self { reading, now, unjudged: Unjudged::default(), parallelism: None, pass: None }
     }
 }

@@ -258,7 +258,7 @@ impl Collector {
             result.add_samples(self.node, &rejections);
             // A share can only be judged at the end, but a count that is passed stays passed.
             if matches!(self.node().max_rejected, Some(RejectLimit::Rows(_))) {
-                result.check_rejected(self.node, self.node())?;
+                result.check_rejected(self.node, self.node(), self.briefing())?;
             }
         }
         self.send(index, to_batch(&self.attempt.worker.run_id, self.vertex(), &rejections)?.into()).await

@@ -218,7 +218,9 @@ impl Scheduler<'_> {
                 .for_each(|handle| self.engine.release(handle));
         }
         let nodes = &schedule.stages[stage].stage.nodes;
-        nodes.iter().try_for_each(|&node| self.total.check_rejected(node, &schedule.dag.nodes[node]))
+        nodes
+            .iter()
+            .try_for_each(|&node| self.total.check_rejected(node, &schedule.dag.nodes[node], &self.worker.briefing))
     }
 }
 

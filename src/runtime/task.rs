@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeHandle, ExchangeId};
 use super::pass::Traces;
-use super::{Counters, Rejection};
+use super::reject_share::RejectShare;
+use super::{Briefing, Counters, Rejection};
 use crate::dag::Node;
 use crate::output::{Receipt, Replaced, merge_replaced};
 use crate::source::Split;
@@ -77,17 +77,19 @@ impl TaskResult {
     }
 
     /// Fails if a node has rejected more than it may.
-    pub(super) fn check_rejected(&self, index: usize, node: &Node) -> Result<()> {
-        let counters = self.counters.vertex(&node.name);
-        let rejected = counters.get(REJECTED);
-        // A transform may drop or multiply its rows, so it is judged on those that it read.
-        let judged = if counters.get(READ) > 0 { counters.get(READ) } else { rejected + counters.get(ROWS) };
-        let Some(limit) = node.max_rejected.filter(|limit| limit.is_passed(rejected, judged)) else { return Ok(()) };
+    pub(super) fn check_rejected(&self, index: usize, node: &Node, briefing: &Briefing) -> Result<()> {
+        let Some(limit) = node.max_rejected else { return Ok(()) };
+        let share = RejectShare::to_judge(limit, &node.name, &self.counters, briefing);
+        let Some(RejectShare { rejected, judged }) =
+            share.filter(|share| limit.is_passed(share.rejected, share.judged))
+        else {
+            return Ok(());
+        };
         let samples: String = self.samples.get(&index).into_iter().flatten().map(|row| format!("\n  {row}")).collect();
-        Err(Error::data(format!(
-            "it rejected {rejected} of {judged} rows, and max_rejected is {limit}; the first were:{samples}"
-        ))
-        .with_help("mend the input, or raise `max_rejected`")
-        .at(node.place()))
+        // Those of earlier epochs are in the quarantine.
+        let lead = if samples.is_empty() { "" } else { "; the first were:" };
+        Err(Error::data(format!("it rejected {rejected} of {judged} rows, and max_rejected is {limit}{lead}{samples}"))
+            .with_help("mend the input, or raise `max_rejected`")
+            .at(node.place()))
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod follow;
 mod graph;
 mod init;
 mod recover;

@@ -2,36 +2,45 @@
 
 use fanfold::{Error, ErrorKind, Outcome, Report, RunOptions};
 
+use super::follow::follow;
 use crate::args::RunArgs;
 use crate::console::{Console, Tone};
-use crate::failure::{Failure, unsupported};
+use crate::failure::Failure;
 use crate::job_file::{JobFile, Need};
 use crate::monitor::Monitor;
 use crate::report::progress::Watcher;
 use crate::report::words::counted;
 use crate::signals::stop_on_signal;
+use crate::spark::Spark;
 
 pub(super) async fn execute(args: RunArgs, console: &Console) -> Result<(), Failure> {
-    Error::all(args.reserved.given().map(|flag| unsupported(format_args!("`{flag}`"))))?;
-    let loaded = JobFile::load(&args.job, Need::Everything, console).await;
-    let (file, job) = loaded.map_err(|failure| failure.with_state("nothing was run"))?;
+    let spark = Spark::new(&args.spark)?;
+    let load = async || {
+        let (file, job) = JobFile::load(&args.job, Need::Everything, console).await?;
+        let job = spark.place(job, &file, &args.job).map_err(|error| file.explain(&error))?;
+        Ok::<_, Failure>((file, job))
+    };
+    let (file, job) = load().await.map_err(|failure| failure.with_state("nothing was run"))?;
     file.warnings.iter().for_each(|warning| console.say(Tone::Warning, warning));
 
-    let monitor = Monitor::start(&args.monitor, false, &job, &file, console).await?;
+    let monitor = Monitor::start(&args.monitor, args.follow, &job, &file, console).await?;
     let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, monitor.clone(), console);
-    stop_on_signal(job.stop_handle(), console)?;
     let mut options = RunOptions::new().force(args.force).reset_state(args.reset_state).dry_run(args.dry_run);
-    if let Some(key) = args.key {
+    if let Some(key) = &args.key {
         options = options.key(key);
     }
-    let result = job.run_with(options).await;
+    let result = if args.follow {
+        follow((file, job), load, options, &watcher, monitor.as_ref(), console).await
+    } else {
+        stop_on_signal(job.stop_handle(), console)?;
+        let result = job.run_with(options).await.map(drop);
+        result.map_err(|error| file.explain(&error).with_state(state_after(&error, &watcher.ended())))
+    };
+    spark.stop().await;
     if let Some(monitor) = monitor {
         monitor.close().await;
     }
-    match result {
-        Ok(_) => Ok(()),
-        Err(error) => Err(file.explain(&error).with_state(state_after(&error, &watcher.ended()))),
-    }
+    result
 }
 
 /// What state the data is in.

@@ -38,7 +38,7 @@ const MODES: [(&str, Mode); 4] = [
 
 /// The output, and whether it is on another machine.
 pub(super) fn read(keys: &mut Section<'_>) -> (Output, bool) {
-    let format = keys.part(COMMON, &KINDS, &[]);
+    let format = keys.part(COMMON, &KINDS);
     let inputs = keys.inputs();
     let is_remote = format.as_ref().is_some_and(|format| format.is_remote());
     let output = Output::shared(keys.name(), format.unwrap_or_else(|| Arc::new(Nowhere)));

@@ -45,7 +45,7 @@ pub(super) const KINDS: [Kind<Vertex>; 3] = [
 ];
 
 pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
-    let vertex = keys.part(COMMON, &KINDS, &[]).unwrap_or_else(|| {
+    let vertex = keys.part(COMMON, &KINDS).unwrap_or_else(|| {
         let declared = keys.peek("schema").and_then(|text| schema::parse(&text).ok());
         Vertex::source(keys.name(), Unknown(declared))
     });
@@ -60,11 +60,8 @@ pub(crate) fn read_file_source(text: &str) -> Result<FileSource> {
     let (root, syntax_errors) = document::parse(text);
     Error::all(syntax_errors.into_iter().map(|(error, _)| error))?;
     let mut reader = Reader::default();
-    let source = Section::new(&mut reader, &root, None).part(
-        COMMON,
-        &[Kind { name: "file", keys: FILE_KEYS, build: file }],
-        &[],
-    );
+    let source =
+        Section::new(&mut reader, &root, None).part(COMMON, &[Kind { name: "file", keys: FILE_KEYS, build: file }]);
     Error::all(reader.mistakes.into_iter().map(|(error, _)| error))?;
     source.ok_or_else(|| Error::invalid("the keys do not describe a file source"))
 }

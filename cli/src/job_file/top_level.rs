@@ -43,15 +43,16 @@ pub(super) fn read(top: &mut Section<'_>, need: Need) -> ReadJob {
     if matches!(need, Need::Shape | Need::Everything) {
         job = job
             .with(top.parallelism(), Job::parallelism)
+            .with(top.parsed("epoch", units::duration), Job::epoch)
             .with(top.amount("memory", units::memory), Job::memory)
             .with(top.count("max_attempts"), Job::max_attempts)
             .with(top.flag("incremental"), Job::incremental);
-        top.refuse_reserved(&["epoch"]);
         let sources = parts(top, "sources", Place::Source, sources::read);
         for (place, vertex) in sources.into_iter().chain(parts(top, "transforms", Place::Transform, transforms::read)) {
             vertices.push(place);
             job = job.vertex(vertex);
         }
+        job = job.auto_parallelism(top.is_auto_parallel());
     }
 
     let mut remote = Vec::new();

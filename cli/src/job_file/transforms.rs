@@ -32,7 +32,7 @@ pub(super) const KINDS: [Kind<Vertex>; 8] = [
 ];
 
 pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
-    let built = keys.part(COMMON, &KINDS, &[]);
+    let built = keys.part(COMMON, &KINDS);
     let (inputs, parallelism, limit) = (keys.inputs(), keys.parallelism(), keys.amount("max_rejected", str::parse));
     let vertex = match built.filter(|_| inputs.is_some()) {
         Some(vertex) => vertex,

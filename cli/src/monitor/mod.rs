@@ -84,6 +84,11 @@ impl Monitor {
         lock(&self.board).apply(event, Instant::now());
     }
 
+    /// Draws a job file that was reloaded.
+    pub(crate) fn show(&self, file: &JobFile) {
+        lock(&self.board).outline = file.outline();
+    }
+
     /// Lets a page that is open see how the job ended.
     pub(crate) async fn close(&self) {
         lock(&self.board).end();

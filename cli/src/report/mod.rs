@@ -1,5 +1,6 @@
 //! How runs are shown: as they go, when they end, and as JSON.
 
+mod epochs;
 pub(crate) mod json;
 pub(crate) mod progress;
 pub(crate) mod summary;

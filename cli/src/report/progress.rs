@@ -6,6 +6,7 @@ use std::time::Instant;
 use fanfold::{Event, Job, Phase, Place, Report};
 use indicatif::ProgressStyle;
 
+use super::epochs::EpochLog;
 use super::{json, summary, words};
 use crate::console::{Console, Tone, lock};
 use crate::monitor::Monitor;
@@ -19,6 +20,8 @@ pub(crate) struct Watcher {
     vertices: Vec<Place>,
     started: Instant,
     ended: Mutex<Vec<Report>>,
+    /// For a following job, which has neither a bar nor a summary of each run.
+    epochs: Mutex<Option<EpochLog>>,
 }
 
 impl Watcher {
@@ -30,7 +33,8 @@ impl Watcher {
         console: &Console,
     ) -> (Job, Arc<Self>) {
         let (console, vertices) = (console.clone(), vertices.to_vec());
-        let watcher = Arc::new(Self { console, as_json, vertices, started: Instant::now(), ended: Mutex::default() });
+        let (ended, epochs) = Default::default();
+        let watcher = Arc::new(Self { console, as_json, vertices, started: Instant::now(), ended, epochs });
         let observer = watcher.clone();
         let job = job.on_event(move |event| {
             monitor.iter().for_each(|monitor| monitor.observe(event));
@@ -39,12 +43,28 @@ impl Watcher {
         (job, watcher)
     }
 
-    /// The runs that have ended, a recovered one first.
+    pub(crate) fn follow_epochs(&self) {
+        *lock(&self.epochs) = Some(EpochLog::new(&self.console));
+    }
+
+    /// Tells of the epochs that no summary has yet.
+    pub(crate) fn sum_up(&self) {
+        lock(&self.epochs).iter_mut().for_each(EpochLog::summarize);
+    }
+
+    /// The runs that have ended, a recovered one first; of epochs, only the last.
     pub(crate) fn ended(&self) -> Vec<Report> {
         lock(&self.ended).clone()
     }
 
     fn on_event(&self, event: &Event<'_>) {
+        if let Some(epochs) = lock(&self.epochs).as_mut() {
+            if let Event::RunEnded(report) = event {
+                *lock(&self.ended) = vec![Report::clone(report)];
+                self.print_json(report);
+            }
+            return epochs.on_event(event);
+        }
         match event {
             Event::Phase(phase) => self.enter(*phase),
             Event::Planned { tasks, size, .. } => {
@@ -79,6 +99,10 @@ impl Watcher {
             let took = Some(self.started.elapsed()).filter(|_| !report.recovered);
             self.console.log(&summary::of_run(report, &self.vertices, took, &self.console));
         }
+        self.print_json(report);
+    }
+
+    fn print_json(&self, report: &Report) {
         // What happened stands, whether or not it can be told.
         if self.as_json
             && let Err(error) = self.console.print(&json::line(report, false, &self.console))

@@ -84,20 +84,10 @@ fn syntax_errors_come_with_the_key_mistakes_of_other_lines() {
 }
 
 #[test]
-fn what_is_not_built_is_refused_in_plain_words() {
-    let file = "\"file\"\npath = \"people.csv\"\nschema = \"id bigint, name text\"";
-    for (from, to) in [
-        ("\n\n", "\nepoch = \"1s\"\n"),
-        ("\n\n", "\nparallelism = \"auto\"\n"),
-        ("\"file\"", "\"nats\""),
-        (file, "\"sql\"\nurl = \"sqlite://a.db\"\ntable = \"t\"\ncursor = \"id\""),
-    ] {
-        refused(&edited([(from, to)])).says(["is not supported by this version"]);
-    }
-    let project = Project::new(&edited([("\n\n", "\nincremental = false\n")]));
-    for flag in ["--follow", "--engine spark", "--master local"] {
-        project.fanfold(&format!("run {flag}")).exits(2).says(["is not supported by this version"]);
-    }
+fn epoch_must_be_a_duration_above_zero_and_auto_is_the_cores_in_a_plain_run() {
+    refused(&edited([("\n\n", "\nepoch = \"0s\"\n")])).says(["epoch must be above zero"]);
+    refused(&edited([("\n\n", "\nepoch = \"soon\"\n")])).says(["is not a duration"]);
+    let project = Project::new(&edited([("\n\n", "\nepoch = \"1s\"\nparallelism = \"auto\"\n")]));
     project.fanfold("run --engine local").exits(0);
 }
 

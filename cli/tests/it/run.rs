@@ -104,7 +104,7 @@ fn top_level_keys_and_numbers_from_variables_are_taken() {
 #[test]
 fn closed_stdout_and_stderr_change_neither_the_commit_nor_the_exit_status() {
     let project = Project::new(JOB);
-    for (line, status) in [("run --json -vv", 0), ("status", 0), ("check", 0), ("graph", 0), ("run --follow", 2)] {
+    for (line, status) in [("run --json -vv", 0), ("status", 0), ("check", 0), ("graph", 0), ("run --nothing", 2)] {
         let (_, pipe) = std::io::pipe().unwrap();
         let ended = project.command(line).stdout(pipe.try_clone().unwrap()).stderr(pipe).status().unwrap();
         assert_eq!(ended.code(), Some(status), "{line}");

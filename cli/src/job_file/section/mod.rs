@@ -10,11 +10,7 @@ use fanfold::{Error, Place};
 
 pub(crate) use self::values::is_url;
 use super::document::{Mistake, Node, Span, Value};
-use crate::failure::unsupported;
 use crate::secrets::Secrets;
-
-/// Known, so as to be refused in plain words, but never suggested.
-const RESERVED_KEYS: [&str; 4] = ["incremental", "epoch", "cursor", "lookback"];
 
 /// What is gathered while a whole job file is read.
 #[derive(Default)]
@@ -29,6 +25,7 @@ pub(super) struct Reader {
     /// The parts whose `inputs` could not be read.
     pub(super) unwired: Vec<Place>,
     pub(super) secrets: Secrets,
+    pub(super) is_auto_parallel: bool,
     /// On an executor, what stands in for the environment.
     pub(super) variables: Option<BTreeMap<String, String>>,
 }
@@ -84,11 +81,10 @@ impl<'a> Section<'a> {
     pub(super) fn expect(&mut self, keys: &[Keys]) {
         let required = || keys.iter().flat_map(|keys| keys.required.iter().copied());
         let known: Vec<&str> = required().chain(keys.iter().flat_map(|keys| keys.optional.iter().copied())).collect();
-        let listed: Vec<&str> = known.iter().copied().filter(|key| !RESERVED_KEYS.contains(key)).collect();
         for node in self.node.children().iter().filter(|node| !known.contains(&node.key.as_str())) {
-            self.guesses.extend(nearest(&node.key, &listed).map(|guess| (guess, node)));
+            self.guesses.extend(nearest(&node.key, &known).map(|guess| (guess, node)));
             let error = Error::invalid(format!("unknown key `{}`", node.key));
-            self.note(error.with_help(suggest(&node.key, "keys here", &listed)), &node.key_span);
+            self.note(error.with_help(suggest(&node.key, "keys here", &known)), &node.key_span);
         }
         for key in required() {
             if !self.has(key) {
@@ -98,7 +94,7 @@ impl<'a> Section<'a> {
     }
 
     /// Builds the part that `type` names, if all of that type's keys can be used. `common` are the caller's keys.
-    pub(super) fn part<T>(&mut self, common: Keys, kinds: &[Kind<T>], reserved: &[&str]) -> Option<T> {
+    pub(super) fn part<T>(&mut self, common: Keys, kinds: &[Kind<T>]) -> Option<T> {
         let names: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
         let Some(written) = self.text("type") else {
             if !self.has("type") {
@@ -106,9 +102,6 @@ impl<'a> Section<'a> {
             }
             return None;
         };
-        if reserved.contains(&written.as_str()) {
-            return self.refuse("type", unsupported(format_args!("the type `{written}`")));
-        }
         if !names.contains(&written.as_str()) {
             let error = Error::invalid(format!("unknown type `{written}`"));
             self.refuse::<()>("type", error.with_help(suggest(&written, "types", &names)));
@@ -118,13 +111,6 @@ impl<'a> Section<'a> {
         self.expect(&[Keys { required: &["type"], optional: &[] }, kind.keys, common]);
         self.is_whole = true;
         (kind.build)(self).filter(|_| self.is_whole)
-    }
-
-    /// Refuses those of these keys that are given, which are reserved for what is not built.
-    pub(super) fn refuse_reserved(&mut self, keys: &[&str]) {
-        for node in keys.iter().filter_map(|key| self.node.child(key)) {
-            self.note(unsupported(format_args!("the key `{}`", node.key)), &node.key_span);
-        }
     }
 
     /// Which of two keys is given, where exactly one must be.

@@ -3,7 +3,6 @@
 use fanfold::{Error, Result};
 
 use super::Section;
-use crate::failure::unsupported;
 use crate::job_file::document::{Node, Value};
 use crate::job_file::variables::{Expansion, expand};
 
@@ -88,10 +87,16 @@ impl<'a> Section<'a> {
 
     /// The number of tasks, for a job or a vertex.
     pub(crate) fn parallelism(&mut self) -> Option<usize> {
-        match &self.node("parallelism")?.value {
-            Value::Text(text) if text == "auto" => self.refuse("parallelism", unsupported("`parallelism = \"auto\"`")),
-            _ => self.count("parallelism"),
+        if self.peek("parallelism").is_some_and(|text| text == "auto") {
+            self.reader.is_auto_parallel = true;
+            return None;
         }
+        self.count("parallelism")
+    }
+
+    /// Whether any `parallelism` that has been read is `"auto"`.
+    pub(crate) fn is_auto_parallel(&self) -> bool {
+        self.reader.is_auto_parallel
     }
 
     pub(crate) fn count<T: TryFrom<u64>>(&mut self, key: &str) -> Option<T> {
