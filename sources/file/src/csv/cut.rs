@@ -51,13 +51,18 @@ pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> R
 async fn boundary_after(file: InputFile, dialect: Dialect, offset: u64) -> Result<Option<u64>> {
     let mut reader = RawReader::new(&file, offset..file.size());
     let mut text = Vec::new();
-    let mut searched = 0;
+    let (mut searched, mut wanted) = (0, 0);
     loop {
         let chunk = reader.next().await?;
         match &chunk {
             Some(chunk) => text.extend_from_slice(chunk),
             None => end_last_line(&mut text, dialect.newline),
         }
+        // An open field is searched again from its start, so that is done only once the text has doubled.
+        if chunk.is_some() && text.len() < wanted {
+            continue;
+        }
+        wanted = (text.len() * 2).min(text.len().max(searched + RECORD_BYTES) + 1);
         let lines = &text[..memrchr(dialect.newline, &text).map_or(0, |last| last + 1)];
         while let Some(line_end) = memchr(dialect.newline, &lines[searched..]) {
             let line = searched + line_end + 1;

@@ -2,12 +2,13 @@
 
 mod decompress;
 mod encoding;
+mod local;
 mod raw;
 mod text;
 
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
@@ -110,8 +111,8 @@ impl InputFile {
         self.store.get_range(&self.key, self.input.stamp(), range).await
     }
 
-    fn is_remote(&self) -> bool {
-        self.store.local_path().is_none()
+    fn local_path(&self) -> Option<PathBuf> {
+        Some(self.store.local_path()?.join(&self.key))
     }
 }
 

@@ -12,12 +12,15 @@ use tokio_util::task::AbortOnDropHandle;
 use twox_hash::XxHash3_128;
 
 use super::InputFile;
+use super::local::OpenFile;
 
 const BLOCK: u64 = 64 << 10;
-const LOCAL_FETCH: u64 = 16 * BLOCK;
+const FIRST_FETCH: u64 = 16 * BLOCK;
+const LOCAL_FETCH: u64 = 4 * BLOCK;
 const REMOTE_FETCH: u64 = 128 * BLOCK;
 
-/// Gives a range of a file in chunks, fetching the next while the last is being used.
+/// Gives a range of a file in chunks. From a server it fetches the next while the last is being used. For a local
+/// file it blocks, and the system reads ahead.
 pub(crate) struct RawReader {
     file: InputFile,
     range: Range<u64>,
@@ -25,6 +28,7 @@ pub(crate) struct RawReader {
     position: u64,
     fetch_end: u64,
     ahead: Option<AbortOnDropHandle<Result<Bytes>>>,
+    local: Option<OpenFile>,
     fingerprint: Option<u128>,
 }
 
@@ -38,7 +42,7 @@ pub(crate) async fn fingerprint(file: InputFile, length: u64) -> Result<u128> {
 impl RawReader {
     pub(crate) fn new(file: &InputFile, range: Range<u64>) -> Self {
         let position = range.start - range.start % BLOCK;
-        Self { file: file.clone(), position, fetch_end: range.end, range, ahead: None, fingerprint: None }
+        Self { file: file.clone(), position, fetch_end: range.end, range, ahead: None, local: None, fingerprint: None }
     }
 
     /// Also sums the range's part of the fingerprint.
@@ -56,11 +60,11 @@ impl RawReader {
             Some(ahead) => {
                 ahead.await.map_err(|cause| Error::transient(format!("cannot read {}", self.file)).because(cause))??
             }
-            None => self.file.get_range(fetched.clone()).await?,
+            None => self.fetch(fetched.clone()).await?,
         };
         self.position = fetched.end;
         // Many readers want only the first chunk.
-        if fetched.start > self.range.start && self.position < self.fetch_end {
+        if self.local.is_none() && fetched.start > self.range.start && self.position < self.fetch_end {
             let (file, range) = (self.file.clone(), self.next_fetch());
             self.ahead = Some(AbortOnDropHandle::new(tokio::spawn(async move { file.get_range(range).await })));
         }
@@ -84,9 +88,22 @@ impl RawReader {
         self.fingerprint.unwrap_or_default()
     }
 
+    async fn fetch(&mut self, range: Range<u64>) -> Result<Bytes> {
+        if let Some(bytes) = self.local.as_mut().and_then(|file| file.read(range.clone())) {
+            return Ok(bytes);
+        }
+        // Opened first, so that the store's check of the stamp holds for the open file too.
+        let path = self.file.local_path().filter(|_| range.end < self.fetch_end);
+        self.local = path.and_then(|path| OpenFile::open(&path));
+        self.file.get_range(range).await
+    }
+
     fn next_fetch(&self) -> Range<u64> {
-        let is_first = self.position <= self.range.start;
-        let size = if self.file.is_remote() && !is_first { REMOTE_FETCH } else { LOCAL_FETCH };
+        let size = match self.local {
+            Some(_) => LOCAL_FETCH,
+            None if self.position <= self.range.start => FIRST_FETCH,
+            None => REMOTE_FETCH,
+        };
         self.position..self.fetch_end.min(self.position + size)
     }
 }

@@ -30,6 +30,7 @@ use crate::input::{Head, InputFile, RawReader, TextForm, TextReader};
 use crate::limits::{self, INFERENCE_BYTES};
 use crate::partitions;
 use crate::settings::Settings;
+use crate::source::off_thread;
 
 /// The most arrays and objects inside one another in a record.
 const NESTING: usize = 256;
@@ -110,8 +111,10 @@ impl Reader for JsonReader {
 
     async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(Part, u64)>> {
         let mut starts = vec![(0, 1)];
-        if let (Framing::Lines(terminator), Some(_)) = (layout.framing, layout.form.plain_start()) {
-            starts.extend(line_starts(file, terminator, offsets).await?);
+        if let (Framing::Lines(terminator), Some(_)) = (layout.framing, layout.form.plain_start())
+            && !offsets.is_empty()
+        {
+            starts.extend(off_thread(line_starts(file.clone(), terminator, offsets.to_vec())).await?);
         }
         let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([file.size()]);
         let part = |(&(start, first_line), end)| (Part { bytes: start..end, first_line }, end - start);
@@ -183,9 +186,9 @@ async fn sample(
 }
 
 /// The offset and number of the first line that starts after each offset. Only counting can give the numbers.
-async fn line_starts(file: &InputFile, terminator: u8, offsets: &[u64]) -> Result<Vec<(u64, i64)>> {
-    let mut reader = RawReader::new(file, 0..file.size());
-    let mut offsets = offsets.iter().copied().peekable();
+async fn line_starts(file: InputFile, terminator: u8, offsets: Vec<u64>) -> Result<Vec<(u64, i64)>> {
+    let mut reader = RawReader::new(&file, 0..file.size());
+    let mut offsets = offsets.into_iter().peekable();
     let (mut starts, mut position, mut line) = (Vec::new(), 0, 1);
     while offsets.peek().is_some()
         && let Some(chunk) = reader.next().await?
