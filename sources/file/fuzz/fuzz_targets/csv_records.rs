@@ -7,6 +7,8 @@
 mod dialect;
 #[path = "../../src/csv/lines.rs"]
 mod lines;
+#[path = "../../src/csv/marks.rs"]
+mod marks;
 #[path = "../../src/csv/tokenizer.rs"]
 mod tokenizer;
 

@@ -8,9 +8,10 @@ use fanfold::runtime::{Rejection, Rows};
 
 use super::Layout;
 use super::scan::Block;
+use super::text::copy_text;
 use super::tokenizer::{Cell, Cells};
 use crate::settings::Settings;
-use crate::values::{Fault, Spelling, build_column};
+use crate::values::{Fault, PlainColumn, Spelling, Tail, build_column};
 
 pub(super) struct Decoder<'a> {
     schema: &'a SchemaRef,
@@ -42,13 +43,15 @@ impl<'a> Nulls<'a> {
 
     #[inline]
     pub(super) fn value<'t>(&self, text: &'t str, cells: &'t Cells, cell: Cell) -> Option<&'t str> {
-        let value = cells.value(text, cell);
-        let is_null = if value.is_empty() {
-            !cell.is_quoted() || self.when_quoted_empty
-        } else {
-            self.values.iter().any(|null| null == value) && (!cell.is_quoted() || self.when_quoted)
-        };
-        (!is_null).then_some(value)
+        (!self.has(text, cells, cell)).then(|| cells.value(text, cell))
+    }
+
+    #[inline(always)]
+    pub(super) fn has(&self, text: &str, cells: &Cells, cell: Cell) -> bool {
+        // Not `&&`: which cells are empty is hard to predict.
+        let is_empty = cell.range().is_empty() & (!cell.is_quoted() | self.when_quoted_empty);
+        let is_named = |null: &String| null.len() == cell.range().len() && null == cells.value(text, cell);
+        is_empty | (self.values.iter().any(is_named) && (!cell.is_quoted() || self.when_quoted))
     }
 }
 
@@ -78,7 +81,7 @@ impl<'a> Decoder<'a> {
         let mut checked = vec![];
         for column in &self.columns {
             let mut own = vec![];
-            checked.push(column.can_fail().then(|| self.build(column, block, 0..rows, &mut own)).transpose()?);
+            checked.push(column.can_fail().then(|| self.build(column, block, &mut own)).transpose()?);
             faults.extend(own.into_iter().map(|(row, fault)| (row, column, fault)));
             // A bad row is rejected once, for its first bad column.
             faults.sort_by_key(|(row, ..)| *row);
@@ -94,7 +97,10 @@ impl<'a> Decoder<'a> {
         // Text that cannot be bad is copied last, so that it is copied once.
         let arrays = self.columns.iter().zip(checked).map(|(column, checked)| match checked {
             Some(array) => Ok(filter.filter(&array)?),
-            None => self.build(column, block, kept.iter().copied(), &mut vec![]),
+            None => {
+                let cells = kept.iter().map(|row| block.records.cells.list[row * self.width + column.position]);
+                copy_text(block, cells.collect(), column.nulls)
+            }
         });
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(kept.len()));
@@ -111,20 +117,23 @@ impl<'a> Decoder<'a> {
         Ok((Rows::from_lines(batch, block.location, lines.into())?, rejections))
     }
 
-    fn build(
-        &self,
-        column: &Column<'_>,
-        block: &Block<'_>,
-        rows: impl ExactSizeIterator<Item = usize> + Clone,
-        faults: &mut Vec<(usize, Fault)>,
-    ) -> Result<ArrayRef> {
+    fn build(&self, column: &Column<'_>, block: &Block<'_>, faults: &mut Vec<(usize, Fault)>) -> Result<ArrayRef> {
         let (text, cells) = (block.text, &block.records.cells);
-        let (width, position, nulls) = (self.width, column.position, column.nulls);
-        let values = rows.map(
+        let &Column { field, position, ref spelling, nulls } = column;
+        let tails = cells.list.chunks_exact(self.width).map(
             #[inline(always)]
-            move |row| nulls.value(text, cells, cells.list[row * width + position]),
+            move |record| match (record[position], text.as_bytes().get(..record[position].range().end)) {
+                (cell, Some(text)) if !cell.is_escaped() => Tail { text, length: cell.range().len() },
+                _ => Tail { text: &[], length: 0 },
+            },
         );
-        build_column(column.field, &column.spelling, values, faults)
+        let others = |rows: &[usize]| {
+            let values = rows.iter().map(|row| nulls.value(text, cells, cells.list[row * self.width + position]));
+            let array = build_column(field, spelling, values, faults);
+            faults.iter_mut().for_each(|(index, _)| *index = rows[*index]);
+            array
+        };
+        PlainColumn { field, spelling, null_values: nulls.values, cells: tails, others }.build()
     }
 
     fn reject(&self, block: &Block<'_>, row: usize, column: &Column<'_>, fault: Fault) -> (i64, Rejection) {

@@ -10,10 +10,12 @@ mod discover;
 mod folders;
 mod header;
 mod lines;
+mod marks;
 pub(crate) mod names;
 mod sample;
 mod scan;
 mod sniff;
+mod text;
 mod tokenizer;
 
 use std::ops::Range;

@@ -163,6 +163,8 @@ impl Rules<'_> {
         let mut tokenizer = Tokenizer::new(window.original, self.layout.dialect, 0);
         let mut start = 0;
         let end = window.original.len().min(WINDOW * 2);
+        let Layout { width, used_width, dialect, .. } = *self.layout;
+        let may_be_plain = used_width == width && !dialect.is_padded && !window.has_broken_bytes;
         while start < end && records.lines.len() + records.rejections.len() < BLOCK_ROWS {
             if self.may_be_no_row[usize::from(window.original[start])]
                 && let Some(length) = self.pass_over(&window.original[start..], records)?
@@ -171,12 +173,16 @@ impl Rules<'_> {
                 tokenizer.seek(start);
                 continue;
             }
+            if may_be_plain && let Some(end) = tokenizer.plain_record(start, width, &mut records.cells.list) {
+                records.add_row(start..end);
+                start = self.step_over(start..end, 1, records)?;
+                continue;
+            }
             let first_cell = records.cells.list.len();
             let verdict = self.judge(window, &mut tokenizer, start, &mut records.cells);
             let (end, inner_lines) = match verdict {
                 Verdict::Row(record) => {
-                    records.spans.push(start as u32..record.end as u32);
-                    records.lines.push(records.next_line as i64);
+                    records.add_row(start..record.end);
                     (record.end, record.inner_lines)
                 }
                 Verdict::NeedsMoreText => {
@@ -194,16 +200,22 @@ impl Rules<'_> {
                     (start + line.len(), 0)
                 }
             };
-            if end - start > RECORD_BYTES {
-                return Err(record_too_large(self.location, records.next_line));
-            }
-            start = end;
-            records.next_line += inner_lines + 1;
+            start = self.step_over(start..end, inner_lines + 1, records)?;
         }
         Ok(start)
     }
 
-    #[inline]
+    /// Counts a record's lines, and gives its end.
+    #[inline(always)]
+    fn step_over(&self, record: Range<usize>, lines: u64, records: &mut Records) -> Result<usize> {
+        if record.len() > RECORD_BYTES {
+            return Err(record_too_large(self.location, records.next_line));
+        }
+        records.next_line += lines;
+        Ok(record.end)
+    }
+
+    #[inline(never)]
     fn judge(&self, window: &Window<'_>, tokenizer: &mut Tokenizer<'_>, start: usize, cells: &mut Cells) -> Verdict {
         let Layout { width, used_width, dialect, .. } = self.layout;
         let first_cell = cells.list.len();
@@ -356,6 +368,12 @@ impl Records {
         self.lines.clear();
         self.rejections.clear();
         (self.blank, self.repeated_headers) = (0, 0);
+    }
+
+    #[inline(always)]
+    fn add_row(&mut self, span: Range<usize>) {
+        self.spans.push(span.start as u32..span.end as u32);
+        self.lines.push(self.next_line as i64);
     }
 
     fn pass(&mut self, length: usize, lines: usize) -> usize {

@@ -1,15 +1,13 @@
 //! Finding the fields of one record. It judges quotes strictly and repairs nothing.
 //!
-//! The text is compared 64 bytes at a time, in a loop that compiles to vector instructions, and only the separators,
-//! quotes and line ends are then visited. Parsers that find quoted stretches by counting quotes, as simd-csv does,
-//! cannot be used: one stray quote turns the rest of the file inside out.
+//! Only the separators, quotes and line ends are visited. Parsers that find quoted stretches by counting quotes, as
+//! simd-csv does, cannot be used: one stray quote turns the rest of the file inside out.
 
 use std::ops::Range;
 
 use super::dialect::Dialect;
 use super::lines::without_returns;
-
-const LANES: usize = 64;
+use super::marks::Marks;
 
 /// Where a field's text is, within its quotes if it has them.
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +61,13 @@ impl Cells {
     pub(super) fn value<'a>(&'a self, text: &'a str, cell: Cell) -> &'a str {
         let home = if cell.is_escaped() { &self.unescaped } else { text };
         home.get(cell.range()).unwrap_or_default()
+    }
+
+    /// The bytes of a resolved cell's value, and whatever follows them.
+    #[inline]
+    pub(super) fn bytes_from<'a>(&'a self, text: &'a str, cell: Cell) -> &'a [u8] {
+        let home = if cell.is_escaped() { &self.unescaped } else { text };
+        home.as_bytes().get(cell.range().start..).unwrap_or_default()
     }
 
     /// Takes the padding and the escapes out of the record whose cells start at `first`.
@@ -123,22 +128,37 @@ pub(super) enum Failure {
 }
 
 /// Walks a text that is empty or ends with a line end, and is shorter than 1 GiB.
-#[derive(Clone)]
 pub(super) struct Tokenizer<'t> {
     text: &'t [u8],
     dialect: Dialect,
-    /// `marks` has a bit for each unvisited special byte among the 64 from `base`.
-    base: usize,
-    marks: u64,
+    marks: Marks<'t>,
 }
 
 impl<'t> Tokenizer<'t> {
     pub(super) fn new(text: &'t [u8], dialect: Dialect, start: usize) -> Self {
-        Self { text, dialect, base: start, marks: find_marks(text, start, &dialect) }
+        Self { text, dialect, marks: Marks::new(text, &dialect, start) }
     }
 
     pub(super) fn seek(&mut self, start: usize) {
-        *self = Self::new(self.text, self.dialect, start);
+        self.marks.seek(start);
+    }
+
+    /// Does what [`Tokenizer::record`] would, if the record has `width` fields and no quote or escape. Gives its end.
+    #[inline]
+    pub(super) fn plain_record(&mut self, start: usize, width: usize, cells: &mut Vec<Cell>) -> Option<usize> {
+        let (text, Dialect { delimiter, newline, .. }) = (self.text, self.dialect);
+        let ends = self.marks.peek(width)?;
+        let (&line_end, separators) = ends.split_last()?;
+        let differs = |bits, &at: &u32| bits | (text[at as usize] ^ delimiter);
+        if separators.iter().fold(text[line_end as usize] ^ newline, differs) != 0 {
+            return None;
+        }
+        let mut next = start as u32;
+        cells.extend(ends.iter().map(|&end| Cell { start: std::mem::replace(&mut next, end + 1), end }));
+        let last = cells.last_mut()?;
+        last.end = last.start + without_returns(&text[last.start as usize..line_end as usize]).len() as u32;
+        self.marks.skip(width);
+        Some(line_end as usize + 1)
     }
 
     /// Reads the record at `start`, where the last one ended or [`Tokenizer::seek`] went, and pushes its first `most`
@@ -149,7 +169,7 @@ impl<'t> Tokenizer<'t> {
         let mut record = Record::default();
         let mut flags = 0;
         loop {
-            let mut at = self.next_mark().ok_or(Failure::Unfinished)?;
+            let mut at = self.marks.next().ok_or(Failure::Unfinished)?;
             let byte = self.text[at];
             let cell = if byte == delimiter {
                 Cell::new(start..at, flags)
@@ -191,13 +211,13 @@ impl<'t> Tokenizer<'t> {
         let Dialect { delimiter, newline, quote, escape, .. } = self.dialect;
         let mut flags = Cell::QUOTED;
         let end = loop {
-            let at = self.next_mark().ok_or(Failure::Unfinished)?;
+            let at = self.marks.next().ok_or(Failure::Unfinished)?;
             let byte = self.text[at];
             if Some(byte) == quote {
                 if self.text.get(at + 1) != Some(&byte) {
                     break at;
                 }
-                self.next_mark();
+                self.marks.next();
                 flags |= Cell::ESCAPED;
             } else if byte == newline {
                 // Giving up once there are too many fields keeps a file of stray quotes from taking quadratic time.
@@ -209,7 +229,7 @@ impl<'t> Tokenizer<'t> {
                 flags |= Cell::ESCAPED;
             }
         };
-        let after = self.next_mark().ok_or(Failure::Unfinished)?;
+        let after = self.marks.next().ok_or(Failure::Unfinished)?;
         let is_field_end = (self.text[after] == delimiter || self.text[after] == newline)
             && self.text[end + 1..after].iter().all(|byte| matches!(byte, b' ' | b'\r'));
         if !is_field_end {
@@ -221,49 +241,6 @@ impl<'t> Tokenizer<'t> {
 
     /// Passes over the byte after an escape, if it is one that can be escaped.
     fn take_escaped(&mut self, escape: usize) -> bool {
-        self.text.get(escape + 1).is_some_and(|&next| self.dialect.can_escape(next)) && self.next_mark().is_some()
+        self.text.get(escape + 1).is_some_and(|&next| self.dialect.can_escape(next)) && self.marks.next().is_some()
     }
-
-    #[inline]
-    fn next_mark(&mut self) -> Option<usize> {
-        while self.marks == 0 {
-            self.base += LANES;
-            if self.base >= self.text.len() {
-                return None;
-            }
-            self.marks = find_marks(self.text, self.base, &self.dialect);
-        }
-        let at = self.base + self.marks.trailing_zeros() as usize;
-        self.marks &= self.marks - 1;
-        Some(at)
-    }
-}
-
-#[inline]
-fn find_marks(text: &[u8], start: usize, dialect: &Dialect) -> u64 {
-    let Dialect { delimiter, newline, quote, escape, .. } = *dialect;
-    let needles = [delimiter, newline, quote.unwrap_or(newline), escape.unwrap_or(newline)];
-    let rest = text.get(start..).unwrap_or_default();
-    match rest.first_chunk() {
-        Some(lanes) => marks_in(lanes, needles),
-        None => marks_in_tail(rest, needles),
-    }
-}
-
-#[cold]
-fn marks_in_tail(tail: &[u8], needles: [u8; 4]) -> u64 {
-    // A letter is never special.
-    let mut lanes = [b'a'; LANES];
-    lanes[..tail.len()].copy_from_slice(tail);
-    marks_in(&lanes, needles)
-}
-
-fn marks_in(lanes: &[u8; LANES], [a, b, c, d]: [u8; 4]) -> u64 {
-    let mut hits = [0; LANES];
-    for (hit, &byte) in hits.iter_mut().zip(lanes) {
-        *hit = u8::from((byte == a) | (byte == b) | (byte == c) | (byte == d));
-    }
-    // The product gathers the low bit of each of eight bytes into the top byte.
-    let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    hits.as_chunks().0.iter().enumerate().fold(0, |marks, (index, eight)| marks | gather(eight) << (index * 8))
 }

@@ -3,6 +3,7 @@
 mod column;
 mod infer;
 mod number;
+mod plain;
 mod spelling;
 mod time;
 mod votes;
@@ -12,6 +13,7 @@ use fanfold::runtime::Rejection;
 
 pub(crate) use column::{build_column, check_types, fits};
 pub(crate) use infer::{Guess, Twins, looks_typed};
+pub(crate) use plain::{PlainColumn, Tail};
 pub(crate) use spelling::{Fault, Mark, Order, Spelling, Style};
 pub(crate) use time::{is_date_format, is_timestamp_format};
 pub(crate) use votes::{Votes, settle};

@@ -217,7 +217,7 @@ pub(super) fn is_float_word(text: &str) -> bool {
     ["nan", "inf", "infinity"].iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
-fn plain_point(spelling: &Spelling<'_>) -> Option<u8> {
+pub(super) fn plain_point(spelling: &Spelling<'_>) -> Option<u8> {
     match spelling.style.mark {
         Mark::Point | Mark::MostlyPoint | Mark::LikelyPoint => Some(b'.'),
         Mark::Comma | Mark::MostlyComma => Some(b','),
