@@ -1,7 +1,7 @@
 //! Runs part of a plan in one task. The logical plan is optimized once; a task only chooses the operators.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use datafusion::common::internal_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,7 +23,8 @@ use fanfold::{Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cut::{any_node, scans};
-use super::feed::{Feed, Feeds, measure};
+use super::feed::{Feed, Feeds, lock, measure};
+use super::grouping::Grouping;
 use super::joins::ArrangeJoins;
 use super::memory::Budget;
 use super::output::OutputShape;
@@ -33,7 +34,10 @@ use crate::errors::{external, run_error};
 /// How many spill files are merged at once. Each costs a batch of memory.
 const MERGE_WIDTH: usize = 16;
 
-type Plan = Arc<dyn ExecutionPlan>;
+pub(super) type Plan = Arc<dyn ExecutionPlan>;
+
+/// Operators that a plan runs without listing them as its children. Their spills count too.
+pub(super) type Unlisted = Arc<Mutex<Vec<Plan>>>;
 
 pub(super) struct Fragment {
     plan: LogicalPlan,
@@ -109,20 +113,27 @@ impl Fragment {
 
     async fn operators(&self, session: &SessionState) -> DfResult<Plan> {
         let plan = session.query_planner().create_physical_plan(&self.plan, session).await?;
-        if self.is_partial() {
-            return partial_half(&plan);
-        }
+        if self.is_partial() { partial_half(&plan) } else { Ok(plan) }
+    }
+
+    fn with_own_operators(&self, plan: Plan, unlisted: &Unlisted) -> DfResult<Plan> {
         // A recursion must be able to find the operators of its body.
         if any_node(&self.plan, |node| matches!(node, LogicalPlan::RecursiveQuery(_))) {
             return Ok(plan);
         }
-        let in_turn = plan.transform_up(|node| {
-            let Some(merge) = node.downcast_ref::<CoalescePartitionsExec>() else { return Ok(Transformed::no(node)) };
-            let parts = Arc::new(InTurn::new(merge.input().clone()));
-            let rows = StreamingTableExec::try_new(node.schema(), vec![parts], None, [], false, node.fetch())?;
+        let replaced = plan.transform_up(|node| {
+            let own: Arc<dyn PartitionStream> = if let Some(merge) = node.downcast_ref::<CoalescePartitionsExec>() {
+                lock(unlisted).push(merge.input().clone());
+                Arc::new(InTurn::new(merge.input().clone()))
+            } else if let Some(grouping) = Grouping::replacing(&node, unlisted) {
+                Arc::new(grouping)
+            } else {
+                return Ok(Transformed::no(node));
+            };
+            let rows = StreamingTableExec::try_new(node.schema(), vec![own], None, [], false, node.fetch())?;
             Ok(Transformed::yes(Arc::new(rows) as Plan))
         });
-        Ok(in_turn?.data)
+        Ok(replaced?.data)
     }
 
     async fn feeds(&self, inputs: Inputs, out: &Collector) -> Result<Vec<Feed>> {
@@ -145,11 +156,13 @@ impl Processor for Fragment {
         let feeds = self.feeds(inputs, &out).await?;
         let session = self.session(feeds, out.memory(), Some(out.spill_folder()?)).map_err(run_error)?;
         let operators = self.operators(&session).await.map_err(run_error)?;
+        let unlisted = Unlisted::default();
+        let operators = self.with_own_operators(operators, &unlisted).map_err(run_error)?;
         let mut batches = InTurn::new(operators.clone()).execute(session.task_ctx());
         while let Some(batch) = batches.next().await {
             out.emit(batch.and_then(|batch| self.shape.apply(&batch)).map_err(run_error)?).await?;
         }
-        count_spilled(&out, spilled_bytes(&operators));
+        count_spilled(&out, lock(&unlisted).iter().chain([&operators]).map(spilled_bytes).sum());
         Ok(())
     }
 }

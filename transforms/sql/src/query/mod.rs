@@ -7,6 +7,7 @@ mod cut;
 mod dependence;
 mod feed;
 mod fragment;
+mod grouping;
 mod joins;
 mod memory;
 mod output;

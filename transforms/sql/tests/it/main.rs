@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod conditions;
+mod grouping;
 mod numbers;
 mod queries;
 mod row_ids;

@@ -1,0 +1,129 @@
+//! Numbers the distinct values of a column of whole numbers, in the order in which they first come.
+
+use std::hash::{BuildHasher, RandomState};
+
+use fanfold::arrow::array::{Array, BooleanBufferBuilder, Int64Array};
+use fanfold::arrow::buffer::NullBuffer;
+
+const FEWEST_SLOTS: usize = 1 << 10;
+/// How many rows' slots are fetched from memory together.
+const ROWS_AT_ONCE: usize = 256;
+/// A table of this many slots stays in the cache anyway.
+const CACHED_SLOTS: usize = 1 << 14;
+/// 2^64 divided by the golden ratio.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The halves of a key, and its group's number plus one. An empty slot is all zeros.
+type Slot = [u32; 3];
+
+/// A hash table with linear probing, whose slots hold their keys, so that a row costs one cache miss at most.
+pub(super) struct Keys {
+    /// A power of two of them.
+    slots: Vec<Slot>,
+    /// Keeps chosen keys from colliding. The groups' numbers do not depend on it.
+    seed: u64,
+    /// By group.
+    values: Vec<i64>,
+    null_group: Option<usize>,
+}
+
+impl Keys {
+    /// So many groups that another batch might overflow a slot's number.
+    pub(super) const MOST: usize = 1 << 31;
+
+    pub(super) fn new() -> Self {
+        let seed = RandomState::new().hash_one(0);
+        Self { slots: vec![Slot::default(); FEWEST_SLOTS], seed, values: Vec::new(), null_group: None }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..]) + self.values.capacity() * size_of::<i64>()
+    }
+
+    /// Each row's group.
+    pub(super) fn number(&mut self, keys: &Int64Array) -> Vec<usize> {
+        let mut groups = vec![0; keys.len()];
+        let steps = keys.values().chunks(ROWS_AT_ONCE).zip(groups.chunks_mut(ROWS_AT_ONCE));
+        for (step, (values, groups)) in steps.enumerate() {
+            if self.len() + ROWS_AT_ONCE > self.slots.len() / 3 * 2 {
+                self.grow();
+            }
+            values.iter().zip(&mut *groups).for_each(|(&key, slot)| *slot = self.home(key));
+            if self.slots.len() > CACHED_SLOTS {
+                // No branch waits on these loads, so their cache misses overlap. Those of the probes would not.
+                std::hint::black_box(groups.iter().fold(0, |bits, &slot| bits | self.slots[slot][2]));
+            }
+            for (row, (&key, group)) in values.iter().zip(groups).enumerate() {
+                *group = match keys.is_null(step * ROWS_AT_ONCE + row) {
+                    true => self.null_group(),
+                    false => self.find_or_add(key, *group),
+                };
+            }
+        }
+        groups
+    }
+
+    /// Each group's key.
+    pub(super) fn into_column(self) -> Int64Array {
+        let nulls = self.null_group.map(|group| {
+            let mut valid = BooleanBufferBuilder::new(self.len());
+            valid.append_n(self.len(), true);
+            valid.set_bit(group, false);
+            NullBuffer::new(valid.finish())
+        });
+        Int64Array::new(self.values.into(), nulls)
+    }
+
+    /// The hash's top bits, so that growing writes the new slots in order.
+    #[inline]
+    fn home(&self, key: i64) -> usize {
+        let product = u128::from(key as u64 ^ self.seed) * u128::from(SPREAD);
+        let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(SPREAD);
+        (hash >> (64 - self.slots.len().trailing_zeros())) as usize
+    }
+
+    #[inline]
+    fn find_or_add(&mut self, key: i64, mut at: usize) -> usize {
+        let last = self.slots.len() - 1;
+        loop {
+            let slot = &mut self.slots[at];
+            if slot[2] == 0 {
+                self.values.push(key);
+                *slot = [key as u32, (key >> 32) as u32, self.values.len() as u32];
+            } else if key_in(slot) != key {
+                at = (at + 1) & last;
+                continue;
+            }
+            return slot[2] as usize - 1;
+        }
+    }
+
+    fn null_group(&mut self) -> usize {
+        *self.null_group.get_or_insert_with(|| {
+            self.values.push(0);
+            self.values.len() - 1
+        })
+    }
+
+    fn grow(&mut self) {
+        let count = self.slots.len() * 2;
+        for slot in std::mem::replace(&mut self.slots, vec![Slot::default(); count]) {
+            if slot[2] != 0 {
+                let mut at = self.home(key_in(&slot));
+                while self.slots[at][2] != 0 {
+                    at = (at + 1) & (count - 1);
+                }
+                self.slots[at] = slot;
+            }
+        }
+    }
+}
+
+#[inline]
+fn key_in(slot: &Slot) -> i64 {
+    i64::from(slot[0]) | i64::from(slot[1]) << 32
+}
