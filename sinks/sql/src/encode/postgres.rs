@@ -21,6 +21,11 @@ pub(super) fn put(
     if let (Value::List { .. }, ColumnType::Array { element_oid, element }) = (value, column) {
         return put_array(value, *element_oid, element, scratch, out);
     }
+    if let (Value::Decimal(unscaled, scale), ColumnType::Decimal { limits }) = (value, column)
+        && put_short_decimal(unscaled, scale, *limits, out).is_some()
+    {
+        return Ok(());
+    }
     match fit(value, column, scratch)? {
         Value::Null => out.extend_from_slice(&(-1_i32).to_be_bytes()),
         Value::Boolean(value) => fixed([value.into()], out),
@@ -104,6 +109,34 @@ fn put_numeric(number: &Number, out: &mut Vec<u8>) {
     }
 }
 
+/// Does what [`fit`] and [`put_numeric`] would, without going through text, for up to 16 digits that plainly fit.
+#[inline]
+fn put_short_decimal(unscaled: i128, scale: i8, limits: Option<(i32, i32)>, out: &mut Vec<u8>) -> Option<()> {
+    let magnitude = u64::try_from(unscaled.unsigned_abs()).ok()?;
+    let (places, digits) = (u32::try_from(scale).ok()?, magnitude.checked_ilog10()? as i32 + 1);
+    let (precision, shown) = limits.unwrap_or((digits, scale.into()));
+    if digits > 16 || shown < scale.into() || digits - i32::from(scale) > precision - shown {
+        return None;
+    }
+    // The point must fall between two base-10,000 digits.
+    let mut rest = magnitude * [1, 1000, 100, 10][places as usize % 4];
+    let mut lowest = -(places.div_ceil(4) as i16);
+    while rest.is_multiple_of(10_000) {
+        (rest, lowest) = (rest / 10_000, lowest + 1);
+    }
+    let count = rest.ilog10() as usize / 4 + 1;
+    let sign = if unscaled < 0 { 0x4000 } else { 0 };
+    let mut words =
+        [0, 8 + 2 * count as i16, count as i16, lowest + count as i16 - 1, sign, shown as i16, 0, 0, 0, 0, 0];
+    for word in words[6..6 + count].iter_mut().rev() {
+        (*word, rest) = ((rest % 10_000) as i16, rest / 10_000);
+    }
+    let end = out.len() + 2 * (6 + count);
+    out.extend_from_slice(words.map(i16::to_be_bytes).as_flattened());
+    out.truncate(end);
+    Some(())
+}
+
 #[inline(never)]
 fn put_array(
     list: Value<'_>,
@@ -123,4 +156,30 @@ fn put_array(
     let bytes = length(out.len() - field - 4)?;
     out[field..field + 4].copy_from_slice(&bytes);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_decimals_are_encoded_and_refused_as_any_other() {
+        let (mut random, mut scratch, mut taken) = (fastrand::Rng::with_seed(1), Scratch::default(), 0);
+        for _ in 0..20_000 {
+            let limit = 10_i128.pow(random.u32(..18));
+            let unscaled = random.i128(-limit..=limit) * 10_i128.pow(random.u32(..9));
+            let scale = random.i8(-2..20);
+            let limits = random.bool().then(|| (random.i32(1..24), i32::from(scale) + random.i32(-1..4)));
+            let (mut short, mut general) = (Vec::new(), Vec::new());
+            if put_short_decimal(unscaled, scale, limits, &mut short).is_some() {
+                match fit(Value::Decimal(unscaled, scale), &ColumnType::Decimal { limits }, &mut scratch) {
+                    Ok(Value::Number(number)) => put_numeric(number, &mut general),
+                    _ => panic!("{unscaled} of scale {scale} does not fit {limits:?}"),
+                }
+                taken += 1;
+            }
+            assert_eq!(short, general, "{unscaled} of scale {scale} in {limits:?}");
+        }
+        assert!(taken > 5_000, "{taken}");
+    }
 }
