@@ -5,11 +5,12 @@ from pathlib import Path
 
 from chart import chart
 from compare import JOBS, PEERS, compare
+from convert import convert, wide_file
 from increments import measure_increments
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
 
-PARTS = [*JOBS, "growth", "shapes", "incremental", "spark"]
+PARTS = [*JOBS, "convert", "growth", "shapes", "incremental", "spark"]
 
 
 def main() -> None:
@@ -18,6 +19,7 @@ def main() -> None:
     parser.add_argument("--fanfold", type=Path, required=True, help="a release build")
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--csv", type=Path, help="the file to convert; default: a generated one of wide text")
     parser.add_argument("--chart", type=Path, help="write the comparison to this SVG file")
     args = parser.parse_args()
     parts, fanfold = args.parts or PARTS, args.fanfold.resolve()
@@ -25,9 +27,14 @@ def main() -> None:
         parser.error(f"unknown part: {', '.join(unknown)}")
 
     results = {}
-    for job in (job for job in JOBS if job in parts):
-        print(f"{job}, {args.rows:,} rows")
-        costs = results[job] = compare(job, fanfold, args.rows, args.runs)
+    for job in (job for job in [*JOBS, "convert"] if job in parts):
+        if job == "convert":
+            data = args.csv or wide_file(args.rows // 25)
+            print(f"{job}, {data.stat().st_size / 1e6:.0f} MB of {data.name}")
+            costs = results[job] = convert(data, fanfold, args.runs)
+        else:
+            print(f"{job}, {args.rows:,} rows")
+            costs = results[job] = compare(job, fanfold, args.rows, args.runs)
         for tool, cost in costs.items():
             print(f"  {tool:8} {cost}, {cost.cpu_seconds / cost.seconds:.2f} cores")
         speedup = min(costs[peer].seconds for peer in PEERS) / costs["fanfold"].seconds

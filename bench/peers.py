@@ -1,6 +1,6 @@
 """The benchmark jobs as a DuckDB or Polars user would write them. None of these commits atomically.
 
-Usage: peers.py duckdb|polars cleanse|fanout|shuffle
+Usage: peers.py duckdb|polars cleanse|convert|fanout|shuffle
 Reads INPUT, OUT and, for fanout, DATABASE_URL and AWS_* from the environment, as the job files do.
 """
 
@@ -44,6 +44,10 @@ def with_duckdb(job: str) -> None:
 
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "preserve_insertion_order": False})
     db.execute("set enable_progress_bar = false")
+    if job == "convert":
+        db.execute(f"copy (from read_csv('{INPUT}', nullstr=['', 'NA'])) to '{target('rows', 'parquet')}'")
+        return
+
     valid = "quantity > 0 and email like '%@%'"
     if job == "shuffle":
         db.execute(f"""
@@ -74,6 +78,11 @@ def with_duckdb(job: str) -> None:
 def with_polars(job: str) -> None:
     import polars as pl
 
+    if job == "convert":
+        rows = pl.scan_csv(INPUT, null_values="NA", try_parse_dates=True)
+        rows.sink_parquet(target("rows", "parquet"), compression="snappy")
+        return
+
     types = {"bigint": pl.Int64, "int": pl.Int32}
     raw = pl.scan_csv(INPUT, schema={name: types.get(kind, pl.String) for name, kind in COLUMNS.items()})
     typed = raw.with_columns(
@@ -102,8 +111,8 @@ def with_polars(job: str) -> None:
         return
 
     plans.append(clean.sink_parquet(f"s3://{S3_KEY}", compression="snappy", credential_provider=None, lazy=True))
-    rows = pl.collect_all([*plans, clean], engine="streaming")[-1]
-    load_postgres(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))
+    loaded = pl.collect_all([*plans, clean], engine="streaming")[-1]
+    load_postgres(loaded.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 if __name__ == "__main__":
