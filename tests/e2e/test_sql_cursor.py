@@ -139,6 +139,21 @@ def test_rows_that_change_between_planning_and_reading_come_once(copy, fanfold, 
     assert job.count("id", "c") == Counter(sql(postgres, "select * from t"))
 
 
+def test_retry_after_a_lost_connection_reads_the_planned_range_once(copy, fanfold, postgres):
+    sql(postgres, "create table t as select n as id, n / 10 as c from generate_series(1, 20000) n")
+    job = copy(postgres, table=None, query="select *, repeat('x', 1500) as filler from t")
+    job.outputs = '[transforms.slim]\ntype="sql"\ninputs=["raw"]\nquery="select id from raw"\n' + job.outputs
+    job.outputs = job.outputs.replace('inputs = ["raw"]', 'inputs = ["slim"]')
+    with paused(fanfold, job.write(), "task.wrote") as resume:
+        readers = "from pg_stat_activity where datname = current_database() and application_name = 'fanfold'"
+        assert sql(postgres, f"select pg_terminate_backend(pid) {readers}") == [(True,)]
+        insert(postgres, (20001, 2001))
+        resume().expect(0)
+    assert job.ids() == list(range(1, 20001))
+    job.run()
+    assert job.ids() == list(range(1, 20002))
+
+
 def test_small_epochs_cut_through_ties_and_a_lost_connection_is_replaced(copy, fanfold, database):
     sql(database, "create table t (id int, c int, filler text)")
     rows = [(n // 2, "null" if n < 60 else n // 250, f"'{'x' * 4000}'") for n in range(600)]
