@@ -13,8 +13,8 @@ use super::folders::{FolderColumns, stored_schema};
 use super::header::{Table, find_table};
 use super::lines::{end_last_line, first_line, mend};
 use super::sample::Sample;
-use super::scan::{Block, Records, Scanner};
-use super::{Layout, names, sniff};
+use super::scan::{Block, Scanner};
+use super::{Layout, names, sniff, totals};
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
 use crate::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
@@ -132,6 +132,9 @@ async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Resul
 
     let styles = settle_styles(&file, &settings, &layout, &names, head.text, &mut head.rest).await?;
     layout.columns.iter_mut().zip(styles).for_each(|(column, style)| column.1 = style);
+    if let Some(text) = &whole {
+        layout.totals_line = totals::proven_line(&file, &settings, &layout, text, &mut head.rest).await?;
+    }
     let guesses = match whole {
         _ if settings.schema.is_some() || settings.remembered.is_some() => vec![],
         Some(text) => guess_types(&file, &settings, &layout, text, &mut head.rest, u64::MAX).await?,
@@ -231,6 +234,7 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
         columns: table.positions.iter().map(|&position| (position, Style::default())).collect(),
         partitions: vec![],
         unread: unread.map(|(_, name)| name.clone()).collect(),
+        totals_line: None,
     };
     Ok((layout, table.positions.iter().map(|&position| table.names[position].clone()).collect()))
 }
@@ -290,7 +294,8 @@ async fn guess_types(
         && guesses.iter().any(|guess| *guess != Guess::Text)
         && let Some(block) = scanner.next(reader).await?
     {
-        let totals = totals_line(&block, layout);
+        // What may be a row of totals may not widen a type, so that it is rejected if it is unlike the others.
+        let totals = totals::labelled_line(&block, layout).filter(|_| block.records.lines.len() > 1);
         for (column, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::Text) {
             let spelling = settings.spelling(layout.columns[column].1);
             for (_, value) in values(&block, settings, layout, column).filter(|(line, _)| Some(*line) != totals) {
@@ -303,14 +308,6 @@ async fn guess_types(
         scanned += block.text.len() as u64;
     }
     Ok(guesses)
-}
-
-/// The line of a last row of totals. It may not widen a type, so that it is rejected if it is unlike the others.
-fn totals_line(block: &Block<'_>, layout: &Layout) -> Option<u64> {
-    let Records { cells, lines, .. } = block.records;
-    let [_, .., line] = lines[..] else { return None };
-    let label = names::essence(cells.value(block.text, cells.list[cells.list.len() - layout.width]));
-    (layout.width > 1 && ["total", "totals", "grandtotal", "sum"].contains(&label.as_str())).then_some(line as u64)
 }
 
 /// A column's values that are not null, with their lines.

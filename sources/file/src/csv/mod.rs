@@ -17,6 +17,7 @@ mod scan;
 mod sniff;
 mod text;
 mod tokenizer;
+mod totals;
 
 use std::ops::Range;
 
@@ -62,6 +63,9 @@ pub(crate) struct Layout {
     partitions: Vec<Partition>,
     /// The header's names that the schema lacks.
     unread: Vec<String>,
+    /// The line of a last row that adds up the others.
+    #[serde(default)]
+    totals_line: Option<u64>,
 }
 
 /// A stretch of a file that starts and ends between records.
@@ -92,6 +96,7 @@ impl Reader for CsvReader {
             (layout.header.is_none(), "no header"),
             (layout.skipped_lines > 0, &format!("skip_rows {}", layout.skipped_lines)),
             (layout.used_width < layout.width, "a trailing separator"),
+            (layout.totals_line.is_some(), "a last row of totals"),
             (layout.is_all_quoted, "every field quoted, so \"\" is null"),
             (shows(|style| style.mark.is_comma()), "decimal comma"),
             (shows(|style| style.order == Some(Order::DayFirst)), "day before month"),

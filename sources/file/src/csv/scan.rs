@@ -137,6 +137,7 @@ impl<'a> Scanner<'a> {
         let is_last = reader.is_done() && known == rest.len();
         let window = Window { original, text, has_broken_bytes, known, is_last };
         let scanned = self.rules.scan(&window, &mut self.records)?;
+        self.rules.reject_totals(original, &mut self.records);
         self.consumed += scanned;
         self.wanted = if scanned == 0 { (self.wanted * 2).min(RECORD_BYTES + 1) } else { WINDOW };
         Ok(Some(Block { location: self.rules.location, text: &text[..scanned], records: &self.records }))
@@ -349,6 +350,18 @@ impl Rules<'_> {
         let after = text.strip_prefix(BOM).unwrap_or(text).strip_prefix(header.as_bytes())?;
         let line_end = first_line(after, self.layout.dialect.newline);
         without_line_end(line_end).is_empty().then_some(text.len() - after.len() + line_end.len())
+    }
+
+    /// The row of totals is the file's last, and so its block's last.
+    fn reject_totals(&self, text: &[u8], records: &mut Records) {
+        let Some(line) = records.lines.pop_if(|line| Some(line.cast_unsigned()) == self.layout.totals_line) else {
+            return;
+        };
+        let span = records.spans.pop().unwrap_or_default();
+        records.cells.list.truncate(records.lines.len() * self.layout.width);
+        let record = show_bytes(without_line_end(&text[span.start as usize..span.end as usize]));
+        let why = Rejection::new("totals_row", "the last row holds the totals of the rows above it");
+        records.rejections.push((line, why.at(self.location, line).record(record)));
     }
 
     #[cold]

@@ -54,9 +54,21 @@ fn odd_and_missing_names_survive_being_declared() {
 
 #[test]
 fn a_row_of_totals_is_rejected_rather_than_turning_a_column_into_text() {
-    let read = infer("id,amount\n1,2\n2,3\nTotal:,5\n");
+    let read = infer("id,amount\n1,2\n2,3\nTotal:,9\n");
     assert_eq!(read.rows, ["1|2", "2|3"]);
     assert_eq!(read.reasons(), [(4, "invalid_value")]);
+}
+
+#[test]
+fn a_last_row_that_is_labelled_as_the_total_and_adds_up_is_rejected() {
+    let content = "city;amount\nOslo;1,1\nRome;2,2\nGrand total;3,3\n\n";
+    for read in [infer(content), read_as("city text, amount decimal(4,1)", content)] {
+        assert_eq!(read.rows, ["Oslo|1.1", "Rome|2.2"]);
+        assert_eq!(read.reasons(), [(4, "totals_row")]);
+    }
+    for data in ["firm,sales\nShell,1\nBP,2\nTotal,4\n", "firm,sales\nShell,1\nBP,2\nTotal,3\nEni,6\n"] {
+        assert_eq!(infer(data).clean().len(), data.lines().count() - 1);
+    }
 }
 
 #[test]

@@ -1,0 +1,82 @@
+//! A last row of totals, which would double every sum if it were loaded.
+
+use fanfold::Result;
+use fanfold::arrow::array::{Array, AsArray};
+use fanfold::arrow::datatypes::{DataType, Field, Float64Type};
+
+use super::decode::Nulls;
+use super::scan::{Block, Scanner};
+use super::{Layout, names};
+use crate::input::{InputFile, TextReader};
+use crate::settings::Settings;
+use crate::values::build_column;
+
+const LABELS: [&str; 4] = ["total", "totals", "grandtotal", "sum"];
+
+/// How much of a file's end must have a label in it for the file to be worth adding up.
+const TAIL_BYTES: usize = 4 << 10;
+
+/// What adding in floating point may be off by, as a share of the sum.
+const TOLERANCE: f64 = 1e-9;
+
+/// The line of a block's last row, if that starts with a word such as `Total`.
+pub(super) fn labelled_line(block: &Block<'_>, layout: &Layout) -> Option<u64> {
+    let cells = &block.records.cells;
+    let line = *block.records.lines.last()?;
+    let label = names::essence(cells.value(block.text, cells.list[cells.list.len() - layout.width]));
+    (layout.width > 1 && LABELS.contains(&label.as_str())).then_some(line as u64)
+}
+
+/// The line of a whole text's last row, if it has such a label and holds the sum of the numbers above it in some
+/// column. The label alone is not enough, since it may be a name.
+pub(super) async fn proven_line(
+    file: &InputFile,
+    settings: &Settings,
+    layout: &Layout,
+    text: &[u8],
+    reader: &mut TextReader,
+) -> Result<Option<u64>> {
+    let tail = text[text.len().saturating_sub(TAIL_BYTES)..].to_ascii_lowercase();
+    if LABELS.iter().all(|label| memchr::memmem::find(&tail, label.as_bytes()).is_none()) {
+        return Ok(None);
+    }
+    let (field, nulls) = (Field::new("", DataType::Float64, true), Nulls::new(settings, true));
+    let (mut tallies, mut line) = (vec![Tally::default(); layout.columns.len()], None);
+    let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text.to_vec());
+    while let Some(block) = scanner.next(reader).await? {
+        let (cells, rows) = (&block.records.cells, block.records.lines.len());
+        if rows > 0 {
+            line = labelled_line(&block, layout);
+        }
+        for (tally, &(position, style)) in tallies.iter_mut().zip(&layout.columns) {
+            let values = (0..rows).map(|row| nulls.value(block.text, cells, cells.list[row * layout.width + position]));
+            let mut faults = Vec::new();
+            let numbers = build_column(&field, &settings.spelling(style), values, &mut faults)?;
+            let numbers = numbers.as_primitive::<Float64Type>();
+            let is_number = |row| numbers.is_valid(row) && faults.binary_search_by_key(&row, |(row, _)| *row).is_err();
+            (0..rows).for_each(|row| tally.add(is_number(row).then(|| numbers.value(row))));
+        }
+    }
+    Ok(line.filter(|_| tallies.iter().any(Tally::ends_with_its_sum)))
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    last: Option<f64>,
+    /// Of the numbers before the last, leaving out zeros.
+    sum: f64,
+    terms: usize,
+}
+
+impl Tally {
+    fn add(&mut self, number: Option<f64>) {
+        if let Some(before) = std::mem::replace(&mut self.last, number).filter(|before| *before != 0.0) {
+            self.sum += before;
+            self.terms += 1;
+        }
+    }
+
+    fn ends_with_its_sum(&self) -> bool {
+        self.terms > 1 && self.last.is_some_and(|last| (last - self.sum).abs() < last.abs() * TOLERANCE)
+    }
+}
