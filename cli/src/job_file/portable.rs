@@ -76,7 +76,7 @@ impl JobFile {
             Value::Text(written) => expanded(written).ok().map(|expansion| expansion.text),
             _ => None,
         };
-        let journal = value(&self.root, "journal").unwrap_or_else(|| ".fanfold".to_owned());
+        let journal = value(&self.root, "journal").unwrap_or_else(|| top_level::DEFAULT_JOURNAL.to_owned());
         let mut used = vec![(Place::Journal, "journal", journal)];
         let parts = |key| self.root.child(key).map(Node::children).unwrap_or_default();
         for source in parts("sources") {

@@ -6,7 +6,7 @@ use fanfold::{Error, Job, Place};
 use super::section::{Builder, Keys, Section};
 use super::{Need, outputs, sources, transforms, units};
 
-const DEFAULT_JOURNAL: &str = ".fanfold";
+pub(super) const DEFAULT_JOURNAL: &str = ".fanfold";
 
 pub(super) const KEYS: Keys = Keys {
     required: &["name"],

@@ -54,7 +54,7 @@ pub(super) struct RunIdentity {
 }
 
 /// As much of a discovery as planning looks at.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct SourceOutline {
     /// Arrow IPC, in base64.
     schema: String,

@@ -6,12 +6,13 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use serde_json::value::RawValue;
 
-use super::description::{SourceOutline, StageDescription, TaskDescription, shape_of, unreadable};
+use super::description::{StageDescription, TaskDescription, shape_of, unreadable};
 use super::reply::success_reply;
 use crate::commit::MultipleOutputsCommitter;
 use crate::commit::journal::Journal;
-use crate::dag::{Blueprint, Dag, InputSchemas, Reach, Role, Transform, resolve};
+use crate::dag::{Blueprint, Dag, InputSchemas, Role, Transform, resolve_found};
 use crate::output::RunContext;
+use crate::runtime::Schedule;
 use crate::runtime::attempt::Worker;
 use crate::runtime::engine::{Engine, ThisProcess};
 use crate::runtime::exchange::{Exchanges, SharedFolder};
@@ -19,8 +20,6 @@ use crate::runtime::schedule::ScheduledStage;
 use crate::runtime::scheduler::retry_pause;
 use crate::runtime::tally::Tally;
 use crate::runtime::task::{TaskResult, TaskSpec};
-use crate::runtime::{Collector, Schedule};
-use crate::source::{Discovery, Source, Split};
 use crate::state::Tables;
 use crate::{Error, ErrorKind, Job, Place, Result};
 
@@ -147,39 +146,19 @@ fn schedule(dag: Arc<Dag>, task_counts: &[usize]) -> Schedule {
 }
 
 async fn resolve_as_driver(job: &Job, stage: &StageDescription) -> Result<Dag> {
-    let differs = || {
-        Error::refused("an executor plans the job differently from the driver")
-            .with_help("give the executors the same build of fanfold, and the same values of the job's variables")
-    };
     let mut vertices = job.vertices.clone();
     for vertex in &mut vertices {
-        vertex.role = match vertex.role.clone() {
-            Role::Source(source) => {
-                let outline = stage.sources.get(&vertex.name).ok_or_else(differs)?.clone();
-                Role::Source(Arc::new(Discovered { source, outline }))
-            }
-            Role::Transform(transform) => Role::Transform(Arc::new(PlannedAt { transform, now: stage.briefing.now })),
-        };
+        if let Role::Transform(transform) = &mut vertex.role {
+            *transform = Arc::new(PlannedAt { transform: transform.clone(), now: stage.briefing.now });
+        }
     }
-    let dag = resolve(&vertices, &job.outputs, Reach::Online).await?;
-    if shape_of(&dag) == stage.shape { Ok(dag) } else { Err(differs()) }
-}
-
-/// A source that the driver has looked at already.
-struct Discovered {
-    source: Arc<dyn Source>,
-    outline: SourceOutline,
-}
-
-#[async_trait]
-impl Source for Discovered {
-    async fn discover(&self) -> Result<Discovery> {
-        self.outline.discovery()
+    let found = stage.sources.iter().map(|(name, outline)| (name.clone(), outline.discovery())).collect();
+    let dag = resolve_found(&vertices, &job.outputs, found).await?;
+    if shape_of(&dag) != stage.shape {
+        return Err(Error::refused("an executor plans the job differently from the driver")
+            .with_help("give the executors the same build of fanfold, and the same values of the job's variables"));
     }
-
-    async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
-        self.source.read(split, out).await
-    }
+    Ok(dag)
 }
 
 /// A transform that gets the same time in every task, whenever that starts.

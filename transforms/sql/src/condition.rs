@@ -1,6 +1,7 @@
 //! A SQL condition on one row at a time.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
@@ -43,8 +44,8 @@ pub(crate) struct Verdicts {
 }
 
 impl Conditions {
-    pub(crate) fn new(schema: &SchemaRef) -> Result<Self> {
-        Ok(Self { planner: Planner::new([("", schema)])?, schema: schema.clone() })
+    pub(crate) fn new(schema: &SchemaRef, now: SystemTime) -> Result<Self> {
+        Ok(Self { planner: Planner::new([("", schema)], now)?, schema: schema.clone() })
     }
 
     pub(crate) fn compile(&self, sql: &str, setting: &str) -> Result<Condition> {

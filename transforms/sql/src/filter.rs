@@ -26,7 +26,7 @@ impl Filter {
 impl Transform for Filter {
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
         let schema = inputs.merged()?;
-        let condition = Conditions::new(&schema)?.compile(&self.condition, "where")?;
+        let condition = Conditions::new(&schema, inputs.now())?.compile(&self.condition, "where")?;
         Ok(Blueprint::new(Keep(condition)).depends(passing_on(&schema)).defined_by(&self.condition).emits(schema))
     }
 }

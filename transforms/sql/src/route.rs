@@ -41,7 +41,7 @@ impl Transform for Route {
                 .with_setting("routes"));
         }
         let schema = inputs.merged()?;
-        let conditions = Conditions::new(&schema)?;
+        let conditions = Conditions::new(&schema, inputs.now())?;
         let routes = all_or_mistakes(self.routes.iter().enumerate().map(|(index, (port, sql))| {
             let condition = conditions.compile(sql, &format!("routes.{index}.where"));
             let reserved = ["", UNMATCHED, "rejected"].contains(&port.as_str()).then(|| {

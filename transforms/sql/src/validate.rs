@@ -40,7 +40,7 @@ impl Transform for Validate {
                 .with_setting("rules"));
         }
         let schema = inputs.merged()?;
-        let conditions = Conditions::new(&schema)?;
+        let conditions = Conditions::new(&schema, inputs.now())?;
         let rules = all_or_mistakes(self.rules.iter().enumerate().map(|(index, (name, sql))| {
             let setting = format!("rules.{name}");
             if name.is_empty() || self.rules[..index].iter().any(|(earlier, _)| earlier == name) {

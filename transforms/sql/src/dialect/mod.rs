@@ -4,8 +4,9 @@ mod catalog;
 mod names;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use chrono::{SubsecRound, Utc};
+use chrono::{DateTime, SubsecRound, Utc};
 use datafusion::common::{DFSchema, SchemaError};
 use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::context::SQLOptions;
@@ -47,17 +48,17 @@ pub(crate) fn session_config() -> Result<SessionConfig> {
     Ok(config)
 }
 
-/// Plans one vertex's SQL. `now()` is the moment at which it was made.
+/// Plans one vertex's SQL.
 pub(crate) struct Planner {
     pub(crate) state: SessionState,
     pub(crate) names: Names,
 }
 
 impl Planner {
-    pub(crate) fn new<'a>(tables: impl IntoIterator<Item = (&'a str, &'a SchemaRef)>) -> Result<Self> {
+    pub(crate) fn new<'a>(tables: impl IntoIterator<Item = (&'a str, &'a SchemaRef)>, now: SystemTime) -> Result<Self> {
         let mut state = SessionStateBuilder::new_with_default_features().with_config(session_config()?).build();
         state.mark_start_execution();
-        state.execution_props_mut().query_execution_start_time = Some(Utc::now().trunc_subsecs(6));
+        state.execution_props_mut().query_execution_start_time = Some(DateTime::<Utc>::from(now).trunc_subsecs(6));
         Ok(Self { state, names: Names::new(tables) })
     }
 

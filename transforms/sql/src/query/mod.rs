@@ -42,7 +42,7 @@ impl Query {
     async fn blueprint(&self, inputs: &InputSchemas) -> Result<Blueprint> {
         let mistake = |error| Error::invalid(plain_message(&error));
         let (names, schemas): (Vec<&str>, Vec<&SchemaRef>) = inputs.iter().unzip();
-        let planner = Planner::new(inputs.iter())?;
+        let planner = Planner::new(inputs.iter(), inputs.now())?;
         let (plan, columns) = planner.query(&self.sql)?;
         let shape = OutputShape::result(plan.schema(), columns, &schemas);
         let dependence = dependence::of_query(&plan, &shape.schema(), inputs, &planner.state);

@@ -1,6 +1,7 @@
 //! A window's `aggregates`, as calls of aggregate functions and the expressions around them.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
@@ -33,13 +34,13 @@ pub(super) struct Aggregates {
 pub(super) struct Partials<'a>(pub(super) Vec<(&'a Call, Box<dyn GroupsAccumulator>)>);
 
 impl Aggregates {
-    pub(super) fn compile(named: &[(String, String)], input: &SchemaRef) -> Result<Self> {
+    pub(super) fn compile(named: &[(String, String)], input: &SchemaRef, now: SystemTime) -> Result<Self> {
         if named.is_empty() {
             return Err(Error::invalid("it has no aggregates")
                 .with_help("add one, such as `rows = \"count(*)\"`")
                 .with_setting("aggregates"));
         }
-        let planner = Planner::new([("", input)])?;
+        let planner = Planner::new([("", input)], now)?;
         let rows = Arc::new(DFSchema::try_from(planner.names.folded_schema(0)).map_err(mistake)?);
         let mut calls = Vec::new();
         let columns = all_or_mistakes(named.iter().map(|(name, sql)| {

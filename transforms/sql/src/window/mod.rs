@@ -114,7 +114,8 @@ impl Transform for Window {
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
         let input = inputs.merged()?;
         let (bound, key) = (self.bound_type(&input), self.key_fields(&input));
-        let (grid, aggregates) = (Grid::new(self.size, self.slide), Aggregates::compile(&self.aggregates, &input));
+        let (grid, aggregates) =
+            (Grid::new(self.size, self.slide), Aggregates::compile(&self.aggregates, &input, inputs.now()));
         let mistakes = [bound.as_ref().err(), grid.as_ref().err(), key.as_ref().err(), aggregates.as_ref().err()];
         Error::all(mistakes.into_iter().flatten().cloned())?;
         let (bound, mut fields, grid, aggregates) = (bound?, key?, grid?, aggregates?);
