@@ -6,11 +6,12 @@ from pathlib import Path
 from chart import chart
 from compare import JOBS, PEERS, compare
 from convert import convert, wide_file
+from follow import measure_following
 from increments import measure_increments
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
 
-PARTS = [*JOBS, "convert", "growth", "shapes", "incremental", "spark"]
+PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "spark"]
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--csv", type=Path, help="the file to convert; default: a generated one of wide text")
+    parser.add_argument("--epochs", type=int, default=10_000, help="for follow")
     parser.add_argument("--chart", type=Path, help="write the comparison to this SVG file")
     args = parser.parse_args()
     parts, fanfold = args.parts or PARTS, args.fanfold.resolve()
@@ -60,6 +62,9 @@ def main() -> None:
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)
+
+    if "follow" in parts:
+        measure_following(fanfold, args.rows, args.runs, args.epochs)
 
 
 if __name__ == "__main__":
