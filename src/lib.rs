@@ -35,6 +35,7 @@
 //! - [`keyed`] is the state and the timers that a function keeps from one run to the next.
 //! - [`source`] and [`output`] hold the traits that connect a job to storage.
 //! - [`dag`] describes vertices and edges, and [`runtime`] is what a running vertex sees.
+//! - [`compiler`] builds derived data, such as map tiles, and rebuilds only what a change affects.
 //! - [`store`] is a folder or S3 prefix, where the journal and staged data live.
 
 pub use arrow;
@@ -44,6 +45,7 @@ pub use async_trait::async_trait;
 mod safeguard;
 
 mod commit;
+pub mod compiler;
 pub mod dag;
 mod error;
 pub mod function;
@@ -66,13 +68,17 @@ pub mod testing;
 pub use dag::{Output, Vertex};
 pub use error::{Error, ErrorKind, Place, Result};
 pub use job::{
-    Checked, CheckedPart, Event, Job, Outcome, OutputReport, Phase, Report, RunOptions, StateSummary, Status,
-    StopHandle,
+    Checked, CheckedPart, Event, FollowHandle, Job, Outcome, OutputReport, Phase, Report, RunOptions, StateSummary,
+    Status, StopHandle,
 };
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/compiler.md")]
+struct CompilerManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/state.md")]

@@ -21,6 +21,7 @@ pub use run::RunOptions;
 
 pub use crate::state::StateSummary;
 
+use crate::compiler::Compilation;
 use crate::host::Host;
 use crate::output::RunContext;
 use crate::runtime::Limits;
@@ -36,6 +37,7 @@ pub struct Job {
     pub(crate) name: String,
     pub(crate) vertices: Vec<Vertex>,
     pub(crate) outputs: Vec<Output>,
+    pub(crate) compilation: Option<Arc<Compilation>>,
     pub(crate) limits: Limits,
     pub(crate) is_incremental: bool,
     pub(crate) lease: Duration,
@@ -71,6 +73,7 @@ impl Job {
             name: name.into(),
             vertices: Vec::new(),
             outputs: Vec::new(),
+            compilation: None,
             limits: Limits { parallelism, memory: 1 << 30, max_attempts: 3 },
             is_incremental: false,
             lease: RunContext::DEFAULT_LEASE,

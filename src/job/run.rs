@@ -155,7 +155,7 @@ impl Job {
     /// Plans a run that reads all its input.
     async fn plan_whole(&self, driver: &mut Driver<'_>, options: &RunOptions, mut ready: ReadyRun) -> Result<Planned> {
         self.warnings(&ready.dag, options.key.is_none()).iter().for_each(|warning| self.observer.warn(warning));
-        driver.start_over(options.reset_state).await?;
+        let former = driver.start_over(options.reset_state).await?;
         let tables = driver.tables().await?;
         if !options.force {
             let ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
@@ -166,6 +166,12 @@ impl Job {
             if options.reset_state {
                 self.check_no_earlier_rows(&ready.members, options).await?;
             }
+        }
+        if let Some(compilation) = &self.compilation
+            && let Rerun::Skip(reason) =
+                compilation.plan(self, driver, &mut ready, options.force, former.as_ref()).await?
+        {
+            return Ok(Planned::NothingNew(reason));
         }
         merge_changes(&mut ready.changes, remember_sources(&ready.dag, &ready.members, Reading::Whole)?);
         forget_outputs(&tables, &mut ready.changes);

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod commit;
+mod compiler;
 mod conformance;
 mod dag;
 mod memory_output;

@@ -27,4 +27,5 @@ mod readers;
 mod relay;
 mod settings;
 mod support;
+mod tiles;
 mod writing;

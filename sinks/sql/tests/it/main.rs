@@ -26,6 +26,7 @@ macro_rules! on {
 }
 
 mod access;
+mod compiler;
 mod conformance;
 mod faults;
 mod foreign_keys;
