@@ -22,7 +22,7 @@ Contents = dict[str, list[tuple[Any, ...]]]
 PUBLISHED_FILE = re.compile(r"(folder/shop=\w+|lake|quarantine)/part-[^/]+\.(parquet|jsonl)|\w+/_SUCCESS|trial\.db")
 PUBLISHED_FOLDER = re.compile(r"folder(/shop=\w+)?|quarantine")
 # Notes name the uploads of attempts that never reported back, and stay for a grace period.
-JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.json|notes/.*)")
+JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.(json|table)|notes/.*)")
 
 
 class Trial:
