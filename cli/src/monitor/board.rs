@@ -155,18 +155,20 @@ impl Board {
     fn rest(&mut self, is_waiting: bool, now: Instant) {
         self.phase = if is_waiting { "waiting" } else { "idle" };
         (self.health.working, self.health.outage, self.caught_up) = (None, None, now);
+        (self.unfinished, self.health.unfinished) = (None, None);
         self.backlog.clear();
         self.next_backlog.clear();
     }
 
     fn end_run(&mut self, report: &Report, now: Instant) {
         let planned = self.own_run.as_ref().filter(|(run, _)| *run == report.run).map(|(_, planned)| *planned);
-        // A run whose cleanup had failed ends a second time.
+        // A run ends again at each try to recover it, and when its cleanup had failed.
         let outcome = report.outcome.to_string();
-        if self.runs.iter().any(|run| run.run == report.run && run.outcome == outcome) {
+        if !self.runs.iter().any(|run| run.run == report.run && run.outcome == outcome) {
+            *self.outcomes.entry(outcome).or_default() += 1;
+        } else if report.outcome != Outcome::Unfinished {
             return;
         }
-        *self.outcomes.entry(outcome).or_default() += 1;
         if report.outcome == Outcome::Unfinished {
             let since = self.health.unfinished.as_ref().map_or(now, |(since, _)| *since);
             self.health.unfinished = Some((since, report.error.as_ref().map(Fault::of)));

@@ -1,6 +1,8 @@
 //! A JSON Schema of the job file, for editors. Its types and keys come from the parser's own tables.
 
 mod keys;
+#[cfg(test)]
+mod tests;
 
 use serde_json::{Map, Value, json};
 
