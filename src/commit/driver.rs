@@ -11,7 +11,6 @@ use super::MultipleOutputsCommitter;
 use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunRecords, Verdict};
 use super::preload::preload_during;
 use crate::dag::Dag;
-use crate::graph::Graph;
 use crate::incremental::Increment;
 use crate::job::Observer;
 use crate::output::{GroupMember, Replaced, RunContext, merge_replaced};
@@ -193,9 +192,8 @@ impl<'a> Driver<'a> {
         tables: Tables,
     ) -> Result<TasksDone> {
         let Job { host, observer, limits, .. } = self.job;
-        let graph = Graph::new(&self.job.name, &ready.dag, &self.job.outputs);
         let announce = |run: &OpenRun, (tasks, size)| {
-            observer.notify(&Event::Planned { run: &run.records.begin.run, graph: &graph, tasks, size });
+            observer.notify(&Event::Planned { run: &run.records.begin.run, tasks, size });
         };
         announce(run, schedule.totals());
         observer.notify(&Event::Phase(Phase::Running));

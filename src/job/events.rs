@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::Report;
 use crate::Error;
-use crate::graph::Graph;
 use crate::runtime::Counters;
 
 /// Something that has happened in a job.
@@ -19,8 +18,6 @@ pub enum Event<'a> {
     Planned {
         /// The run's id.
         run: &'a str,
-        /// The DAG that they run.
-        graph: &'a Graph,
         /// How many there are.
         tasks: usize,
         /// The size of all the sources' splits: bytes, for files.

@@ -142,6 +142,10 @@ impl Board {
 
     fn plan(&mut self, run: &str, tasks: usize, size: u64, now: Instant) {
         self.current = Some(Progress { run: run.to_owned(), tasks, tasks_done: 0, size, read: 0 });
+        // An incremental run is planned again for each pass through the DAG.
+        if self.own_run.as_ref().is_some_and(|(own, _)| own == run) {
+            return;
+        }
         self.own_run = Some((run.to_owned(), self.looked_for_input.take().unwrap_or(now)));
         self.backlog = std::mem::take(&mut self.next_backlog);
     }
