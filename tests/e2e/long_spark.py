@@ -1,6 +1,7 @@
 """The tests on real Spark that take too long for every change: `scripts/test pytest tests/e2e/long_spark.py`."""
 
 import signal
+import socket
 import sys
 from collections import Counter
 
@@ -122,3 +123,10 @@ def test_one_application_follows_windows_through_every_epoch(fanfold, cluster, t
     fanfold.env |= QUICK_JVM
     follow_windows(fanfold, tmp_path, *on_spark(cluster.url))
     assert [application["name"] for application in cluster.status()["completedapps"]].count("fanfold windows") == 1
+
+
+def test_a_master_that_does_not_answer_is_named_as_the_cause(fanfold, shuffle):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        stderr = fanfold("run", shuffle.job, *on_spark(f"spark://127.0.0.1:{deaf.getsockname()[1]}"), status=1).stderr
+    assert "All masters are unresponsive" in stderr and "nothing was published" in stderr

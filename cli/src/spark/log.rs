@@ -46,7 +46,10 @@ impl Log {
             tracing::warn!("a task's attempt failed: {cause}");
         }
 
-        let (weight, words) = if let Some((_, words)) = line.split_once(" ERROR ") {
+        let (weight, words) = if let Some((_, words)) = line.split_once(" ERROR ")
+            // The program tells that one's cause.
+            && !words.contains("Error initializing SparkContext")
+        {
             (Weight::Error, words)
         } else if let Some(words) = line.strip_prefix("fanfold: ") {
             (Weight::Program, words)

@@ -109,8 +109,13 @@ impl Session {
                     self.log.forget();
                     return Ok(slots);
                 }
+                // Spark stopped the application, and only its log says why.
+                Event::Failed(reason) if reason.contains("SparkContext") => {
+                    self.close().await;
+                    return Err(self.log.ended());
+                }
                 Event::Failed(reason) => {
-                    // Spark may have stopped the application itself, so the next run gets a new one.
+                    // The executors may be at fault, so the next run gets new ones.
                     self.closing.cancel();
                     return Err(Error::transient(format!("Spark gave up on \"{name}\": {reason}"))
                         .with_help("the executors' logs may say more; a task that is killed may need more memory"));

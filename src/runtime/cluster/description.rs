@@ -42,15 +42,16 @@ pub(super) struct TaskDescription {
     pub(super) splits: Vec<Split>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct RunIdentity {
     job: String,
     journal: String,
     journal_id: String,
     sequence: u64,
-    id: String,
+    run_id: String,
     lease: Duration,
     is_epoch: bool,
+    is_incremental: bool,
 }
 
 /// As much of a discovery as planning looks at.
@@ -113,22 +114,15 @@ pub(super) fn shape_of(dag: &Dag) -> u64 {
 
 impl RunIdentity {
     fn of(run: &RunContext) -> Self {
-        Self {
-            job: run.job.clone(),
-            journal: run.store.location(),
-            journal_id: run.journal_id.clone(),
-            sequence: run.sequence,
-            id: run.run_id.clone(),
-            lease: run.lease,
-            is_epoch: run.is_epoch,
-        }
+        let RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental } = run.clone();
+        Self { job, journal: store.location(), journal_id, sequence, run_id, lease, is_epoch, is_incremental }
     }
 
     /// Reaches the journal with this process's own credentials.
     pub(super) fn open(&self) -> Result<RunContext> {
-        let context =
-            RunContext::new(&self.job, &self.journal_id, self.sequence, &self.id, Store::open(&self.journal)?);
-        Ok(RunContext { lease: self.lease, is_epoch: self.is_epoch, ..context })
+        let Self { job, journal, journal_id, sequence, run_id, lease, is_epoch, is_incremental } = self.clone();
+        let store = Store::open(&journal)?;
+        Ok(RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental })
     }
 }
 

@@ -108,7 +108,7 @@ class SparkContext:
         self._jobs: dict[str, Job] = {}
         prefix = "spark.executorEnv."
         given = {key.removeprefix(prefix): value for key, value in SETTINGS.items() if key.startswith(prefix)}
-        kept = {"PATH": os.environ["PATH"], "AWS_EC2_METADATA_DISABLED": "true"}
+        kept = {"PATH": os.environ["PATH"], "SPARK_LOCAL_DIRS": FILES, "AWS_EC2_METADATA_DISABLED": "true"}
         env = kept | json.loads(os.environ.get("WORKER_ENV", "{}")) | given
         os.environ.clear()
         os.environ.update(env)
