@@ -168,6 +168,10 @@ impl Job {
     }
 
     fn check_settings(&self) -> Result<()> {
+        if self.compilation.is_some() && (self.is_incremental || self.cluster.is_some()) {
+            return Err(Error::invalid("a job that compiles finds its own changes, and runs in one process")
+                .with_help("neither mark it `incremental` nor give it a cluster"));
+        }
         let is_plain = |character: char| character.is_alphanumeric() || "-_. ".contains(character);
         let bad_name = self.name.is_empty()
             || self.name.len() > 200

@@ -40,16 +40,16 @@ async fn emptied_partitions_are_deleted_and_the_others_kept(db: Db) {
         .input(InputLayer::new("files", files.clone()))
         .output(OutputLayer::new("listing", schema, table));
     let job = Job::new("listing").journal(db.store("journal")).compile(compilation);
-    let listed = async || db.sql("select zone, label, file from listing order by file, zone").await;
+    let listed = async || db.sql("select zone, label, file from listing").await;
 
     files.put("a", "2024-02-29/-7/it's\n2024-02-29/1/x/y").await.unwrap();
     files.put("b", "2024-02-29/1/x/y\n2024-03-01/-7/it's").await.unwrap();
     files.put("c", "2024-02-29/-7/IT'S").await.unwrap();
     job.run().await.unwrap();
-    assert_eq!(listed().await, ["-7|it's|a", "1|x/y|a", "-7|it's|b", "1|x/y|b", "-7|IT'S|c"]);
+    assert_eq!(listed().await, ["-7|IT'S|c", "-7|it's|a", "-7|it's|b", "1|x/y|a", "1|x/y|b"]);
     files.delete("a").await.unwrap();
     job.run().await.unwrap();
-    assert_eq!(listed().await, ["-7|it's|b", "1|x/y|b", "-7|IT'S|c"]);
+    assert_eq!(listed().await, ["-7|IT'S|c", "-7|it's|b", "1|x/y|b"]);
     files.delete("b").await.unwrap();
     job.run().await.unwrap();
     assert_eq!(listed().await, ["-7|IT'S|c"]);
