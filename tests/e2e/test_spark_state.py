@@ -4,9 +4,11 @@ import urllib.request
 from collections import Counter
 
 from lab.following import drop_file, following
-from lab.readers import read_folder
+from lab.places import server
+from lab.readers import read_folder, sql
 from lab.servers import free_port
 from lab.spark.attempts import Attempts
+from lab.streams import Stream
 from spark_jobs import WINDOWS, StandIn, follow_windows, on_spark
 
 SPARK = on_spark("local[3]")
@@ -87,3 +89,31 @@ def test_the_monitor_counts_the_executors_rows(fanfold, tmp_path):
         with direct.open(f"http://127.0.0.1:{port}/metrics") as answer:
             metrics = answer.read().decode().splitlines()
     assert any('vertex="raw"' in line and "rows" in line and line.endswith(" 2") for line in metrics), metrics
+
+
+def test_a_stream_and_a_cursor_resume_where_the_executors_left_them(fanfold, tmp_path, postgres):
+    StandIn(fanfold, tmp_path)
+    stream, job = Stream(server("FANFOLD_TEST_NATS")), tmp_path / "job.toml"
+    sql(postgres, "create table events (id int primary key)")
+    job.write_text(f"""
+        name = "resumed"
+        incremental = true
+        sources.rows = {{ type = "sql", url = "{postgres}", table = "events", cursor = "id" }}
+        sources.news = {{ type = "nats", url = "{stream.url}", stream = "{stream.name}", schema = "id int, v int" }}
+        outputs.copy = {{ type = "file", inputs = ["rows"], path = "out", format = "parquet" }}
+        [outputs.last]
+        type = "sql"
+        inputs = ["news"]
+        url = "{postgres}"
+        table = "last"
+        mode = "upsert"
+        key = ["id"]
+    """)
+    for first in (0, 10):
+        sql(postgres, f"insert into events select generate_series({first}, {first + 9})")
+        stream.publish({"id": n % 3, "v": n} for n in range(first, first + 10))
+        (run,) = fanfold("run", job, "--json", *SPARK).runs
+        assert (run["counters"]["rows"]["rows"], run["counters"]["news"]["rows"]) == (10, 10)
+    assert fanfold("run", job, "--json", *SPARK).outcomes == ["skipped"]
+    assert sorted(read_folder(tmp_path / "out", "parquet")["id"].to_pylist()) == list(range(20))
+    assert sql(postgres, "select id, v from last order by id") == [(0, 18), (1, 19), (2, 17)]
