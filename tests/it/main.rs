@@ -5,5 +5,6 @@ mod commit;
 mod compiler;
 mod conformance;
 mod dag;
+mod keyed;
 mod memory_output;
 mod s3_store;

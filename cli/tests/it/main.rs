@@ -9,4 +9,5 @@ mod recovery;
 mod run;
 mod secrets;
 mod support;
+mod timers;
 mod transforms;
