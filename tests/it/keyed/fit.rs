@@ -1,4 +1,7 @@
 use fanfold::dag::Edge;
+use fanfold::keyed::TaskState;
+use fanfold::runtime::Inputs;
+use fanfold::source::IterSource;
 
 use super::*;
 
@@ -69,4 +72,47 @@ async fn a_check_finds_wrong_columns_and_edges() {
     let expected = "its state is keyed, so the edge from `log` cannot be one-to-one";
     assert_eq!(mistake(over(Edge::one_to_one())).await, expected);
     over(Edge::scatter_gather(["key"]).sorted_by("at")).check().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_lookup_can_be_a_side_input_but_cannot_feed_the_state() {
+    /// Counts from the size of its side input.
+    struct Counter(u64);
+
+    impl KeyedRowFunction for Counter {
+        type In = Row;
+        type Out = Line;
+
+        fn side_inputs(&self) -> Vec<String> {
+            vec!["side".to_owned()]
+        }
+
+        async fn start_epoch(&mut self, mut side: Inputs, _: &mut TaskState, _: &mut Emitter<Line>) -> Result<()> {
+            self.0 = side.take("side")?.next_batch().await?.map_or(0, |batch| batch.num_rows() as u64);
+            Ok(())
+        }
+
+        async fn call(&mut self, _: Row, state: &mut KeyState<'_>, out: &mut Emitter<Line>) -> Result<()> {
+            let count = state.get(&COUNT)?.unwrap_or(0) + self.0;
+            state.set(&COUNT, &count)?;
+            out.emit(Line { text: count.to_string() }).await
+        }
+    }
+
+    let (mut stream, output) = (Stream::new(), MemoryOutput::new());
+    stream.parallelism = 3;
+    let row = |at| Row { key: "a".to_owned(), at };
+    let with_lookup = |stream: &Stream, function| {
+        let side = Vertex::source("side", IterSource::new(move || [row(0), row(0)])).lookup();
+        let other = Vertex::transform("other", function).input("log").input("side");
+        stream.job(counter()).vertex(side).vertex(other).output(Output::new("other", output.clone()).input("other"))
+    };
+    let refusal = with_lookup(&stream, counter()).check().await.unwrap_err();
+    assert_eq!(refusal.message(), "`side` is a lookup, so every run would add it to the state");
+    for at in 0..2 {
+        stream.log.push(row(at));
+        with_lookup(&stream, function::keyed_rows(keying(), || Counter(0))).run().await.unwrap();
+    }
+    let lines = output.batches().into_iter().flat_map(|batch| from_batch::<Line>(&batch).unwrap());
+    assert_eq!(Vec::from_iter(lines.map(|line| line.text)), ["2", "4"]);
 }

@@ -102,3 +102,28 @@ async fn an_event_timer_needs_an_event_time() {
     });
     assert_eq!(Stream::new().refusal(timeless, &[("a", 0)]).await, "its rows have no event time");
 }
+
+#[tokio::test]
+async fn a_processing_timer_wakes_a_following_job() {
+    let function = script(
+        |at, state| state.set_timer(Clock::Processing, state.now() + at).map(|()| None),
+        |timer, state| Ok(Some(format!("{:?} {}", timer.clock, timer.time <= state.now()))),
+    );
+    let mut stream = Stream::new();
+    stream.log.push(Row { key: "a".to_owned(), at: 200_000 });
+    let job = stream.job(function).epoch(Duration::from_millis(10));
+    let handle = job.follow_handle();
+    let watch = async {
+        while stream.output.batches().is_empty() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        handle.finish();
+        Ok(())
+    };
+    tokio::time::timeout(Duration::from_secs(60), futures::future::try_join(job.follow(), watch))
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(from_batch::<Line>(&stream.output.batches()[0]).unwrap()[0].text, "a Processing true");
+    assert_eq!(stream.job(counter()).status().await.unwrap().runs.len(), 2, "idle epochs commit nothing");
+}

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::logical_expr::{Expr, ExprSchemable, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalExpr;
@@ -14,6 +14,7 @@ use fanfold::keyed::Codec;
 use fanfold::{Error, Result};
 
 use super::call::{Call, Keeps};
+use super::text::replace_calls;
 use crate::dialect::Planner;
 use crate::errors::{ROW_HELP, all_or_mistakes, in_setting, plain_message};
 use crate::query::{OutputShape, exchanged_name, with_columns};
@@ -22,7 +23,8 @@ pub(super) struct Aggregates {
     pub(super) calls: Vec<Call>,
     /// For the partial states of all the calls that have them, one after another.
     pub(super) partials: Codec,
-    /// All that gives the stored bytes their meaning.
+    /// All that gives the stored bytes their meaning. The expressions around the calls do not, so that one that fails
+    /// for an open window can be mended.
     pub(super) definition: String,
     pub(super) shape: OutputShape,
     /// The calls' results, which `columns` read.
@@ -43,23 +45,28 @@ impl Aggregates {
         let planner = Planner::new([("", input)], now)?;
         let rows = Arc::new(DFSchema::try_from(planner.names.folded_schema(0)).map_err(mistake)?);
         let mut calls = Vec::new();
-        let columns = all_or_mistakes(named.iter().map(|(name, sql)| {
-            take_calls(sql, &planner, &rows, &mut calls)
-                .map_err(|error| in_setting(error, &format!("aggregates.{name}")))
+        let in_aggregate = |name: &str, error| in_setting(error, &format!("aggregates.{name}"));
+        let outers = all_or_mistakes(named.iter().map(|(name, sql)| {
+            take_calls(sql, &planner, &rows, &mut calls).map_err(|error| in_aggregate(name, error))
         }))?;
 
         let result =
             |(index, call): (usize, &Call)| call.function.field().as_ref().clone().with_name(exchanged_name(index));
         let results = Arc::new(Schema::new(calls.iter().enumerate().map(result).collect::<Fields>()));
-        let planned = DFSchema::try_from(results.clone()).map_err(mistake)?;
+        let planned = Arc::new(DFSchema::try_from(results.clone()).map_err(mistake)?);
+        let plan =
+            |outer: &str| planner.optimize_expression(planner.expression(outer, &planned)?, &planned).map_err(mistake);
+        let columns =
+            outers.iter().zip(named).map(|(outer, (name, _))| plan(outer).map_err(|error| in_aggregate(name, error)));
+        let columns = all_or_mistakes(columns)?;
         let field = |(index, column): (usize, &Expr)| {
-            Ok(Field::new(exchanged_name(index), column.get_type(&planned)?, column.nullable(&planned)?))
+            Ok(Field::new(exchanged_name(index), column.get_type(&*planned)?, column.nullable(&*planned)?))
         };
         let fields = columns.iter().enumerate().map(field).collect::<DfResult<Fields>>();
         let fields = fields.and_then(|fields| DFSchema::try_from(Schema::new(fields))).map_err(mistake)?;
         let columns = columns.into_iter().map(|column| planner.state.create_physical_expr(column, &planned));
 
-        let texts: Vec<_> = named.iter().map(|(_, sql)| sql.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        let texts: Vec<_> = calls.iter().map(|call| call.sql.as_str()).collect();
         let stored: Vec<_> = calls.iter().map(Call::describe).collect();
         Ok(Self {
             partials: Codec::new(calls.iter().flat_map(Call::partial_types))?,
@@ -99,7 +106,7 @@ impl Partials<'_> {
 }
 
 /// Moves an expression's aggregate calls to `calls`, and leaves columns that stand for their results.
-fn take_calls(sql: &str, planner: &Planner, rows: &Arc<DFSchema>, calls: &mut Vec<Call>) -> Result<Expr> {
+fn take_calls(sql: &str, planner: &Planner, rows: &Arc<DFSchema>, calls: &mut Vec<Call>) -> Result<String> {
     let expr = planner.expression(sql, rows)?;
     let has = |is: fn(&Expr) -> bool| expr.exists(|part| Ok(is(part))).map_err(mistake);
     if !has(|part| matches!(part, Expr::AggregateFunction(_)))? || has(|part| matches!(part, Expr::WindowFunction(_)))?
@@ -108,28 +115,27 @@ fn take_calls(sql: &str, planner: &Planner, rows: &Arc<DFSchema>, calls: &mut Ve
             "write one such as `count(*)` or `sum(amount)`, with no `over`; columns to group by go in `key`",
         ));
     }
-    let expr = planner.optimize_expression(expr.unalias_nested().data, rows).map_err(mistake)?;
-    let (mut found, mut stray) = (Vec::new(), None);
-    let outer = expr.transform_down(|part| {
-        match &part {
-            Expr::AggregateFunction(_) => {
-                let result = Expr::Column(Column::new_unqualified(exchanged_name(calls.len() + found.len())));
-                found.push(part);
-                return Ok(Transformed::new(result, true, TreeNodeRecursion::Jump));
-            }
-            Expr::Column(column) => stray = Some(column.name.clone()),
-            _ => {}
+    let mut stray = None;
+    let find_stray = |part: &Expr| {
+        if let Expr::Column(column) = part {
+            stray = Some(column.name.clone());
         }
-        Ok(Transformed::no(part))
-    });
+        Ok(if matches!(part, Expr::AggregateFunction(_)) {
+            TreeNodeRecursion::Jump
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    expr.apply(find_stray).map_err(mistake)?;
     if let Some(column) = stray {
         return Err(Error::invalid(format!("`{column}` is outside every aggregate in `{sql}`"))
             .with_help("put it inside one, or compute with the result in a `sql` transform"));
     }
-    for call in found {
-        calls.push(Call::compile(&call, sql, planner, rows)?);
-    }
-    Ok(outer.map_err(mistake)?.data)
+    let is_aggregate = |name: &str| planner.state.aggregate_functions().contains_key(name);
+    replace_calls(sql, is_aggregate, |call| {
+        calls.push(Call::compile(call, planner, rows)?);
+        Ok(exchanged_name(calls.len() - 1))
+    })
 }
 
 pub(super) fn mistake(error: DataFusionError) -> Error {

@@ -29,8 +29,7 @@ const MERGING: [&str; 10] =
 pub(super) struct Call {
     pub(super) function: Arc<AggregateFunctionExpr>,
     pub(super) keeps: Keeps,
-    /// The aggregate that it is part of.
-    sql: String,
+    pub(super) sql: String,
     /// Its arguments, and then what it is ordered by.
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -51,7 +50,9 @@ pub(super) enum Which {
 }
 
 impl Call {
-    pub(super) fn compile(call: &Expr, sql: &str, planner: &Planner, rows: &DFSchema) -> Result<Self> {
+    pub(super) fn compile(sql: String, planner: &Planner, rows: &Arc<DFSchema>) -> Result<Self> {
+        let call = planner.expression(&sql, rows)?.unalias_nested().data;
+        let call = &planner.optimize_expression(call, rows).map_err(mistake)?;
         let is_aggregate = |part: &Expr| Ok(!std::ptr::eq(part, call) && matches!(part, Expr::AggregateFunction(_)));
         if call.exists(is_aggregate).map_err(mistake)? {
             return Err(Error::invalid(format!("`{sql}` has one aggregate inside another"))
@@ -64,7 +65,7 @@ impl Call {
             function.expressions().into_iter().chain(function.order_bys().iter().map(|by| by.expr.clone())).collect();
         let types = arguments.iter().map(|argument| argument.data_type(rows.as_arrow()));
         let keeps = Keeps::choose(&function, &types.collect::<DfResult<Vec<_>>>().map_err(mistake)?)?;
-        let call = Self { function, keeps, sql: sql.trim().to_owned(), arguments, filter };
+        let call = Self { function, keeps, sql, arguments, filter };
         call.function.create_accumulator().map_err(mistake)?;
         call.try_evaluate(&RecordBatch::new_empty(rows.inner().clone())).map_err(mistake)?;
         Ok(call)

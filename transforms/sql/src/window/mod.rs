@@ -9,6 +9,7 @@ mod close;
 mod gather;
 mod grid;
 mod stored;
+mod text;
 
 use std::sync::Arc;
 use std::time::Duration;

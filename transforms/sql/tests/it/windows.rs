@@ -23,15 +23,16 @@ async fn the_columns_are_the_key_the_bounds_and_the_aggregates() {
         .aggregate("each", "sum(10 / units) filter (where units <> 0) / count(*)")
         .aggregate("kinds", "approx_distinct(units)")
         .aggregate("sizes", "sum(distinct units)")
-        .aggregate("top", "max(lower(product))");
+        .aggregate("top", "upper(max(lower(product)) || min('''s  )'))")
+        .aggregate("least", "percentile_cont(0) within group (order by units) + first_value(price) ignore nulls");
     let ran = run(job(&sales(), window).parallelism(3), &["it"]).await.unwrap();
     let expected = [
-        "jam|2024-03-02T00:00:00|2024-03-03T00:00:00|1|null|2|1|4|jam",
-        "tea|2024-03-01T00:00:00|2024-03-02T00:00:00|3|1.333333|6|2|1|tea",
+        "jam|2024-03-02T00:00:00|2024-03-03T00:00:00|1|null|2|1|4|JAM'S  )|null",
+        "tea|2024-03-01T00:00:00|2024-03-02T00:00:00|3|1.333333|6|2|1|TEA'S  )|0.5",
     ];
     assert_eq!(sorted(ran.rows(0)), expected);
     let columns = "Product text, window_start timestamp not null, window_end timestamp not null, Rows bigint not null, \
-                   mean decimal(10,6), each bigint, kinds bigint not null, sizes bigint, top text";
+                   mean decimal(10,6), each bigint, kinds bigint not null, sizes bigint, top text, least double";
     assert_eq!(ran.columns().replace('"', ""), columns);
 }
 
