@@ -10,8 +10,9 @@ from follow import measure_following
 from increments import measure_increments
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
+from windows import measure_windows
 
-PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "spark"]
+PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "windows", "spark"]
 
 
 def main() -> None:
@@ -59,6 +60,9 @@ def main() -> None:
 
     if "incremental" in parts:
         measure_increments(fanfold, args.rows, args.runs)
+
+    if "windows" in parts:
+        measure_windows(fanfold, args.rows, args.runs)
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)
