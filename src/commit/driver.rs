@@ -18,7 +18,7 @@ use crate::runtime::{Briefing, Reading, RunInputs, Schedule, TasksDone, run_task
 use crate::state::{Ledger, State, StateChanges, Tables, merge_changes};
 use crate::store::Store;
 use crate::testing::fail_point;
-use crate::{Error, ErrorKind, Event, Job, Outcome, Output, Phase, Report, Result, RunOptions};
+use crate::{Error, ErrorKind, Event, Job, Outcome, Output, Phase, Report, Result, RunOptions, keyed};
 
 /// The process that holds a job's lock.
 pub(crate) struct Driver<'a> {
@@ -138,9 +138,12 @@ impl<'a> Driver<'a> {
     }
 
     /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
-    pub(crate) async fn run(&mut self, id: &str, ready: ReadyRun, options: &RunOptions) -> Result<Report> {
+    pub(crate) async fn run(&mut self, id: &str, mut ready: ReadyRun, options: &RunOptions) -> Result<Report> {
         let schedule = self.schedule(ready.dag.clone(), &ready).await?;
         let tables = self.tables().await?;
+        if ready.briefing.reading == Reading::Whole {
+            keyed::start_afresh(&mut ready, &tables, options.force, &self.job.observer)?;
+        }
         let mut run = self.begin(id, &ready, options).await?;
         let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
