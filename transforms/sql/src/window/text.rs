@@ -24,8 +24,10 @@ pub(super) fn replace_calls(
             && after.iter().find(|token| !is_space(token)) == Some(&Token::LParen);
         let taken;
         (taken, rest) = rest.split_at(1 + if is_call { rest_of_call(after) } else { 0 });
-        let text = taken.iter().map(|token| if is_space(token) { " ".to_owned() } else { token.to_string() }).collect();
-        replaced += &if is_call { format!(" {} ", replace(text)?) } else { text };
+        let text: String =
+            taken.iter().map(|token| if is_space(token) { " ".to_owned() } else { token.to_string() }).collect();
+        let text = if is_call { format!(" {} ", replace(text)?) } else { text };
+        replaced.push_str(&text);
     }
     Ok(replaced)
 }
