@@ -70,7 +70,7 @@ pub struct Error(Box<Details>);
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
-    /// Holds when the kind is changed to say what became of the run.
+    /// Whether a later run may get past it. This holds when the kind is changed to say what became of the run.
     is_transient: bool,
     message: String,
     place: Option<Place>,
@@ -225,6 +225,12 @@ impl Error {
     /// Whether waiting may mend all that failed, even where that has left a run unfinished.
     pub(crate) fn is_outage(&self) -> bool {
         self.iter().all(|error| error.0.is_transient)
+    }
+
+    /// Marks what no retry within the run can mend, but a run that is planned afresh may.
+    pub(crate) fn until_a_later_run(mut self) -> Self {
+        self.0.is_transient = true;
+        self
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {

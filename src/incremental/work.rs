@@ -129,6 +129,8 @@ impl Assessment<'_> {
                 ));
             }
             work.warnings.push(format!("output `{}`: {fact}; those stay as they are", member.name));
+            // Committing the change at once keeps a restart from refusing it.
+            work.is_needed |= is_reload;
         }
         let has_new_lookups = then.is_none() || (member.mode == Mode::Replace && !changed.is_empty());
         let with_lookups =

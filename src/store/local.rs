@@ -63,18 +63,18 @@ impl Backend for Folder {
 
     async fn get_range(&self, key: &str, stamp: &str, range: Range<u64>) -> Result<Bytes> {
         let expected = stamp.to_owned();
-        blocking("read", self.path(key), move |path| {
+        let unchanged = blocking("read", self.path(key), move |path| {
             let mut file = File::open(path)?;
             let wanted = range.end - range.start;
             let mut bytes = Vec::with_capacity(wanted as usize);
             file.seek(SeekFrom::Start(range.start))?;
             (&mut file).take(wanted).read_to_end(&mut bytes)?;
-            if bytes.len() as u64 != wanted || stamp_of(&file.metadata()?) != expected {
-                return Err(io::Error::new(io::ErrorKind::InvalidData, "it changed while it was being read"));
-            }
-            Ok(bytes.into())
+            Ok((bytes.len() as u64 == wanted && stamp_of(&file.metadata()?) == expected).then(|| bytes.into()))
+        });
+        unchanged.await?.ok_or_else(|| {
+            let location = self.location(key);
+            Error::data(format!("cannot read {location}: it changed while it was being read")).until_a_later_run()
         })
-        .await
     }
 
     async fn head(&self, key: &str) -> Result<Option<ObjectInfo>> {

@@ -1,6 +1,7 @@
 """`run --follow`, as an operator meets it."""
 
 import json
+import os
 import signal
 import time
 
@@ -155,6 +156,89 @@ def test_sighup_takes_a_good_job_and_keeps_the_old_one_otherwise(fanfold, site):
         job.until_rows("lake", 5)
         job.finish()
     assert site.lake() == [1, 2, 3, 4, 5]
+
+
+def test_sighup_keeps_the_old_job_if_the_new_one_does_not_fit_the_state(fanfold, site):
+    def write_job(size):
+        counts = f"""
+            [transforms.counts]
+            type = "window"
+            inputs = ["raw"]
+            time = "at"
+            size = "{size}"
+            aggregates = {{ id = "sum(id)" }}
+        """
+        return site.write_job(source='schema = "id bigint, at timestamp"', feed="counts", more=counts)
+
+    drop_file(site.folder / "in/1.csv", "id,at\n1,2025-01-01 00:00:10\n")
+    with following(fanfold, write_job("1m")) as job:
+        job.until(lambda: job.commits)
+        write_job("1h")
+        job.reload()
+        job.until_said("was not reloaded")
+        drop_file(site.folder / "in/2.csv", "id,at\n2,2025-01-01 00:00:50\n4,2025-01-01 00:01:10\n")
+        job.until_rows("lake", 1)
+        job.finish()
+    assert site.lake() == [3]
+
+
+def test_script_file_changes_only_with_a_reload_which_outlives_a_restart(fanfold, site):
+    script = site.folder / "shift.js"
+    script.write_text("function transform(row, emit) { emit(row) }")
+    shift = '[transforms.shift]\ntype = "javascript"\ninputs = ["raw"]\nfile = "shift.js"'
+    site.deliver([1])
+    with following(fanfold, site.write_job(feed="shift", more=shift)) as job:
+        job.until_rows("lake", 1)
+        script.write_text("function transform(")
+        job.reload()
+        job.until_said("was not reloaded")
+        site.deliver([2])
+        job.until_rows("lake", 2)
+        script.write_text("function transform(row, emit) { emit({id: Number(row.id) + 100}) }")
+        job.reload()
+        job.until(lambda: len(job.commits) == 3)
+        job.finish()
+    site.deliver([3])
+    with following(fanfold, site.job) as job:
+        job.until_rows("lake", 1)
+        job.finish()
+    assert site.lake() == [1, 2, 103]
+
+
+def test_changed_lookup_applies_to_new_rows_with_a_warning(fanfold, site):
+    shifted = """
+        [sources.shift]
+        type = "file"
+        path = "shift.csv"
+        schema = "amount bigint"
+        lookup = true
+        [transforms.shifted]
+        type = "sql"
+        inputs = ["raw", "shift"]
+        query = "select id + amount as id from raw, shift"
+    """
+    drop_file(site.folder / "shift.csv", "amount\n10\n")
+    site.deliver([1])
+    with following(fanfold, site.write_job(feed="shifted", more=shifted)) as job:
+        job.until_rows("lake", 1)
+        drop_file(site.folder / "shift.csv", "amount\n20\n")
+        job.until_said("those stay as they are")
+        site.deliver([2])
+        job.until_rows("lake", 2)
+        job.finish()
+    assert site.lake() == [11, 22]
+
+
+def test_file_that_grows_while_it_is_read_is_read_again(fanfold, site):
+    site.deliver([1])
+    with following(fanfold, site.write_job(), FANFOLD_FAIL_POINT="stop@journal.begin") as job:
+        os.waitid(os.P_PID, job.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        with open(site.folder / "in/0001.csv", "a") as file:
+            file.write("2\n")
+        job.process.send_signal(signal.SIGCONT)
+        job.until_rows("lake", 2)
+        assert job.finish().outcomes == ["aborted", "committed"]
+    assert site.lake() == [1, 2]
 
 
 def test_percentage_of_rejected_rows_is_judged_over_a_thousand_rows(fanfold, site):

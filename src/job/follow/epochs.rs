@@ -83,6 +83,8 @@ impl<'a> Epochs<'a> {
                     self.next_tidying = Instant::now() + TIDY_EVERY;
                 }
                 self.has_gone_well = true;
+                // From here on only a reload or a lookup can change what the rows are made with.
+                options.accepts_changes |= turn != Turn::CutShort;
                 return Ok(turn);
             }
             Err(error) => error,
@@ -175,7 +177,7 @@ impl<'a> Epochs<'a> {
         self.has_reported_failure = report.error.is_some();
         report.error.clone().map_or(Ok(()), Err)?;
 
-        *options = RunOptions::new();
+        (options.force, options.reset_state) = (false, false);
         self.unjudged.add(&report.counters);
         tasks.inspect(|&tasks| self.scale.learn(tasks, most_rows(&report), started.elapsed(), job.epoch));
         if !std::mem::replace(&mut self.has_committed, true) {

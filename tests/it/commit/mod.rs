@@ -3,6 +3,7 @@
 mod damage;
 mod faults;
 mod faulty;
+mod following;
 mod operating;
 mod reruns;
 

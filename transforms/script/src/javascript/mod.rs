@@ -14,6 +14,7 @@ use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::dag::{Blueprint, Dependence, InputSchemas, Processor, Transform};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::{Error, Result, async_trait};
+use tokio::sync::OnceCell;
 
 use self::columns::Columns;
 use self::engine::{Engine, Script};
@@ -34,7 +35,8 @@ pub struct JavaScript {
 #[derive(Debug, Clone)]
 enum Code {
     Text(String),
-    File(PathBuf),
+    /// With its text, once read. A following job is planned for each epoch, and must not pick up a half-edited script.
+    File(PathBuf, OnceCell<String>),
 }
 
 impl JavaScript {
@@ -43,9 +45,9 @@ impl JavaScript {
         Self::of(Code::Text(script.into()))
     }
 
-    /// A script that is read from a file when the job is planned.
+    /// A script that is read from a file when the job is first planned.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self::of(Code::File(path.into()))
+        Self::of(Code::File(path.into(), OnceCell::new()))
     }
 
     fn of(code: Code) -> Self {
@@ -88,10 +90,10 @@ impl JavaScript {
     async fn load(&self, input: &SchemaRef, output: &SchemaRef) -> Result<Arc<Script>> {
         let (text, setting) = match &self.code {
             Code::Text(text) => (text.clone(), "script"),
-            Code::File(path) => {
+            Code::File(path, text) => {
                 let unreadable =
                     |cause| Error::io(format!("cannot read {}", path.display()), cause).with_setting("file");
-                (tokio::fs::read_to_string(path).await.map_err(unreadable)?, "file")
+                (text.get_or_try_init(|| tokio::fs::read_to_string(path)).await.map_err(unreadable)?.clone(), "file")
             }
         };
         let script = Arc::new(Script {
