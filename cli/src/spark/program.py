@@ -115,7 +115,7 @@ class Application:
             if running := self._running.get(number):
                 threading.Thread(target=self._cancel, args=(number, running), daemon=True).start()
             return
-        work = {"greet": lambda _: None, "count_slots": self._count_slots, "run_stage": self._run_stage}[request["do"]]
+        work = {"greet": self._greet, "count_slots": self._count_slots, "run_stage": self._run_stage}[request["do"]]
         running = self._running[number] = self._threads.submit(self._answer, work, request)
         running.add_done_callback(lambda _: self._running.pop(number))
 
@@ -129,6 +129,10 @@ class Application:
             with suppress(Exception):
                 self._wait_for_tasks(number)
         self._link.extend([{"id": number, "event": end}])
+
+    def _greet(self, request: Message) -> None:
+        # Asking a context that Spark has stopped raises an error.
+        _ = self._context.defaultParallelism
 
     def _count_slots(self, request: Message) -> int:
         # Spark counts only the executors that have registered, and a new application has none.

@@ -104,11 +104,11 @@ impl Session {
         self.send(&Request { id, r#do: action, name, details })?;
         while let Some(event) = stop.run_until_cancelled(events.recv()).await {
             match event.ok_or_else(|| self.log.ended())? {
-                Event::Replied { index, reply } => on_reply(index, &reply),
-                Event::Ended { slots } => {
+                Event::Replied { index, reply } => {
                     self.log.forget();
-                    return Ok(slots);
+                    on_reply(index, &reply);
                 }
+                Event::Ended { slots } => return Ok(slots),
                 // Spark stopped the application, and only its log says why.
                 Event::Failed(reason) if reason.contains("SparkContext") => {
                     self.close().await;
