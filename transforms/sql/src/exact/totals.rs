@@ -8,6 +8,7 @@ use datafusion::error::{DataFusionError, Result};
 use fanfold::arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, PrimitiveArray,
 };
+use fanfold::arrow::buffer::{BooleanBuffer, NullBuffer};
 use fanfold::arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use fanfold::schema::type_name;
 
@@ -66,6 +67,12 @@ impl WholeTotal {
         Ok(())
     }
 
+    fn decimals(totals: &[Self], data_type: DataType) -> Decimal128Array {
+        let sums: Vec<_> = totals.iter().map(|total| total.get().unwrap_or(0)).collect();
+        let valid = NullBuffer::new(BooleanBuffer::collect_bool(totals.len(), |group| totals[group].get().is_some()));
+        Decimal128Array::new(sums.into(), Some(valid).filter(|valid| valid.null_count() > 0)).with_data_type(data_type)
+    }
+
     fn narrowed<T: ArrowPrimitiveType<Native: TryFrom<i128>>>(totals: &[Self]) -> Result<ArrayRef> {
         let narrow = |sum: i128| T::Native::try_from(sum).map_err(|_| too_large(&T::DATA_TYPE));
         let sums = totals.iter().map(|total| total.get().map(narrow).transpose());
@@ -101,14 +108,13 @@ impl Total for WholeTotal {
     }
 
     fn states(totals: &[Self]) -> ArrayRef {
-        Arc::new(totals.iter().map(|total| total.get()).collect::<Decimal128Array>().with_data_type(Self::STATE))
+        Arc::new(Self::decimals(totals, Self::STATE))
     }
 
     fn results(totals: &[Self], data_type: &DataType) -> Result<ArrayRef> {
         match data_type {
             DataType::Decimal128(precision, _) => {
-                let sums: Decimal128Array = totals.iter().map(|total| total.get()).collect();
-                let sums = sums.with_data_type(data_type.clone());
+                let sums = Self::decimals(totals, data_type.clone());
                 sums.validate_decimal_precision(*precision).map_err(|_| too_large(data_type))?;
                 Ok(Arc::new(sums))
             }

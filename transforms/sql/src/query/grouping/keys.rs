@@ -20,8 +20,11 @@ type Slot = [u32; 3];
 pub(super) struct Keys {
     /// A power of two of them.
     slots: Vec<Slot>,
-    /// Keeps chosen keys from colliding. The groups' numbers do not depend on it.
-    seed: u64,
+    /// One multiplication spreads a range of ids more evenly than chance would, but piles up some other sets of keys.
+    /// Once that shows, the hash becomes a random one. The groups' numbers do not depend on it.
+    seed: Option<u64>,
+    /// How many more steps past a key's own slot it takes to show that.
+    patience: isize,
     /// By group.
     values: Vec<i64>,
     null_group: Option<usize>,
@@ -32,8 +35,8 @@ impl Keys {
     pub(super) const MOST: usize = 1 << 31;
 
     pub(super) fn new() -> Self {
-        let seed = RandomState::new().hash_one(0);
-        Self { slots: vec![Slot::default(); FEWEST_SLOTS], seed, values: Vec::new(), null_group: None }
+        let slots = vec![Slot::default(); FEWEST_SLOTS];
+        Self { slots, seed: None, patience: FEWEST_SLOTS as isize, values: Vec::new(), null_group: None }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -50,8 +53,13 @@ impl Keys {
         let steps = keys.values().chunks(ROWS_AT_ONCE).zip(groups.chunks_mut(ROWS_AT_ONCE));
         for (step, (values, groups)) in steps.enumerate() {
             if self.len() + ROWS_AT_ONCE > self.slots.len() / 3 * 2 {
-                self.grow();
+                self.rebuild(self.slots.len() * 2);
             }
+            if self.patience < 0 && self.seed.is_none() {
+                self.seed = Some(RandomState::new().hash_one(0));
+                self.rebuild(self.slots.len());
+            }
+            self.patience += 2 * values.len() as isize;
             values.iter().zip(&mut *groups).for_each(|(&key, slot)| *slot = self.home(key));
             if self.slots.len() > CACHED_SLOTS {
                 // No branch waits on these loads, so their cache misses overlap. Those of the probes would not.
@@ -81,8 +89,11 @@ impl Keys {
     /// The hash's top bits, so that growing writes the new slots in order.
     #[inline]
     fn home(&self, key: i64) -> usize {
-        let product = u128::from(key as u64 ^ self.seed) * u128::from(SPREAD);
-        let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(SPREAD);
+        let mixed = self.seed.map_or(key as u64, |seed| {
+            let product = u128::from(key as u64 ^ seed) * u128::from(SPREAD);
+            product as u64 ^ (product >> 64) as u64
+        });
+        let hash = mixed.wrapping_mul(SPREAD);
         (hash >> (64 - self.slots.len().trailing_zeros())) as usize
     }
 
@@ -96,6 +107,7 @@ impl Keys {
                 *slot = [key as u32, (key >> 32) as u32, self.values.len() as u32];
             } else if key_in(slot) != key {
                 at = (at + 1) & last;
+                self.patience -= 1;
                 continue;
             }
             return slot[2] as usize - 1;
@@ -109,8 +121,7 @@ impl Keys {
         })
     }
 
-    fn grow(&mut self) {
-        let count = self.slots.len() * 2;
+    fn rebuild(&mut self, count: usize) {
         for slot in std::mem::replace(&mut self.slots, vec![Slot::default(); count]) {
             if slot[2] != 0 {
                 let mut at = self.home(key_in(&slot));
@@ -126,4 +137,20 @@ impl Keys {
 #[inline]
 fn key_in(slot: &Slot) -> i64 {
     i64::from(slot[0]) | i64::from(slot[1]) << 32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_pile_up_keep_their_numbers_under_a_random_hash() {
+        // Multiples of a Fibonacci number are the golden ratio's worst case.
+        for (stride, piles_up) in [(1, false), (1_134_903_170, true)] {
+            let mut keys = Keys::new();
+            let numbers = keys.number(&(0..10_000).map(|row| row % 5000 * stride).collect());
+            assert_eq!(numbers, Vec::from_iter((0..10_000).map(|row| row % 5000)));
+            assert_eq!(keys.seed.is_some(), piles_up);
+        }
+    }
 }
