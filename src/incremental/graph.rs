@@ -23,6 +23,7 @@ const PARTITION: &str = "partition/";
 pub(super) struct OutputRecord {
     /// A digest of each part upstream.
     pub(super) parts: BTreeMap<String, String>,
+    /// Empty unless it replaces partitions.
     pub(super) partition_by: Vec<String>,
     /// Whether some rows showed no file, so that any change rebuilds every partition.
     pub(super) is_untraced: bool,

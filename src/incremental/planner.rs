@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use super::check_rules;
-use super::graph::Graph;
+use super::graph::{Graph, OutputId};
 use super::news::{Committed, Prints};
 use super::passes::narrow;
 use super::work::Assessment;
@@ -101,6 +101,11 @@ impl Job {
             None => digest_lookups(&dag, driver, &briefing).await?,
         };
         let lookups = identify_lookups(&dag, known.digests.insert(digests), &mut known.prints).await?;
+        let mut moved_with_rows = Vec::new();
+        for member in &members {
+            let is_unknown = options.force && !is_first && graph.output(&OutputId::of(member))?.is_none();
+            moved_with_rows.push(is_unknown && self.holds_earlier_rows(member).await?);
+        }
         let latest = driver.history.latest_commit();
         let abandoned = members.iter().map(|member| latest.is_some_and(|run| run.has_abandoned(&member.name)));
         let assessment = Assessment {
@@ -112,6 +117,7 @@ impl Job {
             lookups: &lookups,
             options,
             abandoned: abandoned.collect(),
+            moved_with_rows,
         };
         let work = assessment.work()?;
         let is_forced = options.reset_state || (options.force && reading != Reading::Epoch);
@@ -154,7 +160,7 @@ impl Job {
     /// Resolves the job as its next run would, and examines all its files as a plain check does.
     pub(crate) async fn check_increments(&self) -> Result<Dag> {
         let tables = match Journal::open(&self.journal_store()?, &self.host).await? {
-            Some(journal) => Tables::latest(&journal, &journal.history().await?).await?,
+            Some(journal) => Tables::latest_unlocked(&journal).await?,
             None => Tables::default(),
         };
         let dag = self.resolve_since(&tables, None).await?.map_err(Error::refused)?;

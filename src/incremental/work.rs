@@ -26,6 +26,9 @@ pub(super) struct Assessment<'a> {
     pub(super) options: &'a RunOptions,
     /// For each output, whether the latest commit gave it up.
     pub(super) abandoned: Vec<bool>,
+    /// For each output of a forced run, whether the state does not know it although it holds rows of the job, as when
+    /// its folder was renamed.
+    pub(super) moved_with_rows: Vec<bool>,
 }
 
 #[derive(Default)]
@@ -78,7 +81,7 @@ impl Assessment<'_> {
             let then = self.graph.output(&id)?;
             let now = OutputRecord {
                 parts: parts_of(self.dag, feed, self.lookups)?,
-                partition_by: feed.partition_by.clone(),
+                partition_by: if feed.mode == Mode::ReplacePartitions { feed.partition_by.clone() } else { Vec::new() },
                 is_untraced: then.as_ref().is_some_and(|then| then.is_untraced),
             };
             let planned = match member.mode {
@@ -132,7 +135,8 @@ impl Assessment<'_> {
             // Committing the change at once keeps a restart from refusing it.
             work.is_needed |= is_reload;
         }
-        let has_new_lookups = then.is_none() || (member.mode == Mode::Replace && !changed.is_empty());
+        let has_new_lookups =
+            (then.is_none() && !self.moved_with_rows[output]) || (member.mode == Mode::Replace && !changed.is_empty());
         let with_lookups =
             has_new_lookups || member.mode == Mode::Replace || changed.iter().any(|part| part.starts_with("lookup"));
         let is_of_lookups = feed.from.iter().all(|port| self.dag.nodes[port.node].is_lookup);
@@ -158,11 +162,11 @@ impl Assessment<'_> {
         }
         if let Some(lacked) = lacked.as_ref().filter(|_| !self.options.force) {
             return Err(not_committed_to(member, lacked).with_help(match can_catch_up {
-                true => "use `--force` to give this output the files that it lacks; the others get none twice",
+                true => "use `--force` to give this output the files that it lacks, unless it was moved with its rows",
                 false => "use `--force` to give it new rows only, or empty every output and use `--reset-state`",
             }));
         }
-        let catches_up = lacked.is_some() && can_catch_up;
+        let catches_up = lacked.is_some() && can_catch_up && !self.moved_with_rows[output];
         work.is_needed |= lacked.is_some();
         let files = sources.iter().map(|source| {
             let earlier = lacking(source).iter().filter(|_| catches_up);

@@ -105,7 +105,7 @@ impl Job {
         if let Some(journal) = Journal::open(&store, &self.host).await? {
             let history = journal.history().await?;
             runs = history.runs.values().map(|run| Report::of(&self.name, run)).collect();
-            state = Tables::latest(&journal, &history).await.map(|tables| StateSummary::of(&tables));
+            state = Tables::latest_unlocked(&journal).await.map(|tables| StateSummary::of(&tables));
         }
         Ok(Status { journal: store.location(), running: JobLock::is_held(&store, &self.host).await?, runs, state })
     }
@@ -182,19 +182,25 @@ impl Job {
     pub(crate) async fn check_no_earlier_rows(&self, members: &[GroupMember], options: &RunOptions) -> Result<()> {
         let why = if options.reset_state { "the state is to be reset" } else { "the journal has no commit" };
         let mut refusals = Vec::new();
-        for (output, member) in self.outputs.iter().zip(members).filter(|(_, member)| member.mode == Mode::Append) {
-            let holds = self.host.retry(|| catch_panic(output.format.holds_rows_of(&self.name, &member.destination)));
-            if holds.await.map_err(|error| error.at(output.place()))? {
+        for member in members {
+            if self.holds_earlier_rows(member).await? {
                 let place = member.destination.location();
                 let refusal = Error::refused(format!(
                     "{place} holds earlier rows of this job, but {why}, so reading all the input could double them"
                 ));
                 let help =
                     "keep or restore the journal's state; or empty the output; or use `--force` to append anyway";
-                refusals.push(refusal.with_help(help).at(output.place()));
+                refusals.push(refusal.with_help(help).at(Place::Output(member.name.clone())));
             }
         }
         Error::all(refusals)
+    }
+
+    /// Whether an output appends to rows of this job.
+    pub(crate) async fn holds_earlier_rows(&self, member: &GroupMember) -> Result<bool> {
+        let output = &self.outputs[member.number];
+        let ask = || catch_panic(output.format.holds_rows_of(&self.name, &member.destination));
+        Ok(member.mode == Mode::Append && self.host.retry(ask).await.map_err(|error| error.at(output.place()))?)
     }
 
     /// For steps that change nothing, and so may be dropped at any point.

@@ -10,6 +10,8 @@ use super::{StateChanges, Table};
 use crate::commit::journal::{History, Journal, RunRecords, damaged};
 use crate::{Error, ErrorKind, Result};
 
+const UNLOCKED_RETRIES: u32 = 5;
+
 /// Each table's files, oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -54,6 +56,17 @@ impl Tables {
         match history.latest_commit().and_then(|run| Some((run.sequence, run.commit()?))) {
             Some((sequence, commit)) => Self::load(journal, sequence, &commit.state.tables).await,
             None => Ok(Self::default()),
+        }
+    }
+
+    /// As `latest`, without the job's lock, so that a running job may remove the files meanwhile.
+    pub(crate) async fn latest_unlocked(journal: &Journal) -> Result<Self> {
+        let mut tries = 0;
+        loop {
+            match Self::latest(journal, &journal.history().await?).await {
+                Err(error) if error.kind() == ErrorKind::Busy && tries < UNLOCKED_RETRIES => tries += 1,
+                settled => return settled,
+            }
         }
     }
 

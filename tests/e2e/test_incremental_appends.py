@@ -78,6 +78,17 @@ def test_an_added_output_is_refused_by_name_and_forcing_doubles_nothing(project)
     assert_loaded(project, A, B)
 
 
+def test_a_job_that_is_moved_with_its_outputs_goes_on_when_forced(fanfold, project):
+    project.run()
+    moved = Project(fanfold, project.root.rename(project.root.with_name("moved")))
+    moved.put("raw/b.csv", B)
+    moved.write("raw/empty.csv", "")
+    assert "output `lake`" in moved.refused()
+    moved.run("--force")
+    assert moved.run()["outcome"] == "skipped"
+    assert_loaded(moved, A, B)
+
+
 def test_rows_and_the_saved_position_are_one_commit_at_every_step(fanfold, project):
     project.run()
     project.put("raw/b.csv", B)
@@ -150,6 +161,9 @@ def test_the_inferred_schema_is_kept_and_a_new_column_is_never_dropped(project, 
     project.run()
     put("b", code="12", id=2)
     assert project.run()["counters"]["raw"]["files"] == 1
+    if kind != "parquet":
+        project.write(f"in/year=2026/empty.{kind}", "")
+        assert project.run()["counters"]["raw"]["rows"] == 0
     assert project.in_table("t") == [(1, "A1", 2026), (2, "12", 2026)]
     put("c", id=3, code="B", colour="red")
     assert "colour" in project.refused()

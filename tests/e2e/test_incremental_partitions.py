@@ -182,6 +182,29 @@ def test_plain_runs_a_reset_and_an_added_output_leave_no_stale_partition(project
     assert project.in_folder("t", "day, total") == project.in_table("added") == [("tue", 20)]
 
 
+def test_an_output_that_appended_is_built_whole_once_it_replaces_partitions(project):
+    for mode in ["append", "replace_partitions"]:
+        project.define(files(), table("t", "raw", by=["day"]), folder("lake", "raw", by=["day"], mode=mode))
+        project.run()
+        project.put("raw/c.csv", C)
+    assert project.in_folder("lake") == [A, B, C]
+
+
+def test_partitions_are_traced_through_a_script_an_unnest_and_a_route(project):
+    script = "function transform(row, emit) { row.day = row.day + '!'; emit(row) }"
+    project.define(
+        files(),
+        part("transforms", "js", type="javascript", inputs=["raw"], script=script),
+        query("q", "select day, unnest([id, amount]) as n from js", ["js"]),
+        part("transforms", "split", type="route", inputs=["q"]) + 'routes = [{port = "big", where = "n > 4"}]',
+        table("t", "split.big", "split.unmatched", by=["day"]),
+    )
+    project.run()
+    project.put("raw/c.csv", C)
+    assert read(project.run()) == 2
+    assert sorted(project.in_table("t")) == [("mon!", 1), ("mon!", 10), *(("tue!", n) for n in [2, 3, 5, 20])]
+
+
 def test_objects_on_s3_are_added_changed_touched_and_removed(project, bucket, postgres):
     def put(name, *rows):
         bucket.client.put_object(Bucket=bucket.name, Key=f"raw/{name}.csv", Body=csv_text(rows).encode())

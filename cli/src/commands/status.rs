@@ -1,6 +1,6 @@
 //! `fanfold status`.
 
-use fanfold::{Outcome, Report, StateSummary, Status};
+use fanfold::{ErrorKind, Outcome, Report, StateSummary, Status};
 use indicatif::HumanBytes;
 
 use crate::args::StatusArgs;
@@ -21,7 +21,9 @@ pub(super) async fn execute(args: StatusArgs, console: &Console) -> Result<(), F
     text.extend(status.state.iter().filter(|state| !state.tables.is_empty()).map(describe_state));
     text.push_str(verdict(&status));
     console.print(&printable(&text))?;
-    status.state.map(drop).map_err(|error| file.explain(&error))
+    // A job that commits faster than its state can be read is not in trouble.
+    let harm = status.state.err().filter(|error| error.kind() != ErrorKind::Busy);
+    harm.map_or(Ok(()), |error| Err(file.explain(&error)))
 }
 
 fn describe(run: &Report, is_locked: bool, console: &Console) -> String {
