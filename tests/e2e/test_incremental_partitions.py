@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from lab.command import ROOT
+from lab.following import drop_file, following
 from lab.increments import Project, csv_text, files, folder, part, query, table
 from lab.readers import sql
 
@@ -203,6 +204,29 @@ def test_partitions_are_traced_through_a_script_an_unnest_and_a_route(project):
     project.put("raw/c.csv", C)
     assert read(project.run()) == 2
     assert sorted(project.in_table("t")) == [("mon!", 1), ("mon!", 10), *(("tue!", n) for n in [2, 3, 5, 20])]
+
+
+@pytest.mark.parametrize(
+    ("parts", "words"),
+    [
+        ([table("t", "raw", mode="replace")], "only the rows of the latest epoch"),
+        ([query("q", SUMS), table("t", "q")], "depend on where epochs are cut"),
+    ],
+)
+def test_following_refuses_what_would_depend_on_its_epochs(project, parts, words):
+    project.define(files(), *parts, top="")
+    message = project.refused("--follow", status=2)
+    assert "cannot be followed" in message and words in message
+
+
+def test_a_following_job_rebuilds_partitions_too(fanfold, project):
+    project.define(files(), query("q", SUMS), table("t", "q", by=["day"]), top='epoch = "50ms"')
+    with following(fanfold, project.job) as job:
+        job.until_rows("t", 2)
+        drop_file(project.root / "raw/c.csv", csv_text([C]))
+        job.until_rows("t", 3)
+        assert [read(run) for run in job.finish().runs] == [2, 2]
+    assert project.in_table("t") == [("mon", 10), ("tue", 25)]
 
 
 def test_objects_on_s3_are_added_changed_touched_and_removed(project, bucket, postgres):
