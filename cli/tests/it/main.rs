@@ -9,5 +9,6 @@ mod recovery;
 mod run;
 mod secrets;
 mod support;
+mod surface;
 mod timers;
 mod transforms;
