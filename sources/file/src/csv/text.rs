@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use fanfold::Result;
 use fanfold::arrow::array::{ArrayRef, StringArray};
 use fanfold::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use fanfold::{Error, Result};
 
 use super::decode::Nulls;
 use super::scan::Block;
@@ -17,19 +17,27 @@ const SHORT: usize = 32;
 pub(super) fn copy_text(block: &Block<'_>, column: Vec<Cell>, nulls: Nulls<'_>) -> Result<ArrayRef> {
     let (text, cells) = (block.text, &block.records.cells);
     let valid = NullBuffer::new(BooleanBuffer::collect_bool(column.len(), |row| !nulls.has(text, cells, column[row])));
-    let lengths = column.iter().zip(&valid).map(|(cell, is_valid)| cell.range().len() * usize::from(is_valid));
-    let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
-    let total = offsets[column.len()] as usize;
-
-    let mut bytes = vec![0; total + SHORT];
-    for (&cell, bounds) in column.iter().zip(offsets.windows(2)) {
-        let (from, to) = (cells.bytes_from(text, cell), &mut bytes[bounds[0] as usize..]);
-        let length = (bounds[1] - bounds[0]) as usize;
-        match (from.first_chunk::<SHORT>(), to.first_chunk_mut()) {
-            (Some(from), Some(to)) if length <= SHORT => *to = *from,
-            _ => to[..length].copy_from_slice(&from[..length]),
-        }
+    let most: usize = column.iter().map(|cell| cell.range().len()).sum();
+    if i32::try_from(most).is_err() {
+        return Err(Error::data(format!("{} has too much text in one block", block.location)));
     }
-    bytes.truncate(total);
-    Ok(Arc::new(StringArray::try_new(offsets, bytes.into(), Some(valid).filter(|valid| valid.null_count() > 0))?))
+
+    let mut bytes = Vec::with_capacity(most + SHORT);
+    let mut offsets = vec![0; column.len() + 1];
+    for ((&cell, is_valid), offset) in column.iter().zip(&valid).zip(&mut offsets[1..]) {
+        let (value, from) = (cells.value(text, cell), cells.bytes_from(text, cell));
+        let end = bytes.len() + value.len() * usize::from(is_valid);
+        match from.first_chunk::<SHORT>() {
+            Some(from) if value.len() <= SHORT => bytes.extend_from_slice(from),
+            _ => bytes.extend_from_slice(value.as_bytes()),
+        }
+        bytes.truncate(end);
+        *offset = end as i32;
+    }
+    let (offsets, valid) = (OffsetBuffer::new(offsets.into()), Some(valid).filter(|valid| valid.null_count() > 0));
+    // SAFETY: each row's bytes are one whole `str` or none, and there is an offset and a validity for each row.
+    #[expect(unsafe_code, reason = "Arrow would check the UTF-8 again, slowly")]
+    let array = unsafe { StringArray::new_unchecked(offsets, bytes.into(), valid) };
+    debug_assert!(fanfold::arrow::array::Array::to_data(&array).validate_full().is_ok());
+    Ok(Arc::new(array))
 }

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use chrono::NaiveDate;
 use fanfold::Result;
 use fanfold::arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, PrimitiveArray};
 use fanfold::arrow::buffer::NullBuffer;
@@ -16,6 +15,9 @@ use super::number::plain_point;
 
 const ONES: u64 = 0x0101_0101_0101_0101;
 const HIGH_BITS: u64 = 0x80 * ONES;
+/// The days before each month of a common year, and then all of them.
+const MONTH_STARTS: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+const DAYS_BEFORE_1970: i32 = 719_162;
 const POWERS: [u64; 19] = {
     let (mut powers, mut index) = ([1; 19], 1);
     while index < powers.len() {
@@ -220,8 +222,13 @@ fn pairs(text: &[u8; 8], form: &[u8; 8]) -> Option<[u8; 8]> {
 fn day(text: &[u8; 10]) -> Option<i32> {
     let [century, _, year, _, _, month, ..] = pairs(text.first_chunk()?, b"0000-00-")?;
     let [.., day, _] = pairs(text.last_chunk()?, b"00-00-00")?;
-    let year = i32::from(century) * 100 + i32::from(year);
-    Some(NaiveDate::from_ymd_opt(year, month.into(), day.into()).filter(|_| year > 0)?.to_epoch_days())
+    let is_leap = (if year == 0 { century } else { year }).is_multiple_of(4);
+    let past_years = (u32::from(century) * 100 + u32::from(year)).checked_sub(1)?;
+    let month = usize::from(month);
+    let days_before = |month: usize| Some(MONTH_STARTS.get(month)? + u32::from(is_leap & (month > 1)));
+    let in_year = days_before(month.checked_sub(1)?)? + u32::from(day).checked_sub(1)?;
+    let since_year_one = past_years * 365 + past_years / 4 - past_years / 100 + past_years / 400 + in_year;
+    (in_year < days_before(month)?).then_some(since_year_one as i32 - DAYS_BEFORE_1970)
 }
 
 /// `needs_zone` says whether the text must end in `Z`, or must not.

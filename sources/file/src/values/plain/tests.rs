@@ -75,3 +75,14 @@ fn plain_cells_never_reach_the_general_reading_and_their_neighbours_do() {
         assert_eq!(left, others.len() + 1, "{kind}");
     }
 }
+
+#[test]
+fn every_day_of_common_leap_and_century_years_is_the_calendars() {
+    for year in [1, 4, 100, 400, 1900, 1969, 1970, 2000, 2023, 2024, 2100, 9999] {
+        for (month, number) in (0..=13).flat_map(|month| (0..=32).map(move |number| (month, number))) {
+            let text = format!("{year:04}-{month:02}-{number:02}");
+            let expected = chrono::NaiveDate::from_ymd_opt(year, month, number).map(|date| date.to_epoch_days());
+            assert_eq!(day(text.as_bytes().try_into().unwrap()), expected, "{text}");
+        }
+    }
+}
