@@ -15,9 +15,10 @@ use tokio_util::task::AbortOnDropHandle;
 use twox_hash::XxHash3_64;
 
 const HEADER_BYTES: usize = 12;
-const BLOCK_BYTES: u64 = 4 << 20;
+const LOCAL_BLOCK_BYTES: u64 = 1 << 20;
+const REMOTE_BLOCK_BYTES: u64 = 4 << 20;
 const BLOCKS_IN_FLIGHT: usize = 3;
-const FRAMES_AHEAD: usize = 8;
+const FRAMES_AHEAD: usize = 4;
 const CONCURRENT_HEADS: usize = 16;
 
 /// What one attempt staged for one output: its receipt, and a part of the plan.
@@ -127,11 +128,12 @@ async fn send_frames(
 ) -> Result<()> {
     let stamping = stream::iter(files.clone()).map(|file| async move { stamp(store, &file).await });
     let stamps: Vec<String> = stamping.buffered(CONCURRENT_HEADS).try_collect().await?;
+    let block_bytes = if store.local_path().is_some() { LOCAL_BLOCK_BYTES } else { REMOTE_BLOCK_BYTES };
     let mut ranges = Vec::new();
     for (file, stamp) in files.iter().zip(&stamps) {
-        let starts = (0..file.bytes.div_ceil(BLOCK_BYTES)).map(|block| block * BLOCK_BYTES);
+        let starts = (0..file.bytes.div_ceil(block_bytes)).map(|block| block * block_bytes);
         ranges
-            .extend(starts.map(|start| (file.key.clone(), stamp.clone(), start..file.bytes.min(start + BLOCK_BYTES))));
+            .extend(starts.map(|start| (file.key.clone(), stamp.clone(), start..file.bytes.min(start + block_bytes))));
     }
     let mut blocks = stream::iter(ranges)
         .map(|(key, stamp, range)| async move { store.get_range(&key, &stamp, range).await })
@@ -139,7 +141,7 @@ async fn send_frames(
     for file in &files {
         let mut pending = BytesMut::new();
         let mut checksum = 0;
-        for _ in 0..file.bytes.div_ceil(BLOCK_BYTES) {
+        for _ in 0..file.bytes.div_ceil(block_bytes) {
             pending.extend_from_slice(&blocks.try_next().await?.unwrap_or_default());
             while let Some((frame, recorded)) = split_frame(&mut pending) {
                 checksum = XxHash3_64::oneshot_with_seed(checksum, &frame);

@@ -10,6 +10,7 @@ mod number;
 mod postgres;
 mod reader;
 pub(crate) mod sqlite;
+mod unchanged;
 mod value;
 
 use fanfold::arrow::array::RecordBatch;
@@ -18,6 +19,7 @@ use fanfold_database::Dialect;
 
 use self::fit::{Misfit, Scratch, fit};
 use self::reader::Reader;
+use self::unchanged::Unchanged;
 use self::value::Value;
 use crate::target::{Column, Target};
 
@@ -28,6 +30,8 @@ const SHOWN_CHARS: usize = 200;
 pub(crate) struct Encoder<'a> {
     target: &'a Target,
     columns: Vec<(&'a Column, Reader)>,
+    /// For each column, if the database is PostgreSQL.
+    unchanged: Vec<Option<Unchanged>>,
     scratch: Scratch,
 }
 
@@ -37,8 +41,10 @@ impl<'a> Encoder<'a> {
             Ok(reader) => Ok((column, reader)),
             Err(cause) => Err(Error::data(format!("cannot convert the rows' column `{}`", column.name)).because(cause)),
         };
+        let pairs = columns.iter().zip(batch.columns()).filter(|_| target.dialect == Dialect::Postgres);
+        let unchanged = pairs.map(|(column, array)| Unchanged::of(array, column)).collect();
         let columns = columns.iter().zip(batch.columns()).map(read).collect::<Result<_>>()?;
-        Ok(Self { target, columns, scratch: Scratch::default() })
+        Ok(Self { target, columns, unchanged, scratch: Scratch::default() })
     }
 
     /// Appends one row.
@@ -46,7 +52,15 @@ impl<'a> Encoder<'a> {
         match self.target.dialect {
             Dialect::Postgres => {
                 out.extend_from_slice(&(self.columns.len() as u16).to_be_bytes());
-                self.each_value(row, |value, column, scratch| postgres::put(value, &column.holds, scratch, out))
+                for (column, unchanged) in self.columns.iter().zip(&self.unchanged) {
+                    match unchanged {
+                        Some(unchanged) => unchanged.put(row, out),
+                        None => put_value(self.target, column, row, |value, column| {
+                            postgres::put(value, &column.holds, &mut self.scratch, out)
+                        })?,
+                    }
+                }
+                Ok(())
             }
             Dialect::MySql => {
                 out.push(b'(');
@@ -68,17 +82,25 @@ impl<'a> Encoder<'a> {
         row: usize,
         mut put: impl FnMut(Value<'_>, &Column, &mut Scratch) -> Result<(), Misfit>,
     ) -> Result<()> {
-        for (column, reader) in &self.columns {
-            let result = match reader.get(row) {
-                Value::Null if !column.nullable => Err(Misfit::Null),
-                value => put(value, column, &mut self.scratch),
-            };
-            if let Err(misfit) = result {
-                return Err(refusal(self.target, column, reader.get(row), misfit));
-            }
+        for column in &self.columns {
+            put_value(self.target, column, row, |value, column| put(value, column, &mut self.scratch))?;
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn put_value(
+    target: &Target,
+    (column, reader): &(&Column, Reader),
+    row: usize,
+    put: impl FnOnce(Value<'_>, &Column) -> Result<(), Misfit>,
+) -> Result<()> {
+    let result = match reader.get(row) {
+        Value::Null if !column.nullable => Err(Misfit::Null),
+        value => put(value, column),
+    };
+    result.map_err(|misfit| refusal(target, column, reader.get(row), misfit))
 }
 
 /// The value goes on the second line, which the journal does not keep.

@@ -6,9 +6,9 @@ use super::value::{SECONDS_PER_DAY, Value};
 use crate::types::{ColumnType, JsonStorage};
 
 /// PostgreSQL counts from 2000, and from 4714 BC at the earliest.
-const EPOCH_DAYS: i32 = 10_957;
-const FIRST_DAY: i32 = -2_451_545;
-const MAX_FIELD_BYTES: usize = (1 << 30) - 1;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
+pub(super) const FIRST_DAY: i32 = -2_451_545;
+pub(super) const MAX_FIELD_BYTES: usize = (1 << 30) - 1;
 
 /// Appends a value's length and bytes.
 #[inline(always)]
@@ -80,7 +80,7 @@ pub(super) fn put(
 }
 
 #[inline(always)]
-fn fixed<const N: usize>(bytes: [u8; N], out: &mut Vec<u8>) {
+pub(super) fn fixed<const N: usize>(bytes: [u8; N], out: &mut Vec<u8>) {
     out.extend_from_slice(&(N as u32).to_be_bytes());
     out.extend_from_slice(&bytes);
 }
