@@ -63,7 +63,8 @@ def measure_windows(fanfold: Path, rows: int, runs: int) -> None:
 def seconds_per_epoch(fanfold: Path, keys: int) -> float:
     """The median time from a file's arrival to its commit."""
     with tempfile.TemporaryDirectory() as scratch:
-        job, times = new_job(Path(scratch)), []
+        job = new_job(Path(scratch))
+        times: list[float] = []
         drop_file(job.parent / "in/0.csv", HEADER + "".join(f"{key},2024-03-01 00:00:00,2\n" for key in range(keys)))
         with following(Fanfold(binary=fanfold), job) as process:
             process.until(lambda: process.commits)
