@@ -46,10 +46,6 @@ impl Table {
         self.range(Bound::Included(prefix), Bound::Unbounded).take_while(move |(key, _)| key.starts_with(prefix))
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
