@@ -17,8 +17,8 @@ use super::{Chunks, Encoder};
 use crate::Compression;
 use crate::layout::bytes_in;
 
-/// Encoded, so about half a million usual rows. More would cost memory and gain readers little.
-const ROW_GROUP_BYTES: usize = 16 << 20;
+/// Encoded, so about a quarter of a million usual rows. More would cost memory and gain readers little.
+const ROW_GROUP_BYTES: usize = 8 << 20;
 /// A wide table's encoders take memory before they hold any row, which must not make every row a group.
 const LEAST_ROW_GROUP_ROWS: usize = 1024;
 const ZSTD_LEVEL: i32 = 3;
