@@ -196,14 +196,14 @@ def test_partitions_are_traced_through_a_script_an_unnest_and_a_route(project):
     project.define(
         files(),
         part("transforms", "js", type="javascript", inputs=["raw"], script=script),
-        query("q", "select day, unnest([id, amount]) as n from js", ["js"]),
-        part("transforms", "split", type="route", inputs=["q"]) + 'routes = [{port = "big", where = "n > 4"}]',
+        query("q", "select day, unnest(a) as n from (select day, array_agg(amount) as a from js group by day)", ["js"]),
+        part("transforms", "split", type="route", inputs=["q"]) + 'routes = [{port = "big", where = "n > 5"}]',
         table("t", "split.big", "split.unmatched", by=["day"]),
     )
     project.run()
     project.put("raw/c.csv", C)
     assert read(project.run()) == 2
-    assert sorted(project.in_table("t")) == [("mon!", 1), ("mon!", 10), *(("tue!", n) for n in [2, 3, 5, 20])]
+    assert project.in_table("t") == [("mon!", 10), ("tue!", 20), ("tue!", 5)]
 
 
 @pytest.mark.parametrize(
