@@ -1,24 +1,54 @@
 //! The values that a sink hands to the commit and gets back, perhaps in another process.
 
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::SinkId;
 use crate::{Error, ErrorKind, Result};
 
 /// A value whose shape only its sink or source knows.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+///
+/// It is shared text, since a plan may list 100,000 files, and a tree of them takes several times the memory. Passing
+/// through a tree gives equal values the same text.
+#[derive(Debug, Clone, Serialize)]
 #[serde(transparent)]
-pub(crate) struct Payload(serde_json::Value);
+pub(crate) struct Payload(Arc<RawValue>);
 
 impl Payload {
     pub(crate) fn new(value: &impl Serialize) -> Result<Self> {
-        serde_json::to_value(value).map(Self).map_err(|cause| Error::invalid("cannot serialize a value").because(cause))
+        let payload = serde_json::to_value(value).and_then(|tree| Self::of_tree(&tree));
+        payload.map_err(|cause| Error::invalid("cannot serialize a value").because(cause))
+    }
+
+    fn of_tree(tree: &Value) -> serde_json::Result<Self> {
+        to_raw_value(tree).map(|text| Self(text.into()))
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, what: &str) -> Result<T> {
-        T::deserialize(&self.0)
+        serde_json::from_str(self.0.get())
             .map_err(|cause| Error::new(ErrorKind::Damaged, format!("cannot read {what}")).because(cause))
+    }
+}
+
+impl Default for Payload {
+    fn default() -> Self {
+        Self(RawValue::NULL.to_owned().into())
+    }
+}
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::of_tree(&Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 

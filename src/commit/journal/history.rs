@@ -107,6 +107,10 @@ impl Journal {
         if has_successor || kinds.iter().any(|kind| *kind != Kind::Begin) {
             run.outcome = Some(self.require(Kind::Outcome.at(sequence)).await?);
         }
+        // Plans grow with the files, and are of no more use once they are published.
+        if let Some(Verdict::Commit(commit)) = run.outcome.as_mut().filter(|_| kinds.contains(&Kind::Published)) {
+            commit.plans = Vec::new();
+        }
         for kind in kinds {
             match kind {
                 Kind::Abandoned(_) => run.abandoned.push(self.require(kind.at(sequence)).await?),

@@ -9,9 +9,11 @@ use fanfold::output::JobContext;
 use fanfold::store::{ObjectInfo, Store, Uploads};
 use fanfold::testing::fail_point;
 use fanfold::{Error, ErrorKind, Result};
+use futures::{StreamExt, stream};
 
 use super::{AttemptFolders, Scope, concurrently};
 
+const ATTEMPTS_AT_ONCE: usize = 8;
 const ENDED: &str = "ended.json";
 /// An attempt that never reported back may be only paused, between a note and its upload.
 const GRACE: Duration = Duration::from_secs(60 * 60);
@@ -48,18 +50,22 @@ impl Notes {
 
 pub(super) async fn abort_noted_uploads(job: &JobContext, scope: Scope<'_>, uploads: &Uploads) -> Result<()> {
     let (notes, folders) = (job.notes(), AttemptFolders::new("", job));
-    let mut errors = Vec::new();
-    for name in notes.list_folders().await?.iter().filter(|name| folders.includes(name, scope)) {
-        errors.extend(abort_attempt(&notes.child(name), uploads).await.err());
-    }
-    Error::all(errors)
+    let mut names = match scope {
+        // A listing for each failed attempt would grow with the square of the tasks.
+        Scope::Attempt(attempt) => vec![folders.name(attempt)],
+        Scope::Run | Scope::RunAndEarlier => notes.list_folders().await?,
+    };
+    names.retain(|name| folders.includes(name, scope));
+    let attempts = stream::iter(names).map(|name| abort_attempt(notes.child(&name), uploads));
+    let results: Vec<_> = attempts.buffered(ATTEMPTS_AT_ONCE).collect().await;
+    Error::all(results.into_iter().filter_map(Result::err))
 }
 
-async fn abort_attempt(folder: &Store, uploads: &Uploads) -> Result<()> {
+async fn abort_attempt(folder: Store, uploads: &Uploads) -> Result<()> {
     let listed = folder.list().await?;
     let has_ended = listed.iter().any(|note| note.key == ENDED);
     let is_needed = |note: &&ObjectInfo| if has_ended { note.key == ENDED } else { note.key.ends_with(".json") };
-    let notes = listed.iter().filter(is_needed).map(|note| read(folder, &note.key)).collect();
+    let notes = listed.iter().filter(is_needed).map(|note| read(&folder, &note.key)).collect();
     let keys: BTreeSet<String> = concurrently(notes).await?.into_iter().flatten().collect();
     concurrently(keys.iter().map(|key| uploads.abort(key)).collect()).await?;
     fail_point("file.discarded");
