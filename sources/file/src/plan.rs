@@ -13,7 +13,6 @@ use fanfold::{Error, ErrorKind, Result};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::format::{Found, Reader};
 use crate::input::InputFile;
@@ -26,12 +25,15 @@ const MIN_SPLIT_SIZE: u64 = 4 << 20;
 /// How many different descriptions of files a check shows.
 const NOTES: usize = 10;
 
+/// A reader's own value. As a tree it would take many times the memory, for every file and in several copies.
+type Json = String;
+
 /// What a discovery hands on to `splits`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Details {
     pub(crate) format: Format,
     /// Each file's name and layout.
-    pub(crate) files: Vec<(String, Value)>,
+    pub(crate) files: Vec<(String, Json)>,
     /// Takes their place where the files have not been opened.
     pub(crate) listed: Option<Listed>,
 }
@@ -49,8 +51,8 @@ pub(crate) struct Work {
 struct Piece {
     input: SourceInput,
     name: String,
-    layout: Value,
-    part: Value,
+    layout: Json,
+    part: Json,
 }
 
 pub(crate) async fn discover<R: Reader>(settings: &Settings, format: Format, files: &[InputFile]) -> Result<Discovery> {
@@ -124,7 +126,7 @@ async fn cut<R: Reader>(
     source: &FileSource,
     input: &SourceInput,
     name: String,
-    layout: Value,
+    layout: Json,
     offsets: Vec<u64>,
 ) -> Result<Vec<(Piece, u64)>> {
     let file = source.storage.open(input.clone())?.named(name.clone());
@@ -153,12 +155,12 @@ fn summarize(files: &[InputFile], descriptions: impl Iterator<Item = String>) ->
     notes.chain((left_out > 0).then(|| format!("{left_out} more files differ in other ways"))).collect()
 }
 
-fn encode(value: &impl Serialize) -> Result<Value> {
-    serde_json::to_value(value).map_err(|cause| Error::invalid("cannot describe a split").because(cause))
+fn encode(value: &impl Serialize) -> Result<Json> {
+    serde_json::to_string(value).map_err(|cause| Error::invalid("cannot describe a split").because(cause))
 }
 
-fn decode<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    T::deserialize(value).map_err(|cause| damaged().because(cause))
+fn decode<T: DeserializeOwned>(value: &str) -> Result<T> {
+    serde_json::from_str(value).map_err(|cause| damaged().because(cause))
 }
 
 pub(crate) fn encode_schema(schema: &Schema) -> Result<String> {
