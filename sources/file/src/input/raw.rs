@@ -107,3 +107,34 @@ impl RawReader {
         self.position..self.fetch_end.min(self.position + size)
     }
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs;
+
+    use fanfold::source::SourceInput;
+    use fanfold::store::Store;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_that_is_cut_rewritten_or_replaced_midway_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, path) = (Store::local(folder.path()).unwrap(), folder.path().join("a"));
+        for (written, size) in [("a", 1), ("a", 2 << 20), ("b", 2 << 20)] {
+            fs::write(&path, vec![1; 2 << 20]).unwrap();
+            let found = store.head("a").await.unwrap().unwrap();
+            let file = InputFile::new(store.clone(), "a".to_owned(), SourceInput::new("a", found.size, found.stamp));
+            let mut reader = RawReader::new(&file, 0..file.size());
+            reader.next().await.unwrap();
+            assert_eq!(reader.next().await.unwrap().unwrap(), vec![1; LOCAL_FETCH as usize]);
+
+            // A file's times move only with the system's ticks.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            fs::write(path.with_file_name(written), vec![2; size]).unwrap();
+            fs::rename(path.with_file_name(written), &path).unwrap();
+            let error = reader.next().await.unwrap_err();
+            assert!(error.message().contains("changed while it was being read"), "{error}");
+        }
+    }
+}
