@@ -4,7 +4,7 @@ use std::ops::Bound;
 use std::time::SystemTime;
 
 use super::Keyed;
-use super::layout::{self, EVENT_TIMER, Header, PROCESSING_TIMER, TABLE_PREFIX};
+use super::layout::{self, EVENT_TIMER, FIRED_THROUGH, Header, PROCESSING_TIMER, TABLE_PREFIX};
 use crate::commit::ReadyRun;
 use crate::dag::{Dag, Routing};
 use crate::job::Observer;
@@ -32,17 +32,12 @@ pub(crate) fn check_fit(dag: &Dag, tables: &Tables) -> Result<()> {
                 .at(node.place()));
         }
     }
-    Error::all(keyed_tables(tables).filter_map(|(vertex, table)| {
-        let keyed = dag.nodes.iter().filter(|node| node.name == vertex).find_map(|node| node.keyed.as_ref());
-        match keyed {
-            Some(keyed) => check_header(keyed, table).err().map(|error| error.at(Place::Transform(vertex.to_owned()))),
-            None => holds_keys(table).then(|| {
-                Error::invalid(format!(
-                    "the state holds the windows or keys of `{vertex}`, which the job no longer has"
-                ))
+    Error::all(keyed_tables(tables).filter_map(|(vertex, table)| match keyed_vertex(dag, vertex) {
+        Some(keyed) => check_header(keyed, table).err().map(|error| error.at(Place::Transform(vertex.to_owned()))),
+        None => holds_keys(table).then(|| {
+            Error::invalid(format!("the state holds the windows or keys of `{vertex}`, which the job no longer has"))
                 .with_help("put that transform back under its name, or start over with `--reset-state`")
-            }),
-        }
+        }),
     }))
 }
 
@@ -57,9 +52,20 @@ pub(crate) fn start_afresh(run: &mut ReadyRun, tables: &Tables, force: bool, obs
             }
             observer.warn(format!("this plain run discards {loss}"));
         }
-        run.changes.entry(layout::table_name(vertex)).or_default().clear();
+        let changes = run.changes.entry(layout::table_name(vertex)).or_default();
+        changes.clear();
+        // What earlier runs emitted may still be in the outputs, so a later incremental one must not emit it again.
+        if keyed_vertex(&run.dag, vertex).is_some_and(|keyed| check_header(keyed, table).is_ok())
+            && let Some(watermark) = layout::committed_watermark(table)?
+        {
+            changes.put(vec![FIRED_THROUGH], layout::sortable(watermark.saturating_sub(1)).to_vec());
+        }
     }
     Ok(())
+}
+
+fn keyed_vertex<'a>(dag: &'a Dag, vertex: &str) -> Option<&'a Keyed> {
+    dag.nodes.iter().filter(|node| node.name == vertex).find_map(|node| node.keyed.as_deref())
 }
 
 fn keyed_tables(tables: &Tables) -> impl Iterator<Item = (&str, &Table)> {
@@ -75,9 +81,12 @@ fn check_header(keyed: &Keyed, table: &Table) -> Result<()> {
     let parts = [
         ("key", header.key, keyed.describe_key()),
         ("event time", header.time.unwrap_or_default(), keyed.time.clone().unwrap_or_default()),
-        ("definition", header.definition, keyed.definition.clone()),
     ];
-    let Some((part, was, is)) = parts.into_iter().find(|(_, was, is)| was != is) else { return Ok(()) };
-    Err(Error::invalid(format!("its {part} has changed, and does not fit its state\n  was: {was}\n  now: {is}"))
+    let (part, detail) = match parts.into_iter().find(|(_, was, is)| was != is) {
+        Some((part, was, is)) => (part, format!("was: {was}\n  now: {is}")),
+        None if header.definition == keyed.definition => return Ok(()),
+        None => ("definition", "for a window, that is its size, its slide and what it aggregates".to_owned()),
+    };
+    Err(Error::invalid(format!("its {part} has changed, and does not fit its state\n  {detail}"))
         .with_help("change it back, or start over with `--reset-state`"))
 }

@@ -34,6 +34,7 @@ pub(crate) struct Keyed {
     pub(super) codec: Codec,
     pub(super) time: Option<String>,
     pub(super) lateness: i64,
+    /// A digest.
     pub(super) definition: String,
 }
 
@@ -51,7 +52,7 @@ impl Keying {
     }
 
     /// Describes the settings that give the state its meaning. A run that would continue from state with another
-    /// description is refused, and shows both.
+    /// description is refused. Only a digest of it is stored, so it may hold secrets.
     pub fn definition(self, description: impl Into<String>) -> Self {
         Self { definition: description.into(), ..self }
     }
@@ -79,7 +80,7 @@ impl Keying {
         let key = union_schema(keys.iter().map(|(name, schema)| (*name, schema)))?;
         let codec = Codec::new(key.fields().iter().map(|field| field.data_type()))
             .map_err(|error| error.with_help("make the key of columns with single values").with_setting("key"))?;
-        let (time, definition) = (self.time.clone(), self.definition.clone());
+        let (time, definition) = (self.time.clone(), crate::state::digest(self.definition.as_bytes()));
         Ok(Keyed { key, codec, time, lateness: micros(self.lateness), definition })
     }
 }

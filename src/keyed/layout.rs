@@ -11,7 +11,8 @@ pub(super) const TABLE_PREFIX: &str = "keyed/";
 
 /// The [`Header`].
 pub(super) const HEADER: u8 = b'a';
-/// Then a task's index. The value is the time through which that task of a plain run fired its timers.
+/// Then a task's index. The value is the time through which that task of a plain run fired its timers. With no
+/// index, it is that of the runs before.
 pub(super) const FIRED_THROUGH: u8 = b'b';
 /// Then the time and the key. All that belongs to keys comes from here on.
 pub(super) const EVENT_TIMER: u8 = b'e';

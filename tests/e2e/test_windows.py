@@ -238,6 +238,27 @@ def test_a_definition_that_does_not_fit_the_state_is_refused(fanfold, tmp_path):
     assert counts(tmp_path) == [("10:00", "10:15", 2)]
 
 
+def test_a_plain_run_of_earlier_rows_does_not_open_closed_windows_again(fanfold, tmp_path):
+    job = write_job(tmp_path, COUNT, top="")
+    for minute in (31, 1):
+        (tmp_path / f"in/{minute}.csv").write_text("\n".join([",".join(COLUMNS), *at(minute), ""]))
+        fanfold("run", job)
+        (tmp_path / f"in/{minute}.csv").unlink()
+    write_job(tmp_path, COUNT)
+    arrive(tmp_path, at(32, 41, 55))
+    fanfold("run", job)
+    assert counts(tmp_path) == [("10:00", "10:10", 1), ("10:30", "10:40", 1), ("10:40", "10:50", 1)]
+    assert [row[0] for row in written(tmp_path, "late")] == [32]
+
+
+def test_a_secret_in_an_aggregate_is_neither_stored_nor_shown(fanfold, tmp_path):
+    job = write_job(tmp_path, COUNT.replace("*", "distinct shop || '${API_TOKEN}'"))
+    arrive(tmp_path, at(1))
+    fanfold("run", job, env={"API_TOKEN": "hunter2"})
+    assert not [path for path in tmp_path.glob(".fanfold/*/*/*") if b"hunter2" in path.read_bytes()]
+    assert "hunter2" not in fanfold("run", job, status=2, env={"API_TOKEN": "rotated"}).stderr
+
+
 def test_an_expression_that_fails_for_an_open_window_can_be_mended(fanfold, tmp_path):
     job = write_job(tmp_path, 'size = "10m"\naggregates = { n = "count(*) / sum(id)" }')
     arrive(tmp_path, at(0))

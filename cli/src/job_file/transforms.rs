@@ -44,10 +44,10 @@ pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
 }
 
 fn validate(keys: &mut Section<'_>) -> Option<Vertex> {
-    let rules = keys.named_texts("rules")?.into_iter();
+    let rules = keys.named_texts("rules")?.into_iter().zip(keys.texts_as_written("rules"));
     Some(Vertex::transform(
         keys.name(),
-        rules.fold(Validate::new(), |all, (name, condition)| all.rule(name, condition)),
+        rules.fold(Validate::new(), |all, ((name, condition), written)| all.rule_shown_as(name, condition, written)),
     ))
 }
 

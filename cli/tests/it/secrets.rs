@@ -34,6 +34,14 @@ fn expanded_variables_are_shown_by_name_in_errors_and_json() {
 }
 
 #[test]
+fn rejected_rows_show_a_rule_as_it_is_written() {
+    let project = Project::new(&edited([("id > 0", "name = '${API_TOKEN}'")]));
+    project.fanfold("API_TOKEN=hunter2 run").exits(0);
+    let messages = project.column("bad", "message").concat();
+    assert!(messages.contains("`name = '${API_TOKEN}'` is false") && !messages.contains("hunter2"), "{messages}");
+}
+
+#[test]
 fn offline_check_needs_no_variable_and_makes_no_connection() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     server.set_nonblocking(true).unwrap();

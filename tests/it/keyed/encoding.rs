@@ -75,7 +75,7 @@ async fn the_tables_entries_are_pinned() {
     });
     stream.run(function, &[("k", 12)]).await;
     let stored: String = stream.state_files().iter().map(|(_, content)| hex(content)).collect();
-    let header = r#"{"key":"(key) as (text)","time":"at","definition":"","watermark":2,"plain":false}"#;
+    let header = r#"{"key":"(key) as (text)","time":"at","definition":"6001c324468d497f","watermark":2,"plain":false}"#;
     let key = "03df01000000016b";
     for entry in [
         hex(header.as_bytes()),

@@ -16,6 +16,8 @@ use crate::errors::all_or_mistakes;
 #[must_use]
 pub struct Validate {
     rules: Vec<(String, String)>,
+    /// For each rule, how messages spell its condition.
+    shown: Vec<String>,
 }
 
 impl Validate {
@@ -25,8 +27,20 @@ impl Validate {
     }
 
     /// Adds a SQL condition. Its name is the `reason` of the rows that it rejects.
-    pub fn rule(mut self, name: impl Into<String>, condition: impl Into<String>) -> Self {
+    pub fn rule(self, name: impl Into<String>, condition: impl Into<String>) -> Self {
+        let condition = condition.into();
+        self.rule_shown_as(name, condition.clone(), condition)
+    }
+
+    /// As [`Validate::rule`], for a condition that holds a secret: the `message` of rejected rows has `shown` instead.
+    pub fn rule_shown_as(
+        mut self,
+        name: impl Into<String>,
+        condition: impl Into<String>,
+        shown: impl Into<String>,
+    ) -> Self {
         self.rules.push((name.into(), condition.into()));
+        self.shown.push(shown.into());
         self
     }
 }
@@ -46,7 +60,7 @@ impl Transform for Validate {
             if name.is_empty() || self.rules[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(Error::invalid(format!("the rule `{sql}` needs a name of its own")).with_setting(setting));
             }
-            Ok((name.clone(), conditions.compile(sql, &setting)?))
+            Ok((name.clone(), conditions.compile(sql, &setting)?, self.shown[index].clone()))
         }))?;
         let blueprint = Blueprint::new(Validator { rules }).depends(passing_on(&schema));
         Ok(blueprint.defined_by(definition(&self.rules)).emits(schema).rejects())
@@ -54,7 +68,7 @@ impl Transform for Validate {
 }
 
 struct Validator {
-    rules: Vec<(String, Condition)>,
+    rules: Vec<(String, Condition, String)>,
 }
 
 #[async_trait]
@@ -79,7 +93,7 @@ impl Validator {
         let mut keep = BooleanBufferBuilder::new(rows.len());
         keep.append_n(rows.len(), true);
         let mut rejections = Vec::new();
-        for (name, rule) in &self.rules {
+        for (name, rule, shown) in &self.rules {
             let Verdicts { values, errors } = rule.judge(rows.batch());
             let not_true = !values.values();
             let broken = not_true.set_indices().filter(|&row| values.is_valid(row)).map(|row| (row, None));
@@ -89,8 +103,10 @@ impl Validator {
                 }
                 keep.set_bit(row, false);
                 let message = match error {
-                    Some(cause) => format!("`{}` failed: {cause}", rule.sql),
-                    None => format!("`{}` is false", rule.sql),
+                    Some(cause) if *shown == rule.sql => format!("`{shown}` failed: {cause}"),
+                    // The cause may quote what is hidden.
+                    Some(_) => format!("`{shown}` failed"),
+                    None => format!("`{shown}` is false"),
                 };
                 rejections.push((row, rule.column.iter().fold(Rejection::new(name, message), Rejection::column)));
             }

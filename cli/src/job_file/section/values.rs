@@ -63,6 +63,13 @@ impl<'a> Section<'a> {
         entries.iter().map(named).collect::<Vec<_>>().into_iter().collect()
     }
 
+    /// The texts of such a table, with their variables not expanded.
+    pub(crate) fn texts_as_written(&mut self, key: &str) -> Vec<String> {
+        let Some(Node { value: Value::Table(entries), .. }) = self.node(key) else { return Vec::new() };
+        let written = |entry: &Node| if let Value::Text(text) = &entry.value { Some(text.clone()) } else { None };
+        entries.iter().filter_map(written).collect()
+    }
+
     /// A list of tables, each read by `read`.
     pub(crate) fn tables<T>(&mut self, key: &str, read: impl Fn(&mut Section<'_>) -> Option<T>) -> Option<Vec<T>> {
         let node = self.node(key)?;

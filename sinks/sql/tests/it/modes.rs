@@ -17,6 +17,7 @@ on_every_database!(
     upsert_refuses_one_key_twice_and_a_null_key,
     upsert_never_overwrites_a_row_that_shares_another_unique_value,
     replace_partitions_leaves_other_partitions_and_matches_null,
+    replace_partitions_minds_case_and_spaces_in_a_column_that_does_not,
     two_outputs_to_one_table_are_refused_however_they_spell_it,
     odd_names_stay_text,
     dry_run_leaves_no_table_of_the_users,
@@ -116,6 +117,20 @@ async fn replace_partitions_leaves_other_partitions_and_matches_null(db: Db) {
     db.write(table.clone(), rows(schema, &new)).await.unwrap();
     db.write(table, rows(schema, &[] as &[&str])).await.unwrap();
     assert_eq!(db.sql("select id from t").await, ["2", "3", "5", "6", "7", "8", "9"]);
+}
+
+async fn replace_partitions_minds_case_and_spaces_in_a_column_that_does_not(db: Db) {
+    if db.dialect == Postgres {
+        db.sql("create collation loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)").await;
+    }
+    let text = db.pick("text collate nocase", "text collate loose", "varchar(9) collate utf8mb4_general_ci");
+    db.sql(&format!("create table t (id int, day int, land {text})")).await;
+    let schema = "id int, day int, land text";
+    let table = db.table("t").mode(Mode::ReplacePartitions).partition_by(["day", "land"]);
+    let old = ["1|1|a", "2|1|A", "3|NULL|a", "4|1|b", "5|1|c", "6|1|C", "7|NULL|A"];
+    db.write(table.clone(), rows(schema, &old)).await.unwrap();
+    db.write(table, rows(schema, &["8|1|A", "8|NULL|A", "8|1|b ", "9|1|c", "9|1|C"])).await.unwrap();
+    assert_eq!(db.sql("select id from t").await, ["1", "3", "4", "8", "8", "8", "9", "9"]);
 }
 
 async fn two_outputs_to_one_table_are_refused_however_they_spell_it(db: Db) {
