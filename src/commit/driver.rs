@@ -11,7 +11,7 @@ use super::MultipleOutputsCommitter;
 use super::journal::{Begin, Commit, Decision, History, JobLock, Journal, RunRecords, Verdict};
 use super::preload::preload_during;
 use crate::dag::Dag;
-use crate::incremental::Increment;
+use crate::incremental::{Increment, note_partitions};
 use crate::job::Observer;
 use crate::output::{GroupMember, Replaced, RunContext, merge_replaced};
 use crate::runtime::{Briefing, Reading, RunInputs, Schedule, TasksDone, run_tasks};
@@ -238,13 +238,14 @@ impl<'a> Driver<'a> {
         let mut done = self.stage(run, &mut ready, schedule, seen_by_tasks).await?;
 
         self.job.observer.notify(&Event::Phase(Phase::Preparing));
-        let ReadyRun { dag, mut changes, mut replaced, increment, .. } = ready;
+        let ReadyRun { dag, members, mut changes, mut replaced, increment, .. } = ready;
         let dag =
             increment.as_ref().map_or(dag, |increment| Arc::new(increment.files_to_record(&mut done.fingerprints)));
         let recording = ledger.record(&run.records, &dag, &mut done.fingerprints, &mut changes);
         let inputs = Some(self.job.unless_stopped(recording).await?).filter(|_| increment.is_none());
-        if let Some(increment) = increment {
-            increment.conclude(&mut done, &mut changes, &self.job.observer)?;
+        match increment {
+            Some(increment) => increment.conclude(&mut done, &mut changes, &self.job.observer)?,
+            None => note_partitions(&members, &done.traces, &mut changes),
         }
         merge_changes(&mut changes, done.changes);
         let committed = self.tables.take().map(|(_, tables)| tables).unwrap_or_default();

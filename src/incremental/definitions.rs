@@ -7,6 +7,8 @@ use crate::dag::{Dag, Feed, Node, PortId, Work};
 use crate::state::{digest, encode};
 
 const SOURCE: &str = "source";
+/// Stands for a lookup whose content a plain run did not identify.
+const UNKNOWN: &str = "";
 const OUTPUT: &str = "output/";
 
 /// A digest of each part upstream of an output, and of its own inputs. `lookups` identifies their content, by node.
@@ -21,7 +23,9 @@ pub(super) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>
             Work::Read { .. } => (SOURCE, vec![columns(node)]),
             Work::Process(_) => ("transform", node.inputs.iter().map(|link| link.name.clone()).collect()),
         };
-        parts.insert(format!("{kind}/{}", node.name), digest(&encode(&(&node.definition, facts))?));
+        let is_unknown = matches!(node.work, Work::Read { lookup: true, .. }) && !lookups.contains_key(&index);
+        let part = if is_unknown { UNKNOWN.to_owned() } else { digest(&encode(&(&node.definition, facts))?) };
+        parts.insert(format!("{kind}/{}", node.name), part);
     }
     let name = |port: &PortId| (&dag.nodes[port.node].name, &dag.port(*port).name);
     parts.insert(OUTPUT.to_owned(), digest(&encode(&feed.from.iter().map(name).collect::<BTreeSet<_>>())?));
@@ -39,7 +43,11 @@ pub(super) fn differences(then: &BTreeMap<String, String>, now: &BTreeMap<String
         Some((kind, name)) if !name.is_empty() => format!("{kind} `{name}`"),
         _ => "its inputs".to_owned(),
     };
-    parts.into_iter().filter(|part| then.get(*part) != now.get(*part)).map(describe).collect()
+    let differs = |part: &&String| match (then.get(*part), now.get(*part)) {
+        (Some(then), Some(now)) => then != UNKNOWN && then != now,
+        _ => true,
+    };
+    parts.into_iter().filter(differs).map(describe).collect()
 }
 
 /// A source that was renamed has lost its position, and would give its rows again.

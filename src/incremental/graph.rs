@@ -10,18 +10,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::output::{GroupMember, PartitionKey};
-use crate::state::{Changes, Content, StateChanges, Table, Tables, decode, digest, encode};
+use crate::state::{Changes, Content, Table, Tables, decode, digest, encode};
 
 pub(super) const GRAPH: &str = "graph";
 const OUTPUT: &str = "output/";
 const INPUT: &str = "input/";
 const FEEDS: &str = "feeds/";
 const PARTITION: &str = "partition/";
+const EMPTIED: &str = "emptied/";
 
 /// What an output's committed rows were made by.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct OutputRecord {
-    /// A digest of each part upstream.
+    /// A digest of each part upstream. There are none once its partitions have fallen behind the inputs.
     pub(super) parts: BTreeMap<String, String>,
     /// Empty unless it replaces partitions.
     pub(super) partition_by: Vec<String>,
@@ -76,21 +77,34 @@ impl Graph {
         self.table.get(feeds_key(id, source, location).as_bytes()).map_or(Ok(Vec::new()), |keys| read_keys(keys))
     }
 
-    /// The partitions in which the job has rows.
+    /// Whether the listed partitions are of these columns.
+    pub(super) fn is_partitioned_by(&self, id: &OutputId, columns: &[String]) -> Result<bool> {
+        let record = self.written.get(format!("{OUTPUT}{}", id.0).as_bytes()).map(|record| decode(record));
+        Ok(record.transpose()?.is_some_and(|record: OutputRecord| record.partition_by == columns))
+    }
+
+    /// The partitions in which the job may have rows. Those that it last emptied still do if that was abandoned.
     pub(super) fn partitions(&self, id: &OutputId) -> Result<BTreeSet<PartitionKey>> {
-        keys_below(&self.written, &format!("{PARTITION}{}/", id.0)).map(|key| PartitionKey::from_bytes(&key)).collect()
+        let prefixes = [PARTITION, EMPTIED].map(|kind| format!("{kind}{}/", id.0));
+        let keys = prefixes.iter().flat_map(|prefix| keys_below(&self.written, prefix));
+        keys.map(|key| PartitionKey::from_bytes(&key)).collect()
     }
 
     pub(super) fn has_partition(&self, id: &OutputId, key: &PartitionKey) -> bool {
         self.written.get(&partition_key(id, key)).is_some()
     }
 
-    /// An output that is left out of a commit falls behind the inputs, so it loses its record.
+    /// Any other output that replaces partitions falls behind the inputs.
     pub(super) fn set_outputs<'a>(
         &mut self,
         all: impl Iterator<Item = (&'a OutputId, &'a OutputRecord)>,
     ) -> Result<()> {
-        self.delete_below(OUTPUT);
+        for (key, record) in self.table.with_prefix(OUTPUT.as_bytes()) {
+            let record: OutputRecord = decode(record)?;
+            if !record.partition_by.is_empty() {
+                self.changes.put(key.clone(), encode(&OutputRecord { parts: BTreeMap::new(), ..record })?);
+            }
+        }
         for (id, record) in all {
             self.changes.put(format!("{OUTPUT}{}", id.0), encode(record)?);
         }
@@ -132,16 +146,15 @@ impl Graph {
         }
     }
 
+    pub(super) fn set_emptied(&mut self, id: &OutputId, keys: &BTreeSet<PartitionKey>) {
+        let prefix = format!("{EMPTIED}{}/", id.0);
+        self.delete_below(&prefix);
+        keys.iter().for_each(|key| self.changes.put([prefix.as_bytes(), &key.to_bytes()].concat(), Bytes::new()));
+    }
+
     fn delete_below(&mut self, prefix: &str) {
         self.table.with_prefix(prefix.as_bytes()).for_each(|(key, _)| self.changes.delete(key.clone()));
     }
-}
-
-/// A plain run does not keep the graph, so the next incremental one must build every partition anew.
-pub(crate) fn forget_outputs(tables: &Tables, changes: &mut StateChanges) {
-    let mut graph = Graph::new(tables);
-    graph.delete_below(OUTPUT);
-    changes.entry(GRAPH.to_owned()).or_default().merge(graph.changes);
 }
 
 pub(crate) fn count_partitions(tables: &Tables) -> u64 {

@@ -10,14 +10,16 @@ mod flow;
 mod graph;
 mod news;
 mod passes;
+mod plain;
 mod planner;
 mod rebuild;
 mod rules;
 mod taps;
 mod work;
 
-pub(crate) use graph::{count_partitions, forget_outputs};
+pub(crate) use graph::count_partitions;
 pub(crate) use passes::Increment;
+pub(crate) use plain::{note_partitions, plan_plain_records};
 pub(crate) use planner::{Known, Planned};
 pub(crate) use rules::check_rules;
 pub(crate) use taps::{Tap, taps_of};

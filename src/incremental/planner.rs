@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use twox_hash::XxHash3_128;
 
 use super::check_rules;
 use super::graph::{Graph, OutputId};
@@ -103,7 +104,10 @@ impl Job {
         let lookups = identify_lookups(&dag, known.digests.insert(digests), &mut known.prints).await?;
         let mut moved_with_rows = Vec::new();
         for member in &members {
-            let is_unknown = options.force && !is_first && graph.output(&OutputId::of(member))?.is_none();
+            let is_unknown = options.force
+                && !is_first
+                && !ledger.names(&member.ledger_name())
+                && graph.output(&OutputId::of(member))?.is_none();
             moved_with_rows.push(is_unknown && self.holds_earlier_rows(member).await?);
         }
         let latest = driver.history.latest_commit();
@@ -205,7 +209,10 @@ impl Job {
 
 /// Reads the lookups that list no files, since nothing else tells whether they have changed.
 async fn digest_lookups(dag: &Dag, driver: &Driver<'_>, briefing: &Briefing) -> Result<BTreeMap<usize, u64>> {
-    let is_unlisted = |&node: &usize| matches!(&dag.nodes[node].work, Work::Read { discovery, lookup: true, .. } if !discovery.lists_inputs());
+    let is_unlisted = |&node: &usize| match &dag.nodes[node].work {
+        Work::Read { discovery, lookup, .. } => *lookup && !discovery.lists_inputs(),
+        Work::Process(_) => false,
+    };
     let lookups: Vec<usize> = (0..dag.nodes.len()).filter(is_unlisted).collect();
     if lookups.is_empty() {
         return Ok(BTreeMap::new());
@@ -220,7 +227,7 @@ async fn digest_lookups(dag: &Dag, driver: &Driver<'_>, briefing: &Briefing) -> 
 }
 
 /// By node, a text that changes with each lookup's content.
-async fn identify_lookups(
+pub(super) async fn identify_lookups(
     dag: &Dag,
     digests: &BTreeMap<usize, u64>,
     prints: &mut Prints,
@@ -231,8 +238,16 @@ async fn identify_lookups(
         let (files, mut content) = (Vec::from_iter(discovery.inputs()), InputSet::default());
         let found = prints.of(source.as_ref(), &files).await.map_err(|error| error.at(node.place()))?;
         let digest = digests.get(&index).map(|&digest| u128::from(digest));
-        found.into_iter().chain(digest).for_each(|fingerprint| content.add(fingerprint));
+        let placed =
+            files.iter().zip(found).map(|(file, fingerprint)| fingerprint ^ hash_of_folder_values(file.location()));
+        placed.chain(digest).for_each(|fingerprint| content.add(fingerprint));
         identities.insert(index, content.spell());
     }
     Ok(identities)
+}
+
+/// Folders such as `tier=gold` give a file's rows a column. The rest of its location may move without changing them.
+fn hash_of_folder_values(location: &str) -> u128 {
+    let folders: Vec<&str> = location.rsplit('/').skip(1).filter(|folder| folder.contains('=')).collect();
+    XxHash3_128::oneshot(folders.join("/").as_bytes())
 }

@@ -107,7 +107,7 @@ impl Rebuild {
         listings: Listings<'_>,
         graph: &mut Graph,
     ) -> Result<BTreeSet<PartitionKey>> {
-        let mut emptied = match &self.partitions {
+        let mut emptied: BTreeSet<PartitionKey> = match &self.partitions {
             Some(partitions) => partitions.iter().filter(|key| graph.has_partition(&self.id, key)).cloned().collect(),
             None => {
                 graph.forget_feeds(&self.id);
@@ -117,6 +117,10 @@ impl Rebuild {
         emptied.retain(|key| !trace.written.contains(key));
         emptied.iter().for_each(|key| graph.set_partition(&self.id, key, false));
         trace.written.iter().for_each(|key| graph.set_partition(&self.id, key, true));
+        if !graph.is_partitioned_by(&self.id, &listings.dag.feeds[self.output].partition_by)? {
+            emptied.clear();
+        }
+        graph.set_emptied(&self.id, &emptied);
 
         for &source in &self.sources {
             let (news, name) = (&listings.news[&source], listings.name(source));

@@ -9,7 +9,7 @@ use super::flow::flows;
 use super::graph::{Graph, OutputId, OutputRecord};
 use super::news::{News, rewritten_input};
 use super::rebuild::{Files, Rebuild};
-use crate::dag::{Dag, Work as Role};
+use crate::dag::{Dag, Node, Work as Role};
 use crate::names::quoted;
 use crate::output::{GroupMember, Mode};
 use crate::runtime::Gate;
@@ -121,16 +121,30 @@ impl Assessment<'_> {
 
     fn add(&self, member: &GroupMember, (then, now): Records<'_>, work: &mut Work) -> Result<()> {
         let (output, feed) = (member.number, &self.dag.feeds[member.number]);
-        let changed = then.map(|then| differences(&then.parts, &now.parts)).unwrap_or_default();
+        let changed = then
+            .filter(|then| !then.parts.is_empty())
+            .map(|then| differences(&then.parts, &now.parts))
+            .unwrap_or_default();
         if !changed.is_empty() && member.mode != Mode::Replace {
             let fact = format!("{} changed since its earlier rows were made", changed.join(", "));
-            let is_reload =
-                self.options.accepts_changes && then.is_some_and(|then| !has_lost_source(&then.parts, &now.parts));
+            let has_lost_source = then.is_some_and(|then| has_lost_source(&then.parts, &now.parts));
+            let is_reload = self.options.accepts_changes && !has_lost_source;
+            let restarted = if has_lost_source { self.source_without_position(member)? } else { None };
             if !self.options.force && !is_reload {
-                return Err(Error::refused(format!("{fact}, and only `replace_partitions` can make those again")).with_help(
-                    "use `--force` to apply the change to new rows only, or empty the output and use `--reset-state`",
-                ));
+                let help = match restarted {
+                    Some(source) => format!(
+                        "a position is kept under its source's name, so if `{source}` was renamed, rename it back; \
+                         `--force` reads all its rows from the start"
+                    ),
+                    None => "use `--force` to apply the change to new rows only, or empty the output and use \
+                             `--reset-state`"
+                        .to_owned(),
+                };
+                let refusal = Error::refused(format!("{fact}, and only `replace_partitions` can make those again"));
+                return Err(refusal.with_help(help));
             }
+            work.warnings
+                .extend(restarted.map(|source| format!("`{source}` has no position, and is read from the start")));
             work.warnings.push(format!("output `{}`: {fact}; those stay as they are", member.name));
             // Committing the change at once keeps a restart from refusing it.
             work.is_needed |= is_reload;
@@ -151,7 +165,7 @@ impl Assessment<'_> {
         let mut can_catch_up = feed.from.iter().all(|port| flows[port.node].stateful.is_none());
         let mut lacked = lacked.map(str::to_owned);
         for (node, _) in self.dag.nodes.iter().zip(upstream).filter(|(_, is_upstream)| *is_upstream) {
-            if matches!(&node.work, Role::Read { discovery, lookup: false, .. } if discovery.has_news.is_some()) {
+            if resumes(node) {
                 can_catch_up = false;
                 if position_of(self.tables, &node.name)?
                     .is_some_and(|at| !at.destinations.contains(&member.ledger_name()))
@@ -168,6 +182,12 @@ impl Assessment<'_> {
         }
         let catches_up = lacked.is_some() && can_catch_up && !self.moved_with_rows[output];
         work.is_needed |= lacked.is_some();
+        if let Some(lacked) = lacked.filter(|_| !catches_up) {
+            work.warnings.push(format!(
+                "output `{}` gets new rows only: earlier input, such as {lacked}, now counts as committed to it",
+                member.name
+            ));
+        }
         let files = sources.iter().map(|source| {
             let earlier = lacking(source).iter().filter(|_| catches_up);
             (*source, self.news[source].new.iter().chain(earlier).copied().collect())
@@ -176,10 +196,25 @@ impl Assessment<'_> {
         Ok(())
     }
 
+    /// A source upstream that resumes, but has no committed position.
+    fn source_without_position(&self, member: &GroupMember) -> Result<Option<&str>> {
+        let upstream = self.dag.upstream_of(&self.dag.feeds[member.number]);
+        for (node, _) in self.dag.nodes.iter().zip(upstream).filter(|(_, is_upstream)| *is_upstream) {
+            if resumes(node) && position_of(self.tables, &node.name)?.is_none() {
+                return Ok(Some(&node.name));
+            }
+        }
+        Ok(None)
+    }
+
     fn file_sources(&self, member: &GroupMember) -> Vec<usize> {
         let upstream = self.dag.upstream_of(&self.dag.feeds[member.number]);
         self.news.keys().copied().filter(|&source| upstream[source]).collect()
     }
+}
+
+fn resumes(node: &Node) -> bool {
+    matches!(&node.work, Role::Read { discovery, lookup: false, .. } if discovery.has_news.is_some())
 }
 
 /// An output's committed record, and today's.

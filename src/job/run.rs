@@ -4,7 +4,7 @@ use super::{Event, Job, Outcome, OutputReport, Phase, Report, Status};
 use crate::commit::journal::{JobLock, Journal};
 use crate::commit::{Driver, ReadyRun};
 use crate::error::catch_panic;
-use crate::incremental::{Known, Planned, forget_outputs};
+use crate::incremental::{Known, Planned, plan_plain_records};
 use crate::output::{GroupMember, Mode};
 use crate::runtime::Reading;
 use crate::state::{Ledger, Rerun, StateSummary, Tables, check_no_position, merge_changes, remember_sources};
@@ -174,7 +174,7 @@ impl Job {
             return Ok(Planned::NothingNew(reason));
         }
         merge_changes(&mut ready.changes, remember_sources(&ready.dag, &ready.members, Reading::Whole)?);
-        forget_outputs(&tables, &mut ready.changes);
+        plan_plain_records(&tables, &mut ready).await?;
         Ok(Planned::Ready(Box::new(ready)))
     }
 

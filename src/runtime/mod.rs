@@ -32,7 +32,7 @@ pub use counters::{Counters, VertexCounters};
 pub use groups::Group;
 pub use inputs::{Input, Inputs, Interleaved};
 pub use origins::Origin;
-pub(crate) use pass::{Gate, OutputTrace, Pass};
+pub(crate) use pass::{Gate, OutputTrace, Pass, Traces};
 pub(crate) use reject_share::Unjudged;
 pub use rejection::{Rejection, rejected_schema};
 pub use rows::Rows;

@@ -27,6 +27,8 @@ pub(crate) enum Gate {
     Open {
         with_lookups: bool,
     },
+    /// Every row, and the pass notes the partitions that get some.
+    Noted,
     /// No rows, but the pass finds the partitions that each file feeds.
     Probe,
     /// The rows of these partitions, or of all.
@@ -41,7 +43,7 @@ impl Pass {
             match gate {
                 Gate::Shut => {}
                 Gate::Probe => taps_of(dag, feed)?.iter().for_each(|tap| active[tap.port.node] = true),
-                Gate::Open { .. } | Gate::Rebuild(_) => {
+                Gate::Open { .. } | Gate::Noted | Gate::Rebuild(_) => {
                     let admitted = feed.from.iter().filter(|port| gate.admits(dag.nodes[port.node].is_lookup));
                     admitted.for_each(|port| active[port.node] = true);
                 }
@@ -53,6 +55,11 @@ impl Pass {
             }
         }
         Ok(Self { number, gates, active })
+    }
+
+    /// The only pass of a run that reads all its input.
+    pub(crate) fn of_everything(dag: &Dag, gates: Vec<Gate>) -> Self {
+        Self { number: 0, gates, active: vec![true; dag.nodes.len()] }
     }
 
     /// Reads these sources, and passes their rows to nothing.
@@ -67,7 +74,7 @@ impl Gate {
         match self {
             Self::Shut | Self::Probe => false,
             Self::Open { with_lookups } => *with_lookups || !is_lookup,
-            Self::Rebuild(_) => true,
+            Self::Noted | Self::Rebuild(_) => true,
         }
     }
 }

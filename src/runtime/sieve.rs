@@ -60,7 +60,7 @@ impl<'a> Sieves<'a> {
         let tap = self.taps.iter().find(|(of, tap)| *of == output && tap.port == port && tap.reader.is_none());
         let watch = || self.watch(port, output, tap.map(|(_, tap)| tap.clone()));
         Ok(match gate {
-            Gate::Rebuild(_) => Route::Sifted(Sieve::Output(Box::new(watch()?)), Box::new(route)),
+            Gate::Noted | Gate::Rebuild(_) => Route::Sifted(Sieve::Output(Box::new(watch()?)), Box::new(route)),
             Gate::Probe if tap.is_some() => {
                 Route::Sifted(Sieve::Link { watches: vec![watch()?], narrows: false }, Box::new(route))
             }

@@ -154,6 +154,11 @@ impl Ledger {
         Ok(versions)
     }
 
+    /// Whether any key or file was ever committed to this destination.
+    pub(crate) fn names(&self, destination: &str) -> bool {
+        self.routes.values().any(|route| route.destinations.contains(destination))
+    }
+
     /// The source that read a file.
     pub(crate) fn source_of(&self, delivery: &Delivery) -> Option<&str> {
         self.route(delivery)?.source.as_deref()

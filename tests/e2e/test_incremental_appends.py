@@ -84,9 +84,60 @@ def test_a_job_that_is_moved_with_its_outputs_goes_on_when_forced(fanfold, proje
     moved.put("raw/b.csv", B)
     moved.write("raw/empty.csv", "")
     assert "output `lake`" in moved.refused()
-    moved.run("--force")
+    assert "gets new rows only" in fanfold("run", moved.job, "--force").stderr
     assert moved.run()["outcome"] == "skipped"
     assert_loaded(moved, A, B)
+
+
+def test_an_output_that_was_left_out_for_a_while_catches_up(project):
+    project.run()
+    project.define(*APPENDS[:2])
+    project.put("raw/b.csv", B)
+    project.run()
+    project.define(*APPENDS)
+    project.put("raw/c.csv", C)
+    assert "output `t`" in project.refused()
+    project.run("--force")
+    assert_loaded(project, A, B, C)
+
+
+def test_a_plain_run_leaves_its_definitions_and_lookups_for_an_incremental_one(project):
+    def define(least, **top):
+        shops = files("shops", path="shops.csv", schema="shop text, size bigint", lookup=True)
+        joined = query("q", f"select id, size from raw join shops using (shop) where id > {least}", ["raw", "shops"])
+        project.define(files(), shops, joined, table("t", "q"), table("bad", "shops.rejected"), **top)
+
+    shops = "shop,size\nx,1\ny,2\nz,huge\n"
+    project.write("shops.csv", shops)
+    define(0, top="")
+    project.run()
+    define(-1)
+    assert "transform `q` changed" in project.refused()
+    define(0)
+    project.write("shops.csv", shops.replace("2", "3"))
+    assert "lookup `shops` changed" in project.refused()
+    project.write("shops.csv", shops)
+    assert project.run()["outcome"] == "skipped"
+    project.put("raw/b.csv", B)
+    project.run()
+    assert (project.in_table("t"), project.in_table("bad", "line")) == ([(1, 1), (2, 2)], [(4,)])
+
+
+@pytest.mark.parametrize("top", ["", "incremental = true"])
+def test_a_renamed_cursor_is_refused_and_told_to_take_its_name_back(project, top):
+    def define(name, **top):
+        source = part("sources", name, type="sql", url=origin, table="people", cursor="id")
+        project.define(source, table("t", name), **top)
+
+    origin = f"sqlite://{project.root}/origin.db"
+    sql(origin, "create table people (id integer primary key)")
+    sql(origin, "insert into people values (1)")
+    define("raw", top=top)
+    project.run()
+    define("renamed")
+    assert "rename it back" in project.refused()
+    define("raw")
+    assert (project.run()["outcome"], project.in_table("t")) == ("skipped", [(1,)])
 
 
 def test_rows_and_the_saved_position_are_one_commit_at_every_step(fanfold, project):

@@ -229,6 +229,52 @@ def test_a_following_job_rebuilds_partitions_too(fanfold, project):
     assert project.in_table("t") == [("mon", 10), ("tue", 25)]
 
 
+def test_a_partition_that_a_plain_run_added_goes_with_its_file(project):
+    job = [files(), table("t", "raw", by=["day"])]
+    project.define(*job)
+    project.run()
+    project.put("raw/c.csv", (3, "wed", "x", 1))
+    project.define(*job, top="")
+    project.run()
+    (project.root / "raw/c.csv").unlink()
+    project.define(*job)
+    project.run()
+    assert project.in_table("t") == [A, B]
+
+
+def test_a_partition_whose_removal_was_abandoned_goes_with_the_next_run(fanfold, project):
+    project.define(files(), table("t", "raw", by=["day"]))
+    project.run()
+    (project.root / "raw/a.csv").unlink()
+    fanfold("run", project.job, env={"FANFOLD_FAIL_POINT": "kill@journal.outcome"}, status=-9)
+    sql(project.database, "alter table t rename to away")
+    fanfold("recover", project.job, "--abandon", "t")
+    sql(project.database, "alter table away rename to t")
+    assert project.in_table("t") == [A, B]
+    project.run()
+    assert project.in_table("t") == [B]
+
+
+def test_other_partition_columns_need_a_reset(project):
+    project.define(files(), table("t", "raw", by=["day"]))
+    project.run()
+    project.define(files(), table("t", "raw", by=["id", "shop"]))
+    assert "partitioned by `day`" in project.refused()
+    project.run("--reset-state")
+    assert project.in_table("t") == [A, B]
+
+
+def test_a_lookup_changes_when_its_partition_folder_is_renamed(project):
+    project.write("tiers/tier=gold/a.csv", "shop,size\nx,1\n")
+    tiers = files("tiers", schema="shop text, size bigint, tier text", lookup=True)
+    joined = query("q", "select day, tier from raw join tiers using (shop)", ["raw", "tiers"])
+    project.define(files(), tiers, joined, table("t", "q", by=["day"]))
+    project.run()
+    (project.root / "tiers/tier=gold").rename(project.root / "tiers/tier=iron")
+    project.run()
+    assert project.in_table("t") == [("mon", "iron")]
+
+
 def test_objects_on_s3_are_added_changed_touched_and_removed(project, bucket, postgres):
     def put(name, *rows):
         bucket.client.put_object(Bucket=bucket.name, Key=f"raw/{name}.csv", Body=csv_text(rows).encode())
