@@ -252,7 +252,7 @@ def test_a_plain_run_of_earlier_rows_does_not_open_closed_windows_again(fanfold,
 
 
 def test_a_secret_in_an_aggregate_is_neither_stored_nor_shown(fanfold, tmp_path):
-    job = write_job(tmp_path, COUNT.replace("*", "distinct shop || '${API_TOKEN}'"))
+    job = write_job(tmp_path, COUNT.replace("*", "nullif(shop, '${API_TOKEN}')"))
     arrive(tmp_path, at(1))
     fanfold("run", job, env={"API_TOKEN": "hunter2"})
     assert not [path for path in tmp_path.glob(".fanfold/*/*/*") if b"hunter2" in path.read_bytes()]
