@@ -186,7 +186,7 @@ impl OutputFormat for FileOutput {
         let destination = target::describe(&store).await.map_err(|error| error.with_setting("path"))?;
         let target = target::reopen(store, &destination).await?;
         let layout = Layout::new(self, schema)?;
-        Contents::list(&*target, self, &layout, job).await?.check_before_reading().await?;
+        Contents::check_before_reading(&*target, self, &layout, job).await?;
         let folders: String = self.partition_by.iter().map(|column| format!("{column}=0/")).collect();
         let extension = self.format.extension(self.compression).unwrap_or_default();
         let typical = format!("{}/{folders}part-0{extension}", destination.location().trim_end_matches('/'));

@@ -31,7 +31,7 @@ pub(super) struct Change {
 }
 
 impl<'a> Contents<'a> {
-    pub(crate) async fn list(
+    pub(super) async fn list(
         target: &'a dyn Target,
         output: &'a FileOutput,
         layout: &'a Layout,
@@ -41,12 +41,19 @@ impl<'a> Contents<'a> {
     }
 
     /// Refuses what is sure to be refused, whatever the rows.
-    pub(crate) async fn check_before_reading(&self) -> Result<()> {
-        match self.output.mode {
-            // The run may replace every partition, and then their columns do not matter.
-            Mode::ReplacePartitions => self.check_partitioning(&self.with_rows(self.entries.iter())),
-            _ => self.change_for(&BTreeSet::new(), &BTreeSet::new()).await.map(drop),
+    pub(crate) async fn check_before_reading(
+        target: &'a dyn Target,
+        output: &'a FileOutput,
+        layout: &'a Layout,
+        job: &str,
+    ) -> Result<()> {
+        if output.mode != Mode::ReplacePartitions {
+            let all = Self::list(target, output, layout, job).await?;
+            return all.change_for(&BTreeSet::new(), &BTreeSet::new()).await.map(drop);
         }
+        // The run may replace every partition, and then their columns do not matter. Prepare looks at all the files.
+        let some = Self { target, output, layout, job_hash: hash(job), entries: target.sample().await? };
+        some.check_partitioning(&some.with_rows(some.entries.iter()))
     }
 
     /// What publishing files in the `written` folders, and replacing the `named` ones too, does to the others.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 
 use fanfold::output::JobContext;
@@ -13,6 +12,7 @@ use fanfold::{Error, Result, async_trait};
 use super::disk::{
     blocking, check_writable, failed, if_present, nearest_existing, share_mount, size_of_file, sync_folder,
 };
+use super::folder_list::{Extent, list};
 use super::folder_stage::FolderStage;
 use super::{AT_ONCE, AttemptFolders, Entry, LocalFile, Scope, Stage, StagedFile, Target, concurrently, mismatch};
 use crate::names::{SUCCESS, folder_of, is_hidden};
@@ -34,14 +34,11 @@ impl Target for Folder {
     }
 
     async fn list(&self) -> Result<Vec<Entry>> {
-        let root = self.root.clone();
-        blocking(move || {
-            let mut found = Vec::new();
-            walk(&root, "", &mut found).map_err(failed("list", &root))?;
-            found.sort_by(|a, b| a.key.cmp(&b.key));
-            Ok(found)
-        })
-        .await
+        list(self.root.clone(), Extent::Everything).await
+    }
+
+    async fn sample(&self) -> Result<Vec<Entry>> {
+        list(self.root.clone(), Extent::OneFolder).await
     }
 
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage> {
@@ -206,26 +203,4 @@ fn staging_in(place: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(found)
-}
-
-/// A link counts as a file, so that a replace never reaches outside the folder.
-fn walk(folder: &Path, prefix: &str, found: &mut Vec<Entry>) -> io::Result<()> {
-    for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        // A mounted disk has `lost+found`, which only root may list.
-        if is_hidden(&name) || name == "lost+found" {
-            continue;
-        }
-        match if_present(entry.metadata())? {
-            Some(inner) if inner.is_dir() => walk(&entry.path(), &format!("{prefix}{name}/"), found)?,
-            Some(file) => {
-                let written = file.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
-                let stamp = format!("{}-{}", file.len(), written.as_nanos());
-                found.push(Entry { key: format!("{prefix}{name}"), stamp });
-            }
-            None => {}
-        }
-    }
-    Ok(())
 }

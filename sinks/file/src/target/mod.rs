@@ -3,6 +3,7 @@
 mod bucket;
 mod disk;
 mod folder;
+mod folder_list;
 mod folder_stage;
 mod notes;
 
@@ -25,7 +26,7 @@ const AT_ONCE: usize = 32;
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) key: String,
-    /// Changes when the file is written again.
+    /// Changes when the file is written again. It may be empty for a file of fanfold's, which never is.
     pub(crate) stamp: String,
 }
 
@@ -68,6 +69,11 @@ pub(crate) trait Target: Send + Sync {
 
     /// The files at any depth, in key order, without the hidden ones.
     async fn list(&self) -> Result<Vec<Entry>>;
+
+    /// Enough of those files to show how they are partitioned.
+    async fn sample(&self) -> Result<Vec<Entry>> {
+        self.list().await
+    }
 
     /// Where one attempt stages its files. It does no I/O yet.
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage>;
