@@ -15,7 +15,7 @@ use super::disk::{
 use super::folder_list::{Extent, list};
 use super::folder_stage::FolderStage;
 use super::{AT_ONCE, AttemptFolders, Entry, LocalFile, Scope, Stage, StagedFile, Target, concurrently, mismatch};
-use crate::names::{SUCCESS, folder_of, is_hidden};
+use crate::names::{SUCCESS, folder_of};
 
 const STAGING_LEAD: &str = ".fanfold-";
 
