@@ -49,7 +49,7 @@ pub mod compiler;
 pub mod dag;
 mod error;
 pub mod function;
-pub mod graph;
+mod graph;
 mod host;
 mod incremental;
 mod job;
@@ -65,8 +65,9 @@ mod state;
 pub mod store;
 pub mod testing;
 
-pub use dag::{Output, Vertex};
+pub use dag::vertex::{Output, Vertex};
 pub use error::{Error, ErrorKind, Place, Result};
+pub use graph::Graph;
 pub use job::{
     Checked, CheckedPart, Event, FollowHandle, Job, Outcome, OutputReport, Phase, Report, RunOptions, StateSummary,
     Status, StopHandle,

@@ -122,7 +122,7 @@ impl MultipleOutputsCommitter {
     }
 
     /// Offers accepted receipts to the output that [preloads](crate::output::Destination::preloading), if any does.
-    pub async fn preload(&mut self, receipts: &[Receipt]) -> Result<()> {
+    pub(crate) async fn preload(&mut self, receipts: &[Receipt]) -> Result<()> {
         let members = self.groups.iter().flatten().map(|delegate| &delegate.context.member);
         let chosen = GroupMember::preloading(members).map(|member| member.number);
         match self.groups.iter_mut().flatten().find(|delegate| Some(delegate.context.member.number) == chosen) {

@@ -55,6 +55,7 @@ impl Dependence {
     }
 
     /// Each row comes from one input row, but in any order and without its origin, as in a join with a lookup.
+    #[doc(hidden)]
     pub fn row_by_row_unordered() -> Self {
         Self::needing(Need::OneRow)
     }
@@ -65,7 +66,7 @@ impl Dependence {
     }
 
     /// It must get each row just once, and keeps what it needs of earlier runs in the job's state.
-    pub fn own_state() -> Self {
+    pub(crate) fn own_state() -> Self {
         Self::needing(Need::OwnState)
     }
 
@@ -82,6 +83,7 @@ impl Dependence {
 
     /// Adds that a row depends only on those rows of `input` for which `compute` gives its value in `column`.
     /// `compute` gets the columns `from`, in that order.
+    #[doc(hidden)]
     pub fn deriving(
         mut self,
         column: impl Into<String>,

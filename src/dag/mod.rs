@@ -1,4 +1,4 @@
-//! Vertices, edges and outputs: a job's shape, and the checks on it.
+//! The edges between a job's vertices, and the traits behind a transform.
 
 mod columns;
 mod dependence;
@@ -6,7 +6,7 @@ mod edge;
 mod graph;
 mod resolve;
 mod transform;
-mod vertex;
+pub(crate) mod vertex;
 mod wiring;
 
 pub(crate) use columns::{align_columns, common_type, union_schema};
@@ -18,8 +18,8 @@ pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
 pub(crate) use resolve::{Reach, resolve, resolve_found};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};
 pub(crate) use transform::{Port, PortKind, unknown_input};
-pub(crate) use vertex::Role;
-pub use vertex::{Output, RejectLimit, Vertex};
+pub use vertex::RejectLimit;
+pub(crate) use vertex::{Output, Role, Vertex};
 
 /// The name of the port that an input reads when it names a vertex alone.
 pub(crate) const MAIN_PORT: &str = "";

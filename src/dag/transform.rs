@@ -69,6 +69,7 @@ impl InputSchemas {
     }
 
     /// The size of the files upstream of an input, where that is known. It is a hint for planning joins.
+    #[doc(hidden)]
     pub fn source_bytes(&self, name: &str) -> Option<u64> {
         self.inputs.iter().find(|input| input.name == name)?.source_bytes
     }
@@ -209,6 +210,7 @@ impl Blueprint {
 
     /// Gives the vertex [state and timers](crate::keyed::TaskState) for each key. The rows of every input that is not
     /// broadcast go to the task that has their key's state.
+    #[doc(hidden)]
     pub fn keyed(mut self, keying: Keying) -> Self {
         self.single_task |= keying.has_one_key();
         self.keying = Some(keying);

@@ -51,7 +51,7 @@ pub(super) fn planning_order<'a>(
     order
 }
 
-pub(crate) fn check_output_names(outputs: &[Output], mistakes: &mut Vec<Error>) {
+fn check_output_names(outputs: &[Output], mistakes: &mut Vec<Error>) {
     if outputs.is_empty() {
         mistakes.push(Error::invalid("the job has no outputs").with_help("add one, so that its rows go somewhere"));
     }

@@ -1,6 +1,4 @@
 //! A description of a job's DAG, for showing it.
-//!
-//! [`Job::graph`](crate::Job::graph) gives a [`Graph`], which draws itself as text, Mermaid or Graphviz dot.
 
 mod render;
 
@@ -8,38 +6,33 @@ use crate::Output;
 use crate::dag::{Dag, Edge, Node, PortId, PortKind, Work};
 use crate::output::Mode;
 
-/// A job's vertices, edges, stages and outputs. `Display` draws it as text.
+/// A job's vertices, edges, stages and outputs, from [`Job::graph`](crate::Job::graph). `Display` draws it as text.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Graph {
-    /// The job's name.
-    pub job: String,
+    job: String,
     /// The vertices, each after those that it reads.
-    pub vertices: Vec<GraphVertex>,
+    vertices: Vec<GraphVertex>,
     /// The stages, each after those that it reads.
-    pub stages: Vec<GraphStage>,
+    stages: Vec<GraphStage>,
     /// The outputs, in the job's order.
-    pub outputs: Vec<GraphOutput>,
+    outputs: Vec<GraphOutput>,
 }
 
 /// One vertex of a [`Graph`].
 #[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct GraphVertex {
+struct GraphVertex {
     /// Its name. A combiner has the name of the vertex that it serves.
-    pub name: String,
-    /// What it does.
-    pub kind: VertexKind,
+    name: String,
+    kind: VertexKind,
     /// Its named ports, read or not.
-    pub ports: Vec<String>,
+    ports: Vec<String>,
     /// What it reads, and over which kind of edge.
-    pub inputs: Vec<(GraphPort, Edge)>,
+    inputs: Vec<(GraphPort, Edge)>,
 }
 
 /// What a vertex does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum VertexKind {
+enum VertexKind {
     /// It reads rows from outside the job.
     Source,
     /// It works on other vertices' rows.
@@ -49,37 +42,31 @@ pub enum VertexKind {
 }
 
 /// Where an edge starts.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GraphPort {
+#[derive(Debug, Clone)]
+struct GraphPort {
     /// The vertex's place in [`Graph::vertices`].
-    pub vertex: usize,
+    vertex: usize,
     /// The port's name; none for the main port, and where the vertex writes straight to an output.
-    pub port: Option<String>,
+    port: Option<String>,
 }
 
 /// Vertices that share their tasks. Rows stream between them, and are stored on the way to another stage.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct GraphStage {
+struct GraphStage {
     /// Their places in [`Graph::vertices`].
-    pub vertices: Vec<usize>,
+    vertices: Vec<usize>,
     /// The number of tasks, where the job fixes it; for a source's stage, the most.
-    pub parallelism: Option<usize>,
+    parallelism: Option<usize>,
 }
 
 /// One output of a [`Graph`].
 #[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct GraphOutput {
-    /// Its name.
-    pub name: String,
+struct GraphOutput {
+    name: String,
     /// Its sink's name, such as `file`.
-    pub sink: String,
-    /// Its mode.
-    pub mode: Mode,
-    /// What feeds it.
-    pub inputs: Vec<GraphPort>,
+    sink: String,
+    mode: Mode,
+    inputs: Vec<GraphPort>,
 }
 
 impl Graph {

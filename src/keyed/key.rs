@@ -4,7 +4,7 @@ use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
 /// How many groups the keys are divided into. A vertex can keep at most this many tasks busy.
-pub const KEY_GROUPS: usize = 1024;
+const KEY_GROUPS: usize = 1024;
 
 /// The values of a row's key columns. Its clones are cheap.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +16,7 @@ pub struct Key(
 /// The keys of a batch's rows.
 #[derive(Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Keys {
     /// Each key once, in the order of its first row.
     pub distinct: Vec<Key>,
@@ -29,6 +30,7 @@ impl Key {
     }
 
     /// Its key group, which is the same in every run and version.
+    #[doc(hidden)]
     pub fn group(&self) -> usize {
         stored_group(&self.0).into()
     }

@@ -1,9 +1,7 @@
 //! State and timers for each key, committed with the rows.
 //!
-//! Most users write a [`KeyedRowFunction`](crate::function::KeyedRowFunction) or a
-//! [`KeyedBatchFunction`](crate::function::KeyedBatchFunction), which are handed one key's [`KeyState`] at a time. A
-//! [`Processor`](crate::dag::Processor) whose blueprint is [keyed](crate::dag::Blueprint::keyed) opens a
-//! [`TaskState`] itself.
+//! A [`KeyedRowFunction`](crate::function::KeyedRowFunction) or a
+//! [`KeyedBatchFunction`](crate::function::KeyedBatchFunction) is handed one key's [`KeyState`] at a time.
 //!
 //! Times are microseconds since 1970 began in UTC.
 
@@ -18,9 +16,12 @@ mod task_state;
 mod timers;
 mod value;
 
+#[doc(hidden)]
 pub use codec::{Codec, EncodedRows};
 pub(crate) use committed::{check_fit, has_due_timers, start_afresh};
-pub use key::{KEY_GROUPS, Key, Keys};
+pub use key::Key;
+#[doc(hidden)]
+pub use key::Keys;
 pub use key_state::KeyState;
 pub(crate) use keying::Keyed;
 pub use keying::Keying;

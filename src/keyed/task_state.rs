@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 /// The state and timers of the key groups that one task has in this run.
 ///
-/// Its changes join the attempt when it is dropped, and count only if that attempt's rows do.
+/// Its changes count only if the attempt's rows do.
 pub struct TaskState {
     out: Collector,
     pub(super) keyed: Arc<Keyed>,
@@ -30,7 +30,9 @@ pub struct TaskState {
 }
 
 impl TaskState {
-    /// Opens the state of a [keyed](crate::dag::Blueprint::keyed) vertex. Every attempt must do so, once.
+    /// Opens the state of a [keyed](crate::dag::Blueprint::keyed) vertex. Every attempt must do so, once. The changes
+    /// join the attempt when the state is dropped.
+    #[doc(hidden)]
     pub fn open(out: &Collector) -> Result<Self> {
         let not_keyed = || Error::invalid("it has no keyed state").with_help("declare some with `Blueprint::keyed`");
         let keyed = out.keyed().ok_or_else(not_keyed)?.clone();
@@ -64,6 +66,7 @@ impl TaskState {
     }
 
     /// The keys of some rows.
+    #[doc(hidden)]
     pub fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
         let encoded = self.keyed.encode_keys(batch)?;
         let (mut distinct, mut places) = (Vec::new(), HashMap::new());
@@ -78,11 +81,13 @@ impl TaskState {
     }
 
     /// The key columns, with a row for each of these keys.
+    #[doc(hidden)]
     pub fn key_columns<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Result<Vec<ArrayRef>> {
         self.keyed.codec.decode(keys.into_iter().map(Key::columns))
     }
 
     /// The event times of some rows. A time outside the years 1 to 9999 is null, and does not move the watermark.
+    #[doc(hidden)]
     pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
         self.keyed.event_times(batch)
     }
@@ -101,6 +106,7 @@ impl TaskState {
     ///
     /// Event timers come first, each clock's in the order of their times. At the end of a plain run, those that are not
     /// due follow.
+    #[doc(hidden)]
     pub fn next_timer(&mut self) -> Result<Option<(Key, Timer)>> {
         if self.agenda.round == Round::None {
             self.begin_round(Round::Due, |state, clock| Some(state.due_before(clock)));

@@ -103,6 +103,7 @@ impl Collector {
     /// For a source: reports a part of an input's fingerprint, which saves reading the input again. The wrapping
     /// sum of the parts from all its splits must be what [`Source::fingerprint`](crate::source::Source::fingerprint)
     /// gives for the whole.
+    #[doc(hidden)]
     pub fn add_fingerprint(&self, input: &SourceInput, part: u128) {
         lock(&self.attempt.result).fingerprints.push((self.node, input.location().to_owned(), part));
     }

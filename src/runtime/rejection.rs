@@ -17,7 +17,7 @@ use crate::names::printable;
 const SHOWN_CHARS: usize = 300;
 
 /// The columns of every `rejected` port.
-pub fn rejected_schema() -> SchemaRef {
+pub(crate) fn rejected_schema() -> SchemaRef {
     static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
         let text = |name, nullable| Field::new(name, DataType::Utf8, nullable);
         Arc::new(Schema::new(vec![

@@ -18,17 +18,6 @@ impl Since {
         Self::default()
     }
 
-    /// The place that a commit of this discovery would leave, for a source's own tests.
-    pub fn after(discovery: &super::Discovery) -> Self {
-        Self { memory: discovery.memory.clone(), limit: None }
-    }
-
-    /// Makes it the start of an epoch that should read about this many bytes at most.
-    #[must_use]
-    pub fn limited_to(self, bytes: u64) -> Self {
-        Self { limit: Some(bytes), ..self }
-    }
-
     /// The value that the last commit's discovery gave to [`with_memory`](super::Discovery::with_memory).
     pub fn memory<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.memory.as_ref().map(|memory| memory.decode("the source's committed state")).transpose()

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+/// The shared buffer in which a store takes and gives bytes without copying them.
+#[doc(no_inline)]
+pub use bytes::Bytes;
 
 pub use local::resolve_path;
 pub use s3::{Completion, PendingUpload, S3Settings, UploadWriter, Uploads};
@@ -43,6 +45,7 @@ pub struct ObjectInfo {
 
 impl ObjectInfo {
     /// What a store on this machine says of a file, for code that walks a folder itself.
+    #[doc(hidden)]
     pub fn of_file(key: String, metadata: &std::fs::Metadata) -> Self {
         local::describe(key, metadata)
     }
@@ -51,6 +54,7 @@ impl ObjectInfo {
 /// The result of [`Store::put_if_absent`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
+#[doc(hidden)]
 pub enum Put {
     /// This call wrote the object.
     Created,
@@ -196,6 +200,7 @@ impl Store {
     }
 
     /// Writes a whole object in one step, unless the key is taken. After an error it may or may not be there.
+    #[doc(hidden)]
     pub async fn put_if_absent(&self, key: &str, bytes: impl Into<Bytes>) -> Result<Put> {
         self.backend.put_if_absent(&self.whole(key), bytes.into()).await
     }

@@ -29,6 +29,23 @@ def test_each_crate_has_its_metadata_its_licences_and_every_file_that_it_embeds(
         assert needed - set(files) == set(), crate["name"]
 
 
+def test_crates_require_each_others_exact_version():
+    for crate in crates():
+        own = [needed for needed in crate["dependencies"] if needed.get("path") and needed["kind"] != "dev"]
+        assert {needed["req"] for needed in own} <= {f"={crate['version']}"}, crate["name"]
+
+
+def test_a_program_that_uses_only_files_builds_no_database_query_or_script_engine():
+    def built_for(*packages):
+        chosen = [f"--package={package}" for package in packages]
+        tree = output_of("cargo", "tree", "--locked", "--edges=normal,build", "--prefix=none", *chosen)
+        return {line.split()[0] for line in tree.splitlines() if line}
+
+    engines = {"sqlx-core", "datafusion-common", "rquickjs-sys", "async-nats"}
+    assert engines <= built_for("fanfold-cli")
+    assert engines & built_for("fanfold", "fanfold-sink-file", "fanfold-source-file") == set()
+
+
 def test_version_is_the_crates(fanfold):
     (version,) = {crate["version"] for crate in crates()}
     assert fanfold("--version").stdout == f"fanfold {version}\n"

@@ -123,6 +123,7 @@ impl FileSource {
     }
 
     /// Sets the fewest bytes for which a file is cut among tasks; by default, 4 MiB. It never changes the rows.
+    #[doc(hidden)]
     pub fn min_split_size(mut self, bytes: u64) -> Self {
         self.settings.min_split_size = Some(bytes);
         self

@@ -25,6 +25,7 @@ impl Job {
     }
 
     /// How often the job commits when it follows its sources.
+    #[doc(hidden)]
     pub fn epoch_length(&self) -> Duration {
         self.epoch
     }

@@ -41,6 +41,7 @@ pub struct PendingUpload {
 /// The result of [`Uploads::complete`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Completion {
     /// The object is there, by this call or an earlier one.
     Visible,
@@ -82,11 +83,6 @@ impl PendingUpload {
     /// The object's key, relative to its store.
     pub fn key(&self) -> &str {
         &self.key
-    }
-
-    /// The object's size in bytes.
-    pub fn size(&self) -> u64 {
-        self.size
     }
 }
 

@@ -73,7 +73,7 @@ impl Bucket {
     async fn complete(&self, upload: &PendingUpload) -> Result<Option<String>> {
         let completion = self.uploads.complete(upload).await?;
         fail_point("file.published");
-        Ok((completion == Completion::Gone).then(|| upload.key().to_owned()))
+        Ok((completion != Completion::Visible).then(|| upload.key().to_owned()))
     }
 }
 

@@ -147,14 +147,15 @@ async fn plans_that_can_split_do() {
     ];
     for (sql, expected) in cases {
         let output = Output::new("out", MemoryOutput::new()).input("it");
-        let graph = job(&named_in(sql, 0), Query::new(sql)).output(output).graph().await.unwrap();
-        let last = graph.vertices.len() - 1;
-        let stage = graph.stages.iter().find(|stage| stage.vertices.contains(&last)).unwrap();
-        let edges = graph.vertices[last].inputs.iter().map(|(_, edge)| edge.to_string());
-        let found = match (graph.stages.len(), stage.parallelism) {
-            (1, _) => "fused".to_owned(),
-            (_, Some(1)) => "one task".to_owned(),
-            _ => Vec::from_iter(edges.map(|edge| edge.split(' ').next().unwrap().to_owned())).join(" "),
+        let graph = job(&named_in(sql, 0), Query::new(sql)).output(output).graph().await.unwrap().to_string();
+        let (_, last_stage) = graph.rsplit_once("\nstage ").unwrap();
+        let (_, vertex) = last_stage.split_once("  it (transform").unwrap();
+        let inputs = vertex.lines().skip(1).map_while(|line| line.strip_prefix("    <- "));
+        let edges = inputs.map(|input| input.split_once(": ").unwrap().1.split(' ').next().unwrap());
+        let found = match last_stage.lines().next().unwrap() {
+            title if title.split(' ').next() == Some("1") => "fused".to_owned(),
+            title if title.ends_with("(parallelism 1)") => "one task".to_owned(),
+            _ => Vec::from_iter(edges).join(" "),
         };
         assert_eq!(found, expected, "{sql}");
     }
