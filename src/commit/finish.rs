@@ -1,7 +1,8 @@
 //! A run from its outcome to its end. Its own driver and every recovery take these same steps.
 
-use super::driver::{Driver, OpenRun};
+use super::Driver;
 use super::journal::{Abandoned, Kind};
+use super::run::OpenRun;
 use crate::output::GroupMember;
 use crate::testing::fail_point;
 use crate::{Error, ErrorKind, Event, Phase, Report, Result};
@@ -103,7 +104,7 @@ impl Driver<'_> {
     }
 
     pub(super) async fn prune(&mut self) {
-        if self.history.runs.values().any(|run| run.is_unfinished()) {
+        if self.history.has_unfinished_run() {
             without!(NoPruningWhileUnfinished, drop(self.journal.collect_state(&self.history).await));
             return;
         }

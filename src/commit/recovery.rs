@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::MultipleOutputsCommitter;
-use super::driver::{Driver, OpenRun};
 use super::journal::{Decision, RunRecords, Verdict, overtaken};
+use super::run::OpenRun;
+use super::{Driver, MultipleOutputsCommitter};
 use crate::names::known_names;
 use crate::output::GroupMember;
 use crate::{Error, ErrorKind, Event, Phase, Report, Result};

@@ -1,22 +1,16 @@
 //! All that can be known of a job before it reads a row.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use arrow::datatypes::SchemaRef;
 
 use super::Job;
 use crate::commit::journal::Journal;
-use crate::commit::{ReadyRun, find_destinations};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
-use crate::graph::Graph;
 use crate::incremental::check_rules;
 use crate::names::quoted;
-use crate::output::{GroupMember, Mode, Replaced};
-use crate::runtime::{Briefing, Reading};
-use crate::source::Discovery;
-use crate::state::{StateChanges, repeats_on_rerun};
-use crate::{Error, Output, Place, Result};
+use crate::output::GroupMember;
+use crate::runtime::Reading;
+use crate::state::repeats_on_rerun;
+use crate::{Error, Graph, Place, Result};
 
 /// What a check found out about a job that has no mistakes.
 #[derive(Debug, Clone)]
@@ -49,7 +43,7 @@ impl Job {
             if self.is_incremental { self.check_increments().await? } else { self.resolve(Reach::Online).await? };
         let mut checked = self.describe(&dag, &self.find_members(&dag).await?);
         if let Some(journal) = Journal::open(&self.journal_store()?, &self.host).await?
-            && journal.history().await?.runs.values().any(|run| run.is_unfinished())
+            && journal.history().await?.has_unfinished_run()
         {
             checked
                 .warnings
@@ -72,42 +66,13 @@ impl Job {
         Ok(Graph::new(&self.name, &self.resolve(Reach::AsNeeded).await?, &self.outputs))
     }
 
-    async fn resolve(&self, reach: Reach) -> Result<Dag> {
+    pub(super) async fn resolve(&self, reach: Reach) -> Result<Dag> {
         self.with_settings_checked(resolve(&self.vertices, &self.outputs, reach).await)
     }
 
     pub(crate) fn with_settings_checked(&self, dag: Result<Dag>) -> Result<Dag> {
         Error::all(self.check_settings().err().into_iter().chain(dag.as_ref().err().cloned()))?;
         dag
-    }
-
-    pub(super) async fn get_ready(&self) -> Result<ReadyRun> {
-        let dag = self.resolve(Reach::Online).await?;
-        Ok(ReadyRun {
-            outputs: self.outputs_with_schemas(&dag),
-            members: self.find_members(&dag).await?,
-            dag: Arc::new(dag),
-            briefing: Briefing::new(Reading::Whole, self.host.now()),
-            changes: StateChanges::new(),
-            replaced: Replaced::new(),
-            increment: None,
-            backlog: BTreeMap::new(),
-        })
-    }
-
-    pub(crate) fn outputs_with_schemas(&self, dag: &Dag) -> Vec<(Output, SchemaRef)> {
-        self.outputs.iter().cloned().zip(dag.feeds.iter().map(|feed| feed.schema.clone())).collect()
-    }
-
-    pub(crate) async fn find_members(&self, dag: &Dag) -> Result<Vec<GroupMember>> {
-        let members = find_destinations(&self.name, &self.outputs_with_schemas(dag)).await?;
-        let journal = self.journal_store()?.location();
-        Error::all(members.iter().filter_map(|member| {
-            overlap(member, &members, dag, &journal)
-                .or_else(|| feeds_back(member, dag))
-                .map(|mistake| mistake.at(Place::Output(member.name.clone())))
-        }))?;
-        Ok(members)
     }
 
     pub(crate) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
@@ -149,49 +114,4 @@ impl Job {
             warnings: self.warnings(dag, !members.is_empty() && !self.is_incremental),
         }
     }
-}
-
-/// Refuses an output that shares its place with another, or whose replace would take an input, a database or the journal.
-fn overlap(member: &GroupMember, members: &[GroupMember], dag: &Dag, journal: &str) -> Option<Error> {
-    let location = member.destination.location();
-    let holds = |inner: &str| inner.strip_prefix(location).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    for other in members.iter().filter(|other| other.number != member.number) {
-        if other.ledger_name() == member.ledger_name() {
-            let mistake = Error::invalid(format!("output `{}` writes to {location} too", other.name));
-            return (other.number < member.number)
-                .then(|| mistake.with_help("give one output both inputs, or move one"));
-        }
-        if other.destination.location() != location && holds(other.destination.location()) {
-            return Some(
-                Error::invalid(format!("output `{}` lies inside {location}", other.name)).with_help("move one"),
-            );
-        }
-    }
-    if !matches!(member.mode, Mode::Replace | Mode::ReplacePartitions) {
-        return None;
-    }
-    let discoveries = dag.nodes.iter().filter_map(|node| match &node.work {
-        Work::Read { discovery, .. } => Some(discovery),
-        Work::Process(_) => None,
-    });
-    let inputs = discoveries.flat_map(Discovery::files).map(|file| ("input", file));
-    let outputs = members.iter().filter_map(|other| other.destination.file()).map(|file| ("output", file));
-    let mut precious = inputs.chain(outputs).chain([("journal", journal)]);
-    let (what, path) = precious.find(|(_, path)| holds(path))?;
-    Some(
-        Error::invalid(format!("replacing {location} would put the {what} {path} at risk"))
-            .with_help("write to another folder"),
-    )
-}
-
-/// Refuses an output whose files the next run would take for input. Reference data may be what earlier runs wrote.
-fn feeds_back(member: &GroupMember, dag: &Dag) -> Option<Error> {
-    let file = member.destination.typical_file.as_deref()?;
-    let reads = |work: &Work| matches!(work, Work::Read { source, lookup: false, .. } if source.would_read(file));
-    let source = &dag.nodes.iter().find(|node| reads(&node.work))?.name;
-    let location = member.destination.location();
-    Some(
-        Error::invalid(format!("source `{source}` would read the files written to {location} as new input"))
-            .with_help("write to a folder outside the source's, or narrow the source's `path` with a glob"),
-    )
 }

@@ -1,10 +1,13 @@
 //! A job: its parts and settings, and what can be done with it.
 
 mod check;
+mod destinations;
 mod events;
 mod follow;
+mod options;
 mod report;
 mod run;
+mod whole;
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -16,8 +19,8 @@ pub use check::{Checked, CheckedPart};
 pub(crate) use events::Observer;
 pub use events::{Event, Phase};
 pub use follow::FollowHandle;
+pub use options::RunOptions;
 pub use report::{Outcome, OutputReport, Report, Status};
-pub use run::RunOptions;
 
 pub use crate::state::StateSummary;
 

@@ -1,60 +1,12 @@
 //! Running, recovering and inspecting a job.
 
-use super::{Event, Job, Outcome, OutputReport, Phase, Report, Status};
+use super::{Event, Job, Outcome, OutputReport, Phase, Report, RunOptions, Status};
+use crate::commit::Driver;
 use crate::commit::journal::{JobLock, Journal};
-use crate::commit::{Driver, ReadyRun};
-use crate::error::catch_panic;
-use crate::incremental::{Known, Planned, plan_plain_records};
-use crate::output::{GroupMember, Mode};
-use crate::runtime::Reading;
-use crate::state::{Ledger, Rerun, StateSummary, Tables, check_no_position, merge_changes, remember_sources};
+use crate::incremental::{Known, Planned};
+use crate::state::{StateSummary, Tables};
 use crate::store::Store;
 use crate::{Error, ErrorKind, Place, Result};
-
-/// How one run differs from a plain one.
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct RunOptions {
-    pub(crate) key: Option<String>,
-    pub(crate) force: bool,
-    pub(crate) dry_run: bool,
-    pub(crate) reset_state: bool,
-    /// Whether a changed transform or lookup may apply to new rows only, with a warning.
-    pub(crate) accepts_changes: bool,
-}
-
-impl RunOptions {
-    /// A plain run.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Names the batch. A run whose key is already committed is skipped.
-    pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.key = Some(key.into());
-        self
-    }
-
-    /// Runs even if the key or the input files are already committed. An incremental run then rebuilds every
-    /// partition, and accepts changes that it can apply to new rows only.
-    pub fn force(mut self, force: bool) -> Self {
-        self.force = force;
-        self
-    }
-
-    /// Starts from no state, as if nothing had been committed. The old state goes only if the run commits. Unless
-    /// the run is forced, an appending output that holds earlier rows of the job is refused.
-    pub fn reset_state(mut self, reset: bool) -> Self {
-        self.reset_state = reset;
-        self
-    }
-
-    /// Goes through prepare and then aborts. It is refused while a run is unfinished.
-    pub fn dry_run(mut self, dry_run: bool) -> Self {
-        self.dry_run = dry_run;
-        self
-    }
-}
 
 impl Job {
     /// Recovers any interrupted run, then runs the job and commits every output or none.
@@ -152,57 +104,6 @@ impl Job {
         }
     }
 
-    /// Plans a run that reads all its input.
-    async fn plan_whole(&self, driver: &mut Driver<'_>, options: &RunOptions, mut ready: ReadyRun) -> Result<Planned> {
-        self.warnings(&ready.dag, options.key.is_none()).iter().for_each(|warning| self.observer.warn(warning));
-        let former = driver.start_over(options.reset_state).await?;
-        let tables = driver.tables().await?;
-        if !options.force {
-            let ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
-            if let Rerun::Skip(reason) = ledger.judge(options.key.as_deref(), &ready.dag, &ready.members).await? {
-                return Ok(Planned::NothingNew(reason));
-            }
-            check_no_position(&tables, &ready.dag, &ready.members)?;
-            if options.reset_state {
-                self.check_no_earlier_rows(&ready.members, options).await?;
-            }
-        }
-        if let Some(compilation) = &self.compilation
-            && let Rerun::Skip(reason) =
-                compilation.plan(self, driver, &mut ready, options.force, former.as_ref()).await?
-        {
-            return Ok(Planned::NothingNew(reason));
-        }
-        merge_changes(&mut ready.changes, remember_sources(&ready.dag, &ready.members, Reading::Whole)?);
-        plan_plain_records(&tables, &mut ready).await?;
-        Ok(Planned::Ready(Box::new(ready)))
-    }
-
-    /// Refuses to start from no state where that would append rows a second time.
-    pub(crate) async fn check_no_earlier_rows(&self, members: &[GroupMember], options: &RunOptions) -> Result<()> {
-        let why = if options.reset_state { "the state is to be reset" } else { "the journal has no commit" };
-        let mut refusals = Vec::new();
-        for member in members {
-            if self.holds_earlier_rows(member).await? {
-                let place = member.destination.location();
-                let refusal = Error::refused(format!(
-                    "{place} holds earlier rows of this job, but {why}, so reading all the input could double them"
-                ));
-                let help =
-                    "keep or restore the journal's state; or empty the output; or use `--force` to append anyway";
-                refusals.push(refusal.with_help(help).at(Place::Output(member.name.clone())));
-            }
-        }
-        Error::all(refusals)
-    }
-
-    /// Whether an output appends to rows of this job.
-    pub(crate) async fn holds_earlier_rows(&self, member: &GroupMember) -> Result<bool> {
-        let output = &self.outputs[member.number];
-        let ask = || catch_panic(output.format.holds_rows_of(&self.name, &member.destination));
-        Ok(member.mode == Mode::Append && self.host.retry(ask).await.map_err(|error| error.at(output.place()))?)
-    }
-
     /// For steps that change nothing, and so may be dropped at any point.
     pub(crate) async fn unless_stopped<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
         self.stop.run_until_cancelled(step).await.unwrap_or_else(|| Err(Error::stopped()))
@@ -217,7 +118,7 @@ impl Job {
 
 /// Ends the earlier runs. A dry run publishes nothing, not even theirs.
 async fn make_way(driver: &mut Driver<'_>, options: &RunOptions) -> Result<()> {
-    if options.dry_run && driver.history.runs.values().any(|run| run.is_unfinished()) {
+    if options.dry_run && driver.history.has_unfinished_run() {
         let error =
             Error::new(ErrorKind::Unfinished, "an earlier run is unfinished, and a dry run does not recover it");
         return Err(error.with_help("recover the job first"));

@@ -52,6 +52,10 @@ impl RunRecords {
 }
 
 impl History {
+    pub(crate) fn has_unfinished_run(&self) -> bool {
+        self.runs.values().any(RunRecords::is_unfinished)
+    }
+
     pub(crate) fn next_sequence(&self) -> u64 {
         self.runs.keys().next_back().map_or(self.floor, |last| self.floor.max(last + 1))
     }

@@ -153,7 +153,8 @@ impl<'a> Epochs<'a> {
             driver.read_again().await?;
         }
         // A run that only lacks its cleanup has been reported, and a recovery would report it again.
-        if self.journal == JournalView::Unrecovered || self.unfinished.is_some() || driver.has_unfinished_run() {
+        if self.journal == JournalView::Unrecovered || self.unfinished.is_some() || driver.history.has_unfinished_run()
+        {
             driver.recover(&[]).await?;
         }
         (self.journal, self.unfinished) = (JournalView::Recovered, None);

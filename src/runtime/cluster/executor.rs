@@ -113,7 +113,7 @@ async fn remove_staging_if_late(job: &Job, run: &RunContext) -> Result<()> {
 
 async fn plan(job: &Job, stage: &StageDescription, run: &RunContext) -> Result<Worker> {
     let dag = Arc::new(resolve_as_driver(job, stage).await?);
-    let outputs: Vec<_> = job.outputs.iter().cloned().zip(dag.feeds.iter().map(|feed| feed.schema.clone())).collect();
+    let outputs = job.outputs_with_schemas(&dag);
     let committer = MultipleOutputsCommitter::for_new_run(run, &stage.members, &outputs, job.host.clone());
     let mut tables = Tables::default();
     if !stage.tables.is_empty() {

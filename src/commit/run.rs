@@ -1,0 +1,130 @@
+//! A new run, step by step: begin, stage, prepare, and propose an outcome.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use super::journal::{Begin, Commit, RunRecords};
+use super::{Driver, MultipleOutputsCommitter};
+use crate::dag::Dag;
+use crate::incremental::{Increment, note_partitions};
+use crate::output::{GroupMember, Replaced, RunContext, merge_replaced};
+use crate::runtime::{Briefing, Reading, Schedule, TasksDone};
+use crate::state::{Ledger, State, StateChanges, Tables, merge_changes};
+use crate::{Error, ErrorKind, Event, Output, Phase, Report, Result, RunOptions};
+
+/// A checked job with its destinations.
+pub(crate) struct ReadyRun {
+    pub(crate) dag: Arc<Dag>,
+    pub(crate) outputs: Vec<(Output, SchemaRef)>,
+    pub(crate) members: Vec<GroupMember>,
+    pub(crate) briefing: Briefing,
+    /// The driver's own changes to the state. Those of the tasks follow them.
+    pub(crate) changes: StateChanges,
+    /// The partitions that the driver knows to replace. The tasks may name more.
+    pub(crate) replaced: Replaced,
+    /// The later passes of a run that reads only what is new. `dag` and `briefing` are those of the first.
+    pub(crate) increment: Option<Increment>,
+    /// By source, how much is left for later epochs.
+    pub(crate) backlog: BTreeMap<String, u64>,
+}
+
+/// A run that is being taken to its end, by its own driver or by a recovery.
+pub(super) struct OpenRun {
+    pub(super) records: RunRecords,
+    pub(super) context: RunContext,
+    pub(super) committer: MultipleOutputsCommitter,
+}
+
+impl Driver<'_> {
+    /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
+    pub(crate) async fn run(&mut self, id: &str, ready: ReadyRun, options: &RunOptions) -> Result<Report> {
+        let schedule = self.schedule(ready.dag.clone(), &ready).await?;
+        let tables = self.tables().await?;
+        let mut run = self.begin(id, &ready, options).await?;
+        let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
+            Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
+            Ok(commit) => self.commit(&mut run, commit).await,
+            // A stop cuts retries short, and the error that they were for is then not the cause.
+            Err(cause) if cause.kind() == ErrorKind::Transient && self.stop.is_cancelled() => {
+                self.abort(&mut run, Some(Error::stopped())).await
+            }
+            Err(cause) => self.abort(&mut run, Some(cause)).await,
+        };
+        self.starts_over = false;
+        self.history.runs.insert(run.records.sequence, run.records);
+        self.prune().await;
+        Ok(report)
+    }
+
+    async fn begin(&self, id: &str, ready: &ReadyRun, options: &RunOptions) -> Result<OpenRun> {
+        self.check_stopped()?;
+        let begin = Begin {
+            run: id.to_owned(),
+            time: self.job.host.now().into(),
+            key: options.key.clone(),
+            dry_run: options.dry_run,
+            outputs: ready.members.clone(),
+        };
+        let records = RunRecords::begun(self.history.next_sequence(), begin);
+        self.journal.begin(records.sequence, &records.begin).await?;
+        let is_incremental = ready.briefing.reading != Reading::Whole;
+        let is_epoch = ready.briefing.reading == Reading::Epoch;
+        let context = RunContext { is_incremental, is_epoch, ..self.context_of(&records) };
+        let committer =
+            MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
+        Ok(OpenRun { records, context, committer })
+    }
+
+    async fn stage_and_prepare(
+        &mut self,
+        run: &mut OpenRun,
+        mut ready: ReadyRun,
+        schedule: Schedule,
+        tables: Tables,
+    ) -> Result<Commit> {
+        let ledger = Ledger::new(&tables, &self.journal, &self.history)?;
+        let seen_by_tasks = tables.without_cleared(&ready.changes);
+        drop(tables);
+        let mut done = self.stage(run, &mut ready, schedule, seen_by_tasks).await?;
+
+        self.job.observer.notify(&Event::Phase(Phase::Preparing));
+        let mut replaced = std::mem::take(&mut ready.replaced);
+        let state = self.store_state(&run.records, ready, ledger, &mut done).await?;
+        merge_replaced(&mut replaced, done.replaced);
+        run.committer.replace_partitions(&replaced)?;
+        let plans = run.committer.prepare_unless_stopped(&done.receipts, &self.stop).await?;
+        self.check_stopped()?;
+
+        let mut rows = BTreeMap::new();
+        for receipt in &done.receipts {
+            *rows.entry(receipt.output().to_owned()).or_default() += receipt.rows();
+        }
+        Ok(Commit { plans, state, rows, counters: done.counters })
+    }
+
+    /// Writes the state that the run leaves if it commits.
+    async fn store_state(
+        &mut self,
+        run: &RunRecords,
+        ReadyRun { dag, members, mut changes, increment, .. }: ReadyRun,
+        ledger: Ledger,
+        done: &mut TasksDone,
+    ) -> Result<State> {
+        let dag =
+            increment.as_ref().map_or(dag, |increment| Arc::new(increment.files_to_record(&mut done.fingerprints)));
+        let recording = ledger.record(run, &dag, &mut done.fingerprints, &mut changes);
+        let inputs = Some(self.job.unless_stopped(recording).await?).filter(|_| increment.is_none());
+        match increment {
+            Some(increment) => increment.conclude(done, &mut changes, &self.job.observer)?,
+            None => note_partitions(&members, &done.traces, &mut changes),
+        }
+        merge_changes(&mut changes, std::mem::take(&mut done.changes));
+        Ok(State { inputs, tables: self.store_tables(changes, run).await? })
+    }
+
+    fn check_stopped(&self) -> Result<()> {
+        if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
+    }
+}
