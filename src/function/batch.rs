@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Declared, Function, set_aside};
+use super::{Declared, Function};
 use crate::Result;
 use crate::dag::{Blueprint, InputSchemas, Processor};
 use crate::runtime::{Collector, Inputs, Rows};
@@ -47,10 +47,8 @@ pub trait BatchFunction: Send + 'static {
 pub fn batches<F: BatchFunction>(make: impl Fn() -> F + Send + Sync + 'static) -> Function {
     let make: Arc<dyn Fn() -> F + Send + Sync> = Arc::new(make);
     Function::new(move |inputs| {
-        let function = make();
-        let (inputs, vertex) = set_aside(function.side_inputs(), inputs, Blueprint::new(Runner(make.clone())))?;
-        inputs.merged()?;
-        Ok(Declared { vertex: function.declare(&inputs, vertex)?, default_schema: None })
+        let (function, vertex) = (make(), Blueprint::new(Runner(make.clone())));
+        Declared::of_batches(vertex, inputs, function.side_inputs(), |inputs, vertex| function.declare(inputs, vertex))
     })
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Declared, Function, set_aside};
+use super::{Declared, Function};
 use crate::Result;
 use crate::dag::{Blueprint, InputSchemas, Processor};
 use crate::keyed::{KeyState, Keying, TaskState, Timer};
@@ -64,11 +64,8 @@ pub trait KeyedBatchFunction: Send + 'static {
 pub fn keyed_batches<F: KeyedBatchFunction>(keying: Keying, make: impl Fn() -> F + Send + Sync + 'static) -> Function {
     let make: Arc<dyn Fn() -> F + Send + Sync> = Arc::new(make);
     Function::new(move |inputs| {
-        let function = make();
-        let vertex = Blueprint::new(Runner(make.clone())).keyed(keying.clone());
-        let (inputs, vertex) = set_aside(function.side_inputs(), inputs, vertex)?;
-        inputs.merged()?;
-        Ok(Declared { vertex: function.declare(&inputs, vertex)?, default_schema: None })
+        let (function, vertex) = (make(), Blueprint::new(Runner(make.clone())).keyed(keying.clone()));
+        Declared::of_batches(vertex, inputs, function.side_inputs(), |inputs, vertex| function.declare(inputs, vertex))
     })
 }
 

@@ -1,6 +1,5 @@
 //! A function of typed rows that has state and timers for each key.
 
-use std::any::TypeId;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::decoder::Decoder;
-use super::{Declared, Emitter, Function, schema_of, set_aside};
+use super::{Declared, Emitter, Function};
 use crate::Result;
 use crate::dag::{Blueprint, InputSchemas, Processor};
 use crate::keyed::{KeyState, Keying, TaskState, Timer};
@@ -77,12 +76,10 @@ pub trait KeyedRowFunction: Send + 'static {
 pub fn keyed_rows<F: KeyedRowFunction>(keying: Keying, make: impl Fn() -> F + Send + Sync + 'static) -> Function {
     let make: Arc<dyn Fn() -> F + Send + Sync> = Arc::new(make);
     Function::new(move |inputs| {
-        let function = make();
-        let vertex = Blueprint::new(Runner(make.clone())).keyed(keying.clone());
-        let (inputs, vertex) = set_aside(function.side_inputs(), inputs, vertex)?;
-        Decoder::<F::In>::new(&*inputs.merged()?)?;
-        let default_schema = (TypeId::of::<F::Out>() != TypeId::of::<()>()).then(schema_of::<F::Out>);
-        Ok(Declared { vertex: function.declare(&inputs, vertex)?, default_schema })
+        let (function, vertex) = (make(), Blueprint::new(Runner(make.clone())).keyed(keying.clone()));
+        Declared::of_rows::<F::In, F::Out>(vertex, inputs, function.side_inputs(), |inputs, vertex| {
+            function.declare(inputs, vertex)
+        })
     })
 }
 

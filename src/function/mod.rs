@@ -37,6 +37,7 @@
 
 mod batch;
 mod closures;
+mod declared;
 mod decoder;
 mod emitter;
 mod encoder;
@@ -59,8 +60,9 @@ pub use keyed_batch::{KeyedBatchFunction, keyed_batches};
 pub use keyed_row::{KeyedRowFunction, keyed_rows};
 pub use row::{RowFunction, rows};
 
+use self::declared::Declared;
 use crate::Result;
-use crate::dag::{Blueprint, Dependence, Edge, InputSchemas, MAIN_PORT, PortKind, Transform};
+use crate::dag::{Blueprint, Dependence, InputSchemas, MAIN_PORT, PortKind, Transform};
 
 /// A function as a [`Transform`], for [`Vertex::transform`](crate::Vertex::transform).
 ///
@@ -74,12 +76,6 @@ pub struct Function {
 }
 
 type Declare = dyn Fn(&InputSchemas) -> Result<Declared> + Send + Sync;
-
-struct Declared {
-    vertex: Blueprint,
-    /// The main port's schema, unless another is given.
-    default_schema: Option<Result<SchemaRef>>,
-}
 
 impl Function {
     /// Sets the main port's schema, for columns that a struct's fields do not imply, such as dates and decimals.
@@ -112,11 +108,4 @@ impl Transform for Function {
         let rejects = vertex.ports.iter().any(|port| port.kind == PortKind::Rejected);
         Ok(if rejects { vertex } else { vertex.rejects() })
     }
-}
-
-/// Broadcasts the side inputs, and leaves them out of the union of the others.
-fn set_aside(names: Vec<String>, inputs: &InputSchemas, vertex: Blueprint) -> Result<(InputSchemas, Blueprint)> {
-    crate::Error::all(names.iter().filter_map(|name| inputs.get(name).err()))?;
-    let vertex = names.iter().fold(vertex, |vertex, name| vertex.edge(name, Edge::broadcast()));
-    Ok((InputSchemas { side_inputs: names, ..inputs.clone() }, vertex))
 }
