@@ -34,7 +34,7 @@
 //! - [`function`] makes a vertex from a closure or a few lines of Rust.
 //! - [`keyed`] is the state and the timers that a function keeps from one run to the next.
 //! - [`source`] and [`output`] hold the traits that connect a job to storage.
-//! - [`dag`] describes vertices and edges, and [`runtime`] is what a running vertex sees.
+//! - [`dag`] describes edges and transforms, and [`runtime`] is what a running vertex sees.
 //! - [`compiler`] builds derived data, such as map tiles, and rebuilds only what a change affects.
 //! - [`store`] is a folder or S3 prefix, where the journal and staged data live.
 
@@ -84,3 +84,7 @@ struct CompilerManual;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/state.md")]
 struct StateManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/continuous.md")]
+struct ContinuousManual;

@@ -15,6 +15,34 @@ use crate::runtime::{Collector, Inputs, rejected_schema};
 use crate::{Error, Result};
 
 /// A vertex's settings. Given its inputs' schemas, it declares its ports before any row is read.
+///
+/// ```
+/// use fanfold::dag::{Blueprint, Dependence, InputSchemas, Processor, Transform};
+/// use fanfold::runtime::{Collector, Inputs};
+/// use fanfold::{Result, Vertex, async_trait};
+///
+/// struct Union;
+///
+/// #[async_trait]
+/// impl Transform for Union {
+///     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
+///         Ok(Blueprint::new(Union).emits(inputs.merged()?).depends(Dependence::row_by_row()))
+///     }
+/// }
+///
+/// #[async_trait]
+/// impl Processor for Union {
+///     async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
+///         let mut input = inputs.merged()?;
+///         while let Some(rows) = input.next_rows().await? {
+///             out.emit(rows).await?;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let all = Vertex::transform("all", Union).input("web").input("stores");
+/// ```
 #[async_trait]
 pub trait Transform: Send + Sync + 'static {
     /// Checks the settings against the inputs, and says what the vertex emits and what runs its tasks.

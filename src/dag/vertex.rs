@@ -10,6 +10,23 @@ use crate::source::Source;
 use crate::{Error, Place, Result};
 
 /// A named step of a job: a source, or a transform of other vertices' rows.
+///
+/// ```
+/// use fanfold::dag::{Edge, RejectLimit};
+/// use fanfold::source::IterSource;
+/// use fanfold::{Vertex, function};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+/// }
+///
+/// let raw = Vertex::source("raw", IterSource::new(|| (0..100).map(|id| Order { id })));
+/// let even = Vertex::transform("even", function::filter(|order: &Order| order.id % 2 == 0))
+///     .input_via("raw", Edge::scatter_gather(["id"]))
+///     .parallelism(4)
+///     .max_rejected(RejectLimit::Percent(5.0));
+/// ```
 #[derive(Clone)]
 pub struct Vertex {
     pub(crate) name: String,
@@ -104,6 +121,13 @@ impl Vertex {
 }
 
 /// A named destination, and the ports that feed it.
+///
+/// ```
+/// use fanfold::Output;
+/// use fanfold::testing::MemoryOutput;
+///
+/// let quarantine = Output::new("quarantine", MemoryOutput::new()).input("raw.rejected").input("clean.rejected");
+/// ```
 #[derive(Clone)]
 pub struct Output {
     pub(crate) name: String,

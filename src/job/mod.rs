@@ -35,6 +35,32 @@ use crate::{Error, Output, Result, Vertex};
 /// A DAG of vertices and the outputs that it commits as one.
 ///
 /// Mistakes are reported, all at once, by [`Job::check`] and [`Job::run`].
+///
+/// ```
+/// use fanfold::source::IterSource;
+/// use fanfold::store::Store;
+/// use fanfold::testing::MemoryOutput;
+/// use fanfold::{Job, Outcome, Output, RunOptions, Vertex};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let job = Job::new("orders")
+///     .journal(Store::local(folder.path())?)
+///     .vertex(Vertex::source("raw", IterSource::new(|| (0..3).map(|id| Order { id }))))
+///     .output(Output::new("archive", MemoryOutput::new()).input("raw"));
+///
+/// let monday = RunOptions::new().key("monday");
+/// assert_eq!(job.run_with(monday.clone()).await?.outcome, Outcome::Committed);
+/// assert_eq!(job.run_with(monday).await?.outcome, Outcome::Skipped);
+/// # Ok(())
+/// # }
+/// ```
 #[must_use]
 pub struct Job {
     pub(crate) name: String,

@@ -26,6 +26,83 @@ use crate::Result;
 pub use crate::commit::MultipleOutputsCommitter;
 
 /// A sink's settings, and the maker of its writers and committers.
+///
+/// This sink publishes each run's number of rows as a file. `examples/custom_sink.rs` has one that stages the rows too.
+///
+/// ```
+/// use fanfold::arrow::{array::RecordBatch, datatypes::SchemaRef};
+/// use fanfold::output::*;
+/// use fanfold::store::Store;
+/// use fanfold::{Result, async_trait};
+///
+/// struct RowCounts(Store);
+///
+/// #[async_trait]
+/// impl OutputFormat for RowCounts {
+///     fn sink(&self) -> SinkId {
+///         SinkId::new("row_counts", 1)
+///     }
+///
+///     async fn destination(&self, _job: &str, _: &SchemaRef) -> Result<Destination> {
+///         Ok(Destination::new(self.0.location()))
+///     }
+///
+///     async fn record_writer(&self, _: &TaskContext) -> Result<Box<dyn RecordWriter>> {
+///         Ok(Box::new(Writer(0)))
+///     }
+///
+///     fn committer(&self) -> Box<dyn OutputCommitter> {
+///         Box::new(Committer)
+///     }
+/// }
+///
+/// struct Writer(usize);
+///
+/// #[async_trait]
+/// impl RecordWriter for Writer {
+///     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+///         self.0 += batch.num_rows();
+///         Ok(())
+///     }
+///
+///     async fn close(self: Box<Self>) -> Result<Receipt> {
+///         Receipt::new(&self.0)
+///     }
+/// }
+///
+/// struct Committer;
+///
+/// #[async_trait]
+/// impl OutputCommitter for Committer {
+///     async fn prepare_job(&mut self, _: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
+///         Plan::new(&receipts.iter().map(Receipt::decode::<usize>).sum::<Result<usize>>()?)
+///     }
+///
+///     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
+///         // The name is the run's own, so publishing twice does no harm.
+///         let store = Store::open(job.destination().location())?;
+///         store.put(job.run().run_id(), plan.decode::<usize>()?.to_string()).await
+///     }
+///
+///     async fn abort_job(&mut self, _: &JobContext) -> Result<()> {
+///         Ok(())
+///     }
+/// }
+/// # #[derive(serde::Serialize, serde::Deserialize)]
+/// # struct Order { id: i64 }
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let counts = Store::local(folder.path().join("counts"))?;
+/// # let report = fanfold::Job::new("count")
+/// # .journal(fanfold::store::Store::local(folder.path().join("journal"))?)
+/// # .vertex(fanfold::Vertex::source("raw", fanfold::source::IterSource::new(|| (0..3).map(|id| Order { id }))))
+/// # .output(fanfold::Output::new("counts", RowCounts(counts.clone())).input("raw"))
+/// # .run().await?;
+/// # assert_eq!(counts.get(&report.run).await?, Some("3".into()));
+/// # Ok(())
+/// # }
+/// ```
 #[async_trait]
 pub trait OutputFormat: Send + Sync + 'static {
     /// The sink's name, and the version of the receipts, plans and details that it writes.

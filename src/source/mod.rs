@@ -23,6 +23,52 @@ use crate::runtime::Collector;
 use crate::{Error, Result};
 
 /// Where a job's rows come from. Every source has a main port and the port `rejected`.
+///
+/// ```
+/// use fanfold::function::{schema_of, to_batch};
+/// use fanfold::runtime::Collector;
+/// use fanfold::source::{Discovery, Source, Split};
+/// use fanfold::testing::MemoryOutput;
+/// use fanfold::{Job, Output, Result, Vertex, async_trait};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Month {
+///     year: i32,
+///     month: i32,
+/// }
+///
+/// struct Calendar;
+///
+/// #[async_trait]
+/// impl Source for Calendar {
+///     async fn discover(&self) -> Result<Discovery> {
+///         Ok(Discovery::new(schema_of::<Month>()?))
+///     }
+///
+///     async fn splits(&self, _: &Discovery, _parallelism: usize) -> Result<Vec<Split>> {
+///         (2020..2025).map(|year| Split::new(&year, 12)).collect()
+///     }
+///
+///     async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
+///         let year = split.decode()?;
+///         let months: Vec<_> = (1..=12).map(|month| Month { year, month }).collect();
+///         out.emit(to_batch(&months)?).await
+///     }
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let report = Job::new("calendar")
+/// # .journal(fanfold::store::Store::local(folder.path().join("journal"))?)
+///     .vertex(Vertex::source("months", Calendar))
+///     .output(Output::new("all", MemoryOutput::new()).input("months"))
+///     .run()
+///     .await?;
+/// assert_eq!(report.outputs[0].rows, 60);
+/// # Ok(())
+/// # }
+/// ```
 #[async_trait]
 pub trait Source: Send + Sync + 'static {
     /// The schema, if the settings alone give it. An offline check uses it.

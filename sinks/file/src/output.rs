@@ -18,6 +18,32 @@ use crate::write::FileWriter;
 use crate::{Compression, Format};
 
 /// Writes files to a folder or an `s3://` prefix.
+///
+/// ```
+/// use fanfold::output::Mode;
+/// use fanfold::{Job, Output, Vertex};
+/// use fanfold_sink_file::{Compression, FileOutput, Format};
+/// use fanfold_source_file::FileSource;
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let (orders, lake) = (folder.path().join("orders.csv"), folder.path().join("lake"));
+/// std::fs::write(&orders, "id,country\n1,FR\n2,PE\n")?;
+/// let files = FileOutput::new(&lake, Format::Parquet)
+///     .compression(Compression::Zstd)
+///     .partition_by(["country"])
+///     .mode(Mode::ReplacePartitions);
+/// Job::new("orders")
+/// # .journal(fanfold::store::Store::local(folder.path().join("journal"))?)
+///     .vertex(Vertex::source("raw", FileSource::new(orders.to_string_lossy())))
+///     .output(Output::new("lake", files).input("raw"))
+///     .run()
+///     .await?;
+/// assert!(lake.join("country=PE").is_dir());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct FileOutput {
     path: PathBuf,

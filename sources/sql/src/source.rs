@@ -20,6 +20,14 @@ use crate::session::{Session, WarmConnection};
 ///
 /// A row with a value that its Arrow column cannot hold goes to the port `rejected`, with the row's number as its
 /// line. Nothing is rounded.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let changed = fanfold_source_sql::SqlSource::table("postgres://reader@localhost/shop", "sales.orders")
+///     .cursor("updated_at")
+///     .lookback(Duration::from_secs(300));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct SqlSource {

@@ -9,6 +9,13 @@ use crate::condition::{Condition, Conditions, passing_on};
 const DROPPED: &str = "dropped";
 
 /// Passes on the rows for which a SQL condition is true, and counts the others as `dropped`.
+///
+/// ```
+/// use fanfold::Vertex;
+/// use fanfold_transform_sql::Filter;
+///
+/// let paid = Vertex::transform("paid", Filter::new("status = 'paid' and amount > 0")).input("raw");
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Filter {

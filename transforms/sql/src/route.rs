@@ -13,6 +13,15 @@ use crate::errors::all_or_mistakes;
 const UNMATCHED: &str = "unmatched";
 
 /// Sends each row to the port of the first route whose condition is true, or else to the port `unmatched`.
+///
+/// ```
+/// use fanfold::Vertex;
+/// use fanfold_transform_sql::{Filter, Route};
+///
+/// let by_size = Route::new().route("large", "amount > 100").route("small", "amount > 0");
+/// let sizes = Vertex::transform("sizes", by_size).input("raw");
+/// let review = Vertex::transform("review", Filter::new("not verified")).input("sizes.large");
+/// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Route {

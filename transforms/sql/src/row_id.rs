@@ -20,6 +20,13 @@ use crate::errors::all_or_mistakes;
 const ID_LENGTH: usize = 32;
 
 /// Adds a text column with an id that no retry or change of parallelism alters: an XXH3-128 hash as 32 hex digits.
+///
+/// ```
+/// use fanfold::Vertex;
+/// use fanfold_transform_sql::{IdFrom, RowId};
+///
+/// let numbered = Vertex::transform("numbered", RowId::new("row_id").from(IdFrom::Content)).input("raw");
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct RowId {

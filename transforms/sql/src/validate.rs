@@ -12,6 +12,15 @@ use crate::errors::all_or_mistakes;
 ///
 /// As in a CHECK constraint, a rule that gives null is kept. A row is rejected once, for the first rule that is
 /// false or that raises an error on it.
+///
+/// ```
+/// use fanfold::Vertex;
+/// use fanfold::dag::RejectLimit;
+/// use fanfold_transform_sql::Validate;
+///
+/// let rules = Validate::new().rule("positive_amount", "amount > 0").rule("has_email", "email is not null");
+/// let clean = Vertex::transform("clean", rules).input("raw").max_rejected(RejectLimit::Percent(1.0));
+/// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Validate {

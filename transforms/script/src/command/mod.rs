@@ -29,6 +29,15 @@ const STDERR_GRACE: Duration = Duration::from_secs(2);
 ///
 /// An exit status other than 0, a reply that is cut short, or input left unread fails the attempt, which is then
 /// tried again. The program and all that it started are killed when the attempt ends, however that happens.
+///
+/// ```
+/// use fanfold::Vertex;
+/// use fanfold_transform_script::Command;
+///
+/// let program = Command::new(["python3", "score.py"]).schema(fanfold::schema::parse("id bigint, score double")?);
+/// let scored = Vertex::transform("scored", program).input("reviews");
+/// # Ok::<(), fanfold::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Command {

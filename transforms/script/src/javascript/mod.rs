@@ -22,6 +22,14 @@ use self::engine::{Engine, Script};
 /// Calls a script's `transform(row, emit)` for each row. The script can reach no file and no network.
 ///
 /// A row for which it throws, or passes a limit, is rejected, and what it had emitted for that row is discarded.
+///
+/// ```
+/// use fanfold::Vertex;
+/// use fanfold_transform_script::JavaScript;
+///
+/// let script = "function transform(row, emit) { if (row.amount > 100) emit(row, 'large'); else emit(row); }";
+/// let sizes = Vertex::transform("sizes", JavaScript::new(script).ports(["large"])).input("raw");
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct JavaScript {
