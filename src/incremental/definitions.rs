@@ -7,7 +7,8 @@ use crate::dag::{Dag, Feed, Node, PortId, Work};
 use crate::state::{digest, encode};
 
 const SOURCE: &str = "source";
-/// Stands for a lookup whose content a plain run did not identify.
+const LOOKUP: &str = "lookup";
+/// Stands for a lookup whose content a plain run or a check did not identify.
 const UNKNOWN: &str = "";
 const OUTPUT: &str = "output/";
 
@@ -18,7 +19,7 @@ pub(super) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>
     for (index, node) in dag.nodes.iter().enumerate().filter(|(index, node)| upstream[*index] && !node.is_combiner) {
         let (kind, facts) = match &node.work {
             Work::Read { lookup: true, .. } => {
-                ("lookup", vec![columns(node), lookups.get(&index).cloned().unwrap_or_default()])
+                (LOOKUP, vec![columns(node), lookups.get(&index).cloned().unwrap_or_default()])
             }
             Work::Read { .. } => (SOURCE, vec![columns(node)]),
             Work::Process(_) => ("transform", node.inputs.iter().map(|link| link.name.clone()).collect()),
@@ -40,14 +41,31 @@ fn columns(source: &Node) -> String {
 pub(super) fn differences(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<String> {
     let parts: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
     let describe = |part: &String| match part.split_once('/') {
-        Some((kind, name)) if !name.is_empty() => format!("{kind} `{name}`"),
+        Some((kind, name)) if !name.is_empty() => in_words(kind, name),
         _ => "its inputs".to_owned(),
     };
     let differs = |part: &&String| match (then.get(*part), now.get(*part)) {
-        (Some(then), Some(now)) => then != UNKNOWN && then != now,
+        (Some(then), Some(now)) => then != UNKNOWN && now != UNKNOWN && then != now,
         _ => true,
     };
     parts.into_iter().filter(differs).map(describe).collect()
+}
+
+fn in_words(kind: &str, name: &str) -> String {
+    format!("{kind} `{name}`")
+}
+
+/// The nodes whose rows are made from lookups alone, none of which is among the `differences`.
+pub(super) fn unchanged_lookups(dag: &Dag, differences: &[String]) -> BTreeSet<usize> {
+    let mut unchanged = BTreeSet::new();
+    for (index, node) in dag.nodes.iter().enumerate().filter(|(_, node)| node.is_lookup) {
+        if !differences.contains(&in_words(LOOKUP, &node.name))
+            && node.inputs.iter().all(|link| unchanged.contains(&link.from.node))
+        {
+            unchanged.insert(index);
+        }
+    }
+    unchanged
 }
 
 /// A source that was renamed has lost its position, and would give its rows again.

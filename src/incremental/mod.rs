@@ -7,6 +7,7 @@
 
 mod definitions;
 mod flow;
+mod foresee;
 mod graph;
 mod news;
 mod passes;
@@ -17,6 +18,7 @@ mod rules;
 mod taps;
 mod work;
 
+pub(crate) use foresee::foresee;
 pub(crate) use graph::count_partitions;
 pub(crate) use passes::Increment;
 pub(crate) use plain::{note_partitions, plan_plain_records};

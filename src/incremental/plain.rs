@@ -35,7 +35,7 @@ pub(crate) async fn plan_plain_records(tables: &Tables, ready: &mut ReadyRun) ->
         let is_kept = member.mode == Mode::ReplacePartitions
             && graph.output(&id)?.is_some_and(|then| then.partition_by == feed.partition_by)
             && Partitioning::new(&feed.partition_by, &feed.schema).is_ok();
-        gates.push(if is_kept { Gate::Noted } else { Gate::Open { with_lookups: true } });
+        gates.push(if is_kept { Gate::Noted } else { Gate::Open { withheld: Default::default() } });
     }
     graph.set_outputs(records.iter().map(|(id, record)| (id, record)))?;
     ready.briefing.pass = gates.contains(&Gate::Noted).then(|| Pass::of_everything(dag, gates));

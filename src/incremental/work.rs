@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Increment;
-use super::definitions::{differences, has_lost_source, parts_of};
+use super::definitions::{differences, has_lost_source, parts_of, unchanged_lookups};
 use super::flow::flows;
 use super::graph::{Graph, OutputId, OutputRecord};
 use super::news::{News, rewritten_input};
@@ -151,8 +151,10 @@ impl Assessment<'_> {
         }
         let has_new_lookups =
             (then.is_none() && !self.moved_with_rows[output]) || (member.mode == Mode::Replace && !changed.is_empty());
-        let with_lookups =
-            has_new_lookups || member.mode == Mode::Replace || changed.iter().any(|part| part.starts_with("lookup"));
+        let withheld = match has_new_lookups || member.mode == Mode::Replace {
+            true => BTreeSet::new(),
+            false => unchanged_lookups(self.dag, &changed),
+        };
         let is_of_lookups = feed.from.iter().all(|port| self.dag.nodes[port.node].is_lookup);
         work.is_needed |= is_of_lookups && (has_new_lookups || !changed.is_empty());
 
@@ -192,7 +194,7 @@ impl Assessment<'_> {
             let earlier = lacking(source).iter().filter(|_| catches_up);
             (*source, self.news[source].new.iter().chain(earlier).copied().collect())
         });
-        work.additions.push(Addition { output, gate: Gate::Open { with_lookups }, files: files.collect(), catches_up });
+        work.additions.push(Addition { output, gate: Gate::Open { withheld }, files: files.collect(), catches_up });
         Ok(())
     }
 

@@ -3,14 +3,14 @@
 use arrow::datatypes::SchemaRef;
 
 use super::Job;
-use crate::commit::journal::Journal;
+use crate::commit::journal::{History, Journal};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
-use crate::incremental::check_rules;
+use crate::incremental::{check_rules, foresee};
 use crate::names::quoted;
 use crate::output::GroupMember;
 use crate::runtime::Reading;
-use crate::state::repeats_on_rerun;
-use crate::{Error, Graph, Place, Result};
+use crate::state::{Ledger, Rerun, Tables, check_no_position, repeats_on_rerun};
+use crate::{Error, ErrorKind, Graph, Place, Result, RunOptions};
 
 /// What a check found out about a job that has no mistakes.
 #[derive(Debug, Clone)]
@@ -22,6 +22,8 @@ pub struct Checked {
     pub unchecked: Vec<Place>,
     /// What the user should know.
     pub warnings: Vec<String>,
+    /// Why a run that is not forced would be refused, given what is already committed.
+    pub refusal: Option<Error>,
 }
 
 /// One vertex or output of a checked job.
@@ -41,15 +43,45 @@ impl Job {
     pub async fn check(&self) -> Result<Checked> {
         let dag =
             if self.is_incremental { self.check_increments().await? } else { self.resolve(Reach::Online).await? };
-        let mut checked = self.describe(&dag, &self.find_members(&dag).await?);
-        if let Some(journal) = Journal::open(&self.journal_store()?, &self.host).await?
-            && journal.history().await?.has_unfinished_run()
-        {
-            checked
-                .warnings
-                .push("a run is under way or was interrupted; if so, the next one recovers it first".to_owned());
+        let members = self.find_members(&dag).await?;
+        let mut checked = self.describe(&dag, &members);
+        let past = match Journal::open(&self.journal_store()?, &self.host).await? {
+            Some(journal) => Some((journal.history().await?, journal)),
+            None => None,
+        };
+        if past.as_ref().is_some_and(|(history, _)| history.has_unfinished_run()) {
+            let warning = "a run is under way or was interrupted; if so, the next one recovers it first";
+            checked.warnings.push(warning.to_owned());
+            return Ok(checked);
+        }
+        let foreseen = match past.filter(|(history, _)| history.latest_commit().is_some()) {
+            Some((history, journal)) => self.compare_with_committed(&dag, &members, &journal, &history).await,
+            None if self.is_incremental => self.check_no_earlier_rows(&members, &RunOptions::new()).await,
+            None => Ok(()),
+        };
+        match foreseen {
+            Err(refusal) if refusal.kind() == ErrorKind::Refused => checked.refusal = Some(refusal),
+            other => other?,
         }
         Ok(checked)
+    }
+
+    async fn compare_with_committed(
+        &self,
+        dag: &Dag,
+        members: &[GroupMember],
+        journal: &Journal,
+        history: &History,
+    ) -> Result<()> {
+        let tables = Tables::latest_unlocked(journal).await?;
+        let ledger = Ledger::new(&tables, journal, history)?;
+        if self.is_incremental {
+            return foresee(dag, members, &tables, &ledger).await;
+        }
+        match ledger.judge(None, dag, members).await? {
+            Rerun::Run => check_no_position(&tables, dag, members),
+            Rerun::Skip(_) => Ok(()),
+        }
     }
 
     /// Checks what it can without a connection, and so without secrets.
@@ -112,6 +144,7 @@ impl Job {
             unchecked: dag.unchecked.clone(),
             // Offline there are no members, and no source has said whether its inputs are remembered.
             warnings: self.warnings(dag, !members.is_empty() && !self.is_incremental),
+            refusal: None,
         }
     }
 }

@@ -23,9 +23,9 @@ pub(crate) struct Pass {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Gate {
     Shut,
-    /// Every row, but those made from lookups alone only if it says so.
+    /// Every row but those of these nodes, which are made from lookups that the output has had already.
     Open {
-        with_lookups: bool,
+        withheld: BTreeSet<usize>,
     },
     /// Every row, and the pass notes the partitions that get some.
     Noted,
@@ -44,7 +44,7 @@ impl Pass {
                 Gate::Shut => {}
                 Gate::Probe => taps_of(dag, feed)?.iter().for_each(|tap| active[tap.port.node] = true),
                 Gate::Open { .. } | Gate::Noted | Gate::Rebuild(_) => {
-                    let admitted = feed.from.iter().filter(|port| gate.admits(dag.nodes[port.node].is_lookup));
+                    let admitted = feed.from.iter().filter(|port| gate.admits(port.node));
                     admitted.for_each(|port| active[port.node] = true);
                 }
             }
@@ -70,10 +70,10 @@ impl Pass {
 }
 
 impl Gate {
-    pub(super) fn admits(&self, is_lookup: bool) -> bool {
+    pub(super) fn admits(&self, node: usize) -> bool {
         match self {
             Self::Shut | Self::Probe => false,
-            Self::Open { with_lookups } => *with_lookups || !is_lookup,
+            Self::Open { withheld } => !withheld.contains(&node),
             Self::Noted | Self::Rebuild(_) => true,
         }
     }

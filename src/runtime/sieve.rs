@@ -56,7 +56,7 @@ impl<'a> Sieves<'a> {
 
     pub(super) fn before_output(&self, port: PortId, output: usize, route: Route) -> Result<Route> {
         let gate = &self.pass.gates[output];
-        let route = if gate.admits(self.dag.nodes[port.node].is_lookup) { route } else { Route::Nowhere };
+        let route = if gate.admits(port.node) { route } else { Route::Nowhere };
         let tap = self.taps.iter().find(|(of, tap)| *of == output && tap.port == port && tap.reader.is_none());
         let watch = || self.watch(port, output, tap.map(|(_, tap)| tap.clone()));
         Ok(match gate {

@@ -78,6 +78,29 @@ def test_an_added_output_is_refused_by_name_and_forcing_doubles_nothing(project)
     assert_loaded(project, A, B)
 
 
+@pytest.mark.parametrize("top", ["", "incremental = true"])
+def test_check_warns_of_what_a_run_would_refuse(fanfold, project, top):
+    project.define(*APPENDS, top=top)
+    project.run()
+    assert "is ready to run" in fanfold("check", project.job).stdout
+    project.define(*APPENDS, table("added", "raw"), top=top)
+    checked = fanfold("check", project.job)
+    assert "a run would be refused" in checked.stdout
+    assert "output `added`" in checked.stderr
+    assert "output `added`" in project.refused()
+
+
+def test_a_changed_lookup_does_not_append_the_rejects_of_another_again(project):
+    lookups = [files(name, path=f"{name}.csv", schema="size bigint", lookup=True) for name in ("shops", "towns")]
+    project.define(*APPENDS, *lookups, table("bad", "shops.rejected", "towns.rejected"))
+    project.write("shops.csv", "size\n1\nhuge\n")
+    project.write("towns.csv", "size\n1\ntiny\n")
+    project.run()
+    project.write("shops.csv", "size\n1\nvast\n")
+    project.run("--force")
+    assert project.in_table("bad", "record") == [("huge",), ("tiny",), ("vast",)]
+
+
 def test_a_job_that_is_moved_with_its_outputs_goes_on_when_forced(fanfold, project):
     project.run()
     moved = Project(fanfold, project.root.rename(project.root.with_name("moved")))

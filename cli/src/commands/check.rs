@@ -1,7 +1,7 @@
 //! `fanfold check`.
 
 use fanfold::arrow::datatypes::Schema;
-use fanfold::{CheckedPart, Place, schema};
+use fanfold::{CheckedPart, Error, Place, schema};
 
 use crate::args::CheckArgs;
 use crate::console::{Console, Tone};
@@ -32,7 +32,15 @@ pub(super) async fn execute(args: CheckArgs, console: &Console) -> Result<(), Fa
     if !file.unset.is_empty() {
         console.say(Tone::Note, &format!("a run needs these variables, which are not set: {}", file.unset.join(", ")));
     }
-    let verdict = if args.offline { "has no mistake that shows offline" } else { "is ready to run" };
+    for refusal in checked.refusal.iter().flat_map(Error::iter) {
+        let help = refusal.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
+        console.say(Tone::Warning, &format!("{refusal}{help}"));
+    }
+    let verdict = match checked.refusal {
+        _ if args.offline => "has no mistake that shows offline",
+        Some(_) => "has no mistake, but a run would be refused",
+        None => "is ready to run",
+    };
     Ok(console.print(&format!("ok: job `{}` {verdict}", job.name()))?)
 }
 
