@@ -65,7 +65,7 @@ pub fn parse(text: &str) -> Result<SchemaRef> {
 /// Writes a schema as a column list that [`parse`] reads back.
 ///
 /// Other layouts of the same values, such as views, dictionaries and narrow integers, get the name of the type that
-/// holds them. A type with no such name, such as a list, is shown as Arrow shows it, and [`parse`] refuses it.
+/// holds them. [`parse`] refuses the names of other types, such as `bigint[]` for a list.
 pub fn format(schema: &Schema) -> String {
     let columns = schema.fields().iter().map(|field| {
         let constraint = if field.is_nullable() { "" } else { " not null" };
@@ -96,7 +96,16 @@ pub fn type_name(data_type: &DataType) -> String {
         T::Timestamp(_, None) => "timestamp",
         T::Timestamp(_, Some(_)) => "timestamptz",
         T::Dictionary(_, values) => return type_name(values),
-        other => return other.to_string(),
+        // The state keeps digests of these names, so none may follow Arrow's own spelling.
+        T::RunEndEncoded(_, values) => return type_name(values.data_type()),
+        T::List(item) | T::LargeList(item) | T::ListView(item) | T::LargeListView(item) | T::FixedSizeList(item, _) => {
+            return format!("{}[]", type_name(item.data_type()));
+        }
+        T::Struct(fields) => return format!("struct({})", format(&Schema::new(fields.clone()))),
+        T::Map(entries, _) => return format!("map of {}", type_name(entries.data_type())),
+        T::Union(..) => "union",
+        T::Duration(_) | T::Interval(_) => "interval",
+        T::Null => "null",
     };
     name.to_owned()
 }
@@ -238,6 +247,13 @@ mod tests {
         let text = "a boolean, b smallint, c int not null, d bigint, e real, f double, g decimal(12,2), h text, \
                     i bytea, j date, k time, l timestamp, m timestamptz not null";
         assert_eq!(format(&parse(text).unwrap()), text);
+    }
+
+    #[test]
+    fn nested_types_keep_their_names() {
+        let pair = DataType::Struct(parse("key text not null, value int").unwrap().fields().clone());
+        let map = DataType::Map(Arc::new(Field::new("entries", pair, false)), false);
+        assert_eq!(type_name(&DataType::new_list(map, true)), "map of struct(key text not null, value int)[]");
     }
 
     #[test]

@@ -57,8 +57,8 @@ impl Driver<'_> {
         let Ok(history) = self.journal.history().await else { return false };
         match history.runs.get(&run.records.sequence) {
             Some(records) => run.records = records.clone(),
-            // Only runs that are done get pruned.
-            None => run.records.published = true,
+            // Only runs that are done get pruned. Any other is missing because the journal is.
+            None => run.records.published = history.is_below_floor(run.records.sequence),
         }
         run.records.published
     }

@@ -27,5 +27,7 @@ pub(crate) async fn foresee(dag: &Dag, members: &[GroupMember], tables: &Tables,
     }
     let (options, none) = (&RunOptions::new(), vec![false; members.len()]);
     let (news, lookups, abandoned) = (&news, &lookups, none.clone());
-    Assessment { dag, members, tables, graph, news, lookups, options, abandoned, moved_with_rows: none }.work().map(drop)
+    Assessment { dag, members, tables, graph, news, lookups, options, abandoned, moved_with_rows: none }
+        .work()
+        .map(drop)
 }

@@ -35,7 +35,7 @@ pub(crate) struct Keyed {
     pub(super) time: Option<String>,
     pub(super) lateness: i64,
     /// A digest.
-    pub(super) definition: String,
+    pub(crate) definition: String,
 }
 
 impl Keying {

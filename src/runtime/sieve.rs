@@ -198,3 +198,30 @@ fn digest(batch: &RecordBatch, first_column: usize) -> Result<u64> {
     }
     Ok(sum)
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringArray;
+    use arrow::datatypes::TimeUnit;
+
+    use super::*;
+
+    #[test]
+    fn digests_keep_their_spelling() {
+        let cases = [
+            (DataType::Boolean, "true"),
+            (DataType::Int64, "-7"),
+            (DataType::Float64, "1e21"),
+            (DataType::Decimal128(9, 2), "-1.50"),
+            (DataType::Date32, "2024-02-29"),
+            (DataType::Time64(TimeUnit::Microsecond), "23:59:59.000001"),
+            (DataType::Timestamp(TimeUnit::Microsecond, None), "2024-02-29T12:00:00.250"),
+            (DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), "2024-02-29T12:00:00Z"),
+        ];
+        for (data_type, text) in cases {
+            let column = arrow::compute::cast(&StringArray::from(vec![text]), &data_type).unwrap();
+            let expected = XxHash3_128::oneshot(format!("{text}\0").as_bytes()) as u64;
+            assert_eq!(digest(&RecordBatch::try_from_iter([("c", column)]).unwrap(), 0).unwrap(), expected, "{text}");
+        }
+    }
+}

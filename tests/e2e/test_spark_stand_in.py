@@ -181,6 +181,10 @@ def test_executors_take_secrets_from_their_own_environment(fanfold, tmp_path, po
     fanfold.env |= secret | {"TABLE": "people"}
     StandIn(fanfold, tmp_path, {"SALT": secret["SALT"]})
     assert "the variable `SOURCE` is not set on an executor" in fanfold("run", job, *SPARK, status=1).stderr
+    StandIn(fanfold, tmp_path, secret | {"SALT": "other-salt"})
+    assert "plans the job differently" in fanfold("run", job, *SPARK, status=1).stderr
+    StandIn(fanfold, tmp_path, secret | {"SOURCE": url.rpartition("/")[0] + "/template1"})
+    assert "reaches another database" in fanfold("run", job, *SPARK, status=1).stderr
     spark = StandIn(fanfold, tmp_path, secret)
     fanfold("run", job, *SPARK, *attempts.flags)
     assert rows_of(tmp_path / "out") == Counter((n, 15) for n in range(1, 6))

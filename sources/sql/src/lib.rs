@@ -15,6 +15,7 @@ mod column;
 mod cursor;
 mod literal;
 mod mysql;
+mod origin;
 mod postgres;
 mod selection;
 mod session;

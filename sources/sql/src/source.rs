@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::Batcher;
 use crate::column::{Column, columns_changed, schema_of};
 use crate::cursor::{Cursor, Lookback, Position, Stretch};
+use crate::origin::Origin;
 use crate::selection::{Selection, Subject};
 use crate::session::{Session, WarmConnection};
 
@@ -41,6 +42,8 @@ pub struct SqlSource {
 /// The one split. Separate connections would not share a snapshot.
 #[derive(Serialize, Deserialize)]
 struct Scan {
+    /// A task on another machine may have another value of a variable in the URL or the query.
+    origin: Origin,
     columns: Vec<Column>,
     /// `None` reads every row, in no particular order.
     stretch: Option<Stretch>,
@@ -116,8 +119,8 @@ impl Source for SqlSource {
 
     async fn discover(&self) -> Result<Discovery> {
         let discovery = self.discover_since(&Since::start()).await?;
-        let Scan { columns, stretch } = discovery.details()?;
-        discovery.with_details(&Scan { columns, stretch: stretch.map(Stretch::whole) })
+        let scan: Scan = discovery.details()?;
+        discovery.with_details(&Scan { stretch: scan.stretch.map(Stretch::whole), ..scan })
     }
 
     async fn discover_since(&self, since: &Since) -> Result<Discovery> {
@@ -125,15 +128,15 @@ impl Source for SqlSource {
         let committed: Option<Position> = if self.cursor.column.is_some() { since.memory()? } else { None };
         let mut session = Session::open(&url, &selection, &self.warm).await?;
         let columns = session.describe(committed.as_ref().map_or(&[], Position::columns)).await?;
-        let mut discovery = Discovery::new(schema_of(&columns));
+        let (origin, mut discovery) = (Origin::of(&mut session).await?, Discovery::new(schema_of(&columns)));
         let mut stretch = None;
-        if let Some(position) = self.cursor.resume(&mut session, &columns, committed).await? {
+        if let Some(position) = self.cursor.resume(&mut session, &origin, &columns, committed).await? {
             let survey = Stretch::plan(&mut session, position, self.cursor.lookback, since.limit()).await?;
             discovery = discovery.resuming(survey.has_news).with_backlog(survey.backlog);
             stretch = Some(survey.stretch);
         }
         session.finish(since.is_following().then_some(&self.warm)).await;
-        let discovery = discovery.with_details(&Scan { columns, stretch })?;
+        let discovery = discovery.with_details(&Scan { origin, columns, stretch })?;
         Ok(url.sqlite_path()?.as_deref().into_iter().fold(discovery, Discovery::stored_in))
     }
 
@@ -146,6 +149,10 @@ impl Source for SqlSource {
         let (scan, label) = (split.decode::<Scan>()?, selection.label());
         let mut batcher = Batcher::new(&scan.columns, &label, out);
         let mut session = Session::open(&url, &selection, &self.warm).await?;
+        if Origin::of(&mut session).await? != scan.origin {
+            return Err(Error::refused("a task reaches another database, or has another query, than the driver")
+                .with_help("give the executors the same values of the job's variables"));
+        }
         if session.describe(&scan.columns).await? != scan.columns {
             return Err(columns_changed());
         }

@@ -60,6 +60,10 @@ impl History {
         self.runs.keys().next_back().map_or(self.floor, |last| self.floor.max(last + 1))
     }
 
+    pub(crate) fn is_below_floor(&self, sequence: u64) -> bool {
+        sequence < self.floor
+    }
+
     pub(crate) fn latest_commit(&self) -> Option<&RunRecords> {
         self.runs.values().rev().find(|run| run.commit().is_some())
     }

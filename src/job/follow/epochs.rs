@@ -43,6 +43,8 @@ pub(super) struct Epochs<'a> {
     /// Whether the latest turn's run was reported with its error.
     has_reported_failure: bool,
     next_tidying: Instant,
+    /// The id of the latest epoch that was begun.
+    latest_run: String,
 }
 
 /// How far the driver's knowledge of the journal can be trusted.
@@ -71,6 +73,7 @@ impl<'a> Epochs<'a> {
             has_committed,
             has_reported_failure,
             next_tidying,
+            latest_run: String::new(),
         }
     }
 
@@ -135,6 +138,7 @@ impl<'a> Epochs<'a> {
 
     async fn recover_and_run(&mut self, driver: &mut Driver<'_>, options: &mut RunOptions) -> Result<Turn> {
         self.settle(driver).await?;
+        self.spend_flags(driver, options);
         let job = self.job;
         job.observer.notify(&Event::Phase(Phase::Checking));
         let planning = job.plan_increment(driver, options, Some(epoch_bytes(job)), &mut self.known);
@@ -161,6 +165,13 @@ impl<'a> Epochs<'a> {
         Ok(())
     }
 
+    /// They hold until the first commit, even if that ended in an error and a recovery finished it.
+    fn spend_flags(&self, driver: &Driver<'_>, options: &mut RunOptions) {
+        if driver.history.latest_commit().is_some_and(|commit| commit.begin.run == self.latest_run) {
+            (options.force, options.reset_state) = (false, false);
+        }
+    }
+
     async fn run(&mut self, driver: &mut Driver<'_>, mut ready: ReadyRun, options: &mut RunOptions) -> Result<Turn> {
         let job = self.job;
         let (most, started) = (job.start_engine(job.limits.parallelism).await?, Instant::now());
@@ -173,12 +184,13 @@ impl<'a> Epochs<'a> {
         let tasks = job.is_auto_parallel.then(|| self.scale.tasks_for(most, input_bytes(&ready), turn == Turn::Behind));
         ready.briefing.parallelism = tasks;
 
-        let report = driver.run(&job.host.new_id(), ready, options).await?;
+        self.latest_run = job.host.new_id();
+        let report = driver.run(&self.latest_run, ready, options).await?;
+        self.spend_flags(driver, options);
         job.observer.notify(&Event::RunEnded(&report));
         self.has_reported_failure = report.error.is_some();
         report.error.clone().map_or(Ok(()), Err)?;
 
-        (options.force, options.reset_state) = (false, false);
         self.unjudged.add(&report.counters);
         tasks.inspect(|&tasks| self.scale.learn(tasks, most_rows(&report), started.elapsed(), job.epoch));
         if !std::mem::replace(&mut self.has_committed, true) {

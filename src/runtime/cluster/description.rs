@@ -94,11 +94,12 @@ fn may_read(dag: &Dag, stage: &[usize], table: &str) -> bool {
     table.split_once('/').is_some_and(|(_, owner)| stage.iter().any(|&node| owner.starts_with(&dag.nodes[node].name)))
 }
 
-/// Differs between two DAGs whose tasks could not work together.
+/// Differs between two DAGs whose tasks could not work together, or would give other rows.
 pub(super) fn shape_of(dag: &Dag) -> u64 {
     let mut text = String::new();
     for node in &dag.nodes {
-        let _ = writeln!(text, "{:?} {}", node.name, node.is_fused);
+        let keying = node.keyed.as_ref().map(|keyed| &keyed.definition);
+        let _ = writeln!(text, "{:?} {} {:?} {keying:?}", node.name, node.is_fused, node.definition);
         for link in &node.inputs {
             let _ = writeln!(text, "{:?} {}", link.from, link.edge);
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fanfold::{ErrorKind, Outcome, Place, Result};
 
-use super::faulty::Call;
+use super::faulty::{Call, Fault};
 use super::reruns::files;
 use super::{Site, key};
 
@@ -136,4 +136,19 @@ async fn a_journal_of_format_version_1_stays_readable() {
     let error = site.job_reading(files(&[("a", 2, &[1, 2])])).run().await.unwrap_err();
     assert!(error.message().starts_with("/in/a is already committed, but not to"), "{error}");
     assert_eq!(site.job(&[1]).run().await.unwrap().sequence, Some(21));
+}
+
+#[tokio::test]
+async fn an_output_that_fails_once_the_journal_is_gone_is_not_taken_for_published() {
+    let site = Site::new();
+    let publishing = site.lake.hold(Call::CommitJob);
+    site.table.always(Call::CommitJob, Fault::Fails(ErrorKind::Refused));
+    let job = site.job(&[1]);
+    let lose_journal = async {
+        publishing.reached().await;
+        std::fs::remove_dir_all(site.journal()).unwrap();
+        publishing.open();
+    };
+    let (result, ()) = tokio::join!(job.run(), lose_journal);
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Unfinished);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fanfold::runtime::Collector;
 use fanfold::source::{Discovery, Since, Source, Split};
-use fanfold::{ErrorKind, Event, FollowHandle, Job, Outcome, Result, async_trait};
+use fanfold::{ErrorKind, Event, FollowHandle, Job, Outcome, Result, RunOptions, async_trait};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
 
@@ -57,6 +57,10 @@ struct Following {
 
 impl Following {
     fn start(job: Job) -> Self {
+        Self::start_with(job, RunOptions::new())
+    }
+
+    fn start_with(job: Job, options: RunOptions) -> Self {
         let (sender, events) = unbounded_channel();
         let job = job.epoch(Duration::from_millis(5)).max_attempts(1).on_event(move |event| {
             let _ = sender.send(match event {
@@ -68,7 +72,7 @@ impl Following {
                 _ => return,
             });
         });
-        Self { handle: job.follow_handle(), events, task: tokio::spawn(job.follow()) }
+        Self { handle: job.follow_handle(), events, task: tokio::spawn(job.follow_with(options)) }
     }
 
     /// Gives the events before that one.
@@ -118,6 +122,18 @@ async fn outage_at_any_call_is_outlasted_with_each_row_once() {
         assert_eq!(seen.iter().filter(|seen| **seen == Seen::Ended(Outcome::Committed)).count(), 2, "{call:?}");
         site.assert_settled(&[0, 1, 2, 3]).await;
     }
+}
+
+#[tokio::test]
+async fn reset_is_spent_by_an_epoch_that_a_recovery_publishes() {
+    let site = Site::new();
+    site.table.always(Call::CommitJob, Fault::Fails(ErrorKind::Transient));
+    let mut job = Following::start_with(site.job_reading(numbers(4)), RunOptions::new().reset_state(true).force(true));
+    job.until(Seen::Outage(1)).await;
+    site.table.mend();
+    job.until(Seen::Idle).await;
+    job.finish().await.unwrap();
+    site.assert_settled(&[0, 1, 2, 3]).await;
 }
 
 #[tokio::test]

@@ -6,19 +6,6 @@ use fanfold_database::Dialect;
 use super::statements::text_literal;
 use crate::session::Session;
 
-/// Leaves out the host and the folder, which a failover or a move changes while the rows stay the same.
-pub(super) async fn database_name(session: &mut Session<'_>) -> Result<String> {
-    let sql = match session.dialect() {
-        Dialect::Postgres => "SELECT current_database()",
-        Dialect::MySql => "SELECT IFNULL(DATABASE(), '')",
-        Dialect::Sqlite => {
-            let path = session.url.sqlite_path()?.unwrap_or_default();
-            return Ok(path.file_name().unwrap_or_default().to_string_lossy().into_owned());
-        }
-    };
-    Ok(session.texts(sql, 0).await?.concat())
-}
-
 /// Empty for a view or a query.
 pub(super) async fn primary_key(session: &mut Session<'_>) -> Result<Vec<String>> {
     let (dialect, Some(table)) = (session.dialect(), &session.selection.table) else { return Ok(Vec::new()) };

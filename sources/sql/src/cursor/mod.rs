@@ -23,6 +23,7 @@ use self::position::{Identity, Progress};
 use self::scale::Scale;
 pub(crate) use self::stretch::Stretch;
 use crate::column::Column;
+use crate::origin::Origin;
 use crate::session::Session;
 
 /// How far behind the highest cursor value a row may still turn up.
@@ -69,6 +70,7 @@ impl Cursor {
     pub(crate) async fn resume(
         &self,
         session: &mut Session<'_>,
+        origin: &Origin,
         columns: &[Column],
         committed: Option<Position>,
     ) -> Result<Option<Position>> {
@@ -77,8 +79,8 @@ impl Cursor {
         Error::all(self.key.iter().flatten().filter_map(|name| find(columns, name, "key").err()))?;
         let scale = Scale::of(cursor, session.dialect(), self.lookback)?;
         let identity = Identity {
-            database: catalog::database_name(session).await?,
-            selection: format!("{:032x}", twox_hash::XxHash3_128::oneshot(session.selection.sql.as_bytes())),
+            database: origin.database.clone(),
+            selection: origin.selection.clone(),
             cursor: name.clone(),
             key: self.key.clone(),
             columns: columns.to_vec(),
