@@ -5,11 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::output::{GroupMember, PartitionKey};
+use crate::dag::Feed;
+use crate::output::{GroupMember, Mode, PartitionKey};
+use crate::schema::type_name;
 use crate::state::{Changes, Content, Table, Tables, decode, digest, encode};
 
 pub(super) const GRAPH: &str = "graph";
@@ -26,8 +29,30 @@ pub(super) struct OutputRecord {
     pub(super) parts: BTreeMap<String, String>,
     /// Empty unless it replaces partitions.
     pub(super) partition_by: Vec<String>,
+    /// Their types, which decide how a partition's key is spelled.
+    pub(super) partition_types: Vec<String>,
     /// Whether some rows showed no file, so that any change rebuilds every partition.
     pub(super) is_untraced: bool,
+}
+
+impl OutputRecord {
+    /// A record of the feed's partition columns, and of nothing else.
+    pub(super) fn partitioned_as(feed: &Feed) -> Self {
+        if feed.mode != Mode::ReplacePartitions {
+            return Self::default();
+        }
+        let fields = feed.partition_by.iter().filter_map(|name| feed.schema.field_with_name(name).ok());
+        // Whole numbers of every width are spelled alike.
+        let types = fields.map(|field| match field.data_type() {
+            whole if whole.is_integer() => type_name(&DataType::Int64),
+            other => type_name(other),
+        });
+        Self { partition_by: feed.partition_by.clone(), partition_types: types.collect(), ..Self::default() }
+    }
+
+    pub(super) fn is_partitioned_like(&self, other: &Self) -> bool {
+        self.partition_by == other.partition_by && self.partition_types == other.partition_types
+    }
 }
 
 /// A short name for a destination.
@@ -77,10 +102,10 @@ impl Graph {
         self.table.get(feeds_key(id, source, location).as_bytes()).map_or(Ok(Vec::new()), |keys| read_keys(keys))
     }
 
-    /// Whether the listed partitions are of these columns.
-    pub(super) fn is_partitioned_by(&self, id: &OutputId, columns: &[String]) -> Result<bool> {
+    /// Whether the listed partitions are of the feed's columns.
+    pub(super) fn is_partitioned_as(&self, id: &OutputId, feed: &Feed) -> Result<bool> {
         let record = self.written.get(format!("{OUTPUT}{}", id.0).as_bytes()).map(|record| decode(record));
-        Ok(record.transpose()?.is_some_and(|record: OutputRecord| record.partition_by == columns))
+        Ok(record.transpose()?.is_some_and(|record| OutputRecord::partitioned_as(feed).is_partitioned_like(&record)))
     }
 
     /// The partitions in which the job may have rows. Those that it last emptied still do if that was abandoned.

@@ -12,7 +12,7 @@ use crate::job::Observer;
 use crate::output::merge_replaced;
 use crate::runtime::{Gate, Pass, TasksDone};
 use crate::state::{Content, Fingerprints, StateChanges};
-use crate::{Error, Result};
+use crate::{Error, Place, Result};
 
 /// What remains to be done of a run that reads only what is new.
 pub(crate) struct Increment {
@@ -179,6 +179,9 @@ impl Increment {
                     "the rows of output `{name}` do not show which file they came from, so any change rebuilds all \
                      its partitions"
                 ));
+            } else {
+                let stayed = rebuild.check_rows_stayed(&trace, listings, &self.graph);
+                stayed.map_err(|error| error.at(Place::Output(name.clone())))?;
             }
             self.outputs[rebuild.output].1.is_untraced = is_untraced;
             let emptied = rebuild.conclude(&trace, listings, &mut self.graph)?;

@@ -33,7 +33,7 @@ pub(crate) async fn plan_plain_records(tables: &Tables, ready: &mut ReadyRun) ->
             records.push((id.clone(), OutputRecord { parts: parts_of(dag, feed, lookups)?, ..Default::default() }));
         }
         let is_kept = member.mode == Mode::ReplacePartitions
-            && graph.output(&id)?.is_some_and(|then| then.partition_by == feed.partition_by)
+            && graph.is_partitioned_as(&id, feed)?
             && Partitioning::new(&feed.partition_by, &feed.schema).is_ok();
         gates.push(if is_kept { Gate::Noted } else { Gate::Open { withheld: Default::default() } });
     }

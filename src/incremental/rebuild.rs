@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::graph::{Graph, OutputId};
 use super::news::News;
-use crate::Result;
 use crate::dag::Dag;
 use crate::output::PartitionKey;
 use crate::runtime::OutputTrace;
+use crate::{Error, Result};
 
 /// By the source's node, places in its listing.
 pub(super) type Files = BTreeMap<usize, BTreeSet<usize>>;
@@ -99,6 +99,30 @@ impl Rebuild {
         Ok(files)
     }
 
+    /// Refuses rows that fall in other partitions than when their file was last read, since they would be lost.
+    pub(super) fn check_rows_stayed(&self, trace: &OutputTrace, listings: Listings<'_>, graph: &Graph) -> Result<()> {
+        let Some(rebuilt) = &self.partitions else { return Ok(()) };
+        for &source in &self.sources {
+            let news = &listings.news[&source];
+            for &file in &news.present {
+                let location = listings.location(source, file);
+                let Some(now) = trace.by_input.get(location) else { continue };
+                let has_stayed = if news.changed.binary_search(&file).is_ok() {
+                    now.is_subset(rebuilt)
+                } else {
+                    let then = BTreeSet::from_iter(graph.feeds(&self.id, listings.name(source), location)?);
+                    now.is_subset(&then) && then.difference(now).all(|key| !rebuilt.contains(key))
+                };
+                if !has_stayed {
+                    return Err(Error::refused(format!("the same rows of {location} now fall in other partitions"))
+                        .with_help("partition by values that depend on neither the time nor chance, or use `--force` to rebuild them all")
+                        .with_setting("partition_by"));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Records what the rebuilding found, and gives the partitions that it left empty. A partition to which the job
     /// never wrote is not its own to remove.
     pub(super) fn conclude(
@@ -117,7 +141,7 @@ impl Rebuild {
         emptied.retain(|key| !trace.written.contains(key));
         emptied.iter().for_each(|key| graph.set_partition(&self.id, key, false));
         trace.written.iter().for_each(|key| graph.set_partition(&self.id, key, true));
-        if !graph.is_partitioned_by(&self.id, &listings.dag.feeds[self.output].partition_by)? {
+        if !graph.is_partitioned_as(&self.id, &listings.dag.feeds[self.output])? {
             emptied.clear();
         }
         graph.set_emptied(&self.id, &emptied);

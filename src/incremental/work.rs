@@ -81,8 +81,8 @@ impl Assessment<'_> {
             let then = self.graph.output(&id)?;
             let now = OutputRecord {
                 parts: parts_of(self.dag, feed, self.lookups)?,
-                partition_by: if feed.mode == Mode::ReplacePartitions { feed.partition_by.clone() } else { Vec::new() },
                 is_untraced: then.as_ref().is_some_and(|then| then.is_untraced),
+                ..OutputRecord::partitioned_as(feed)
             };
             let planned = match member.mode {
                 Mode::ReplacePartitions => self.rebuild(member, (then.as_ref(), &now), &mut work),
@@ -96,9 +96,9 @@ impl Assessment<'_> {
 
     fn rebuild(&self, member: &GroupMember, (then, now): Records<'_>, work: &mut Work) -> Result<()> {
         let (id, feed) = (OutputId::of(member), &self.dag.feeds[member.number]);
-        if let Some(then) = then.filter(|then| then.partition_by != now.partition_by && !then.partition_by.is_empty()) {
-            let columns = quoted(&then.partition_by);
-            return Err(Error::refused(format!("its committed rows are partitioned by {columns}"))
+        if let Some(then) = then.filter(|then| !then.is_partitioned_like(now) && !then.partition_by.is_empty()) {
+            let (columns, types) = (quoted(&then.partition_by), then.partition_types.join(", "));
+            return Err(Error::refused(format!("its committed rows are partitioned by {columns}, as {types}"))
                 .with_help("write to a new place, or empty this one and use `--reset-state`")
                 .with_setting("partition_by"));
         }

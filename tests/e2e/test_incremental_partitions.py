@@ -264,6 +264,30 @@ def test_other_partition_columns_need_a_reset(project):
     assert project.in_table("t") == [A, B]
 
 
+def test_another_type_of_a_partition_column_is_refused_but_not_a_wider_integer(project):
+    def define(kind):
+        project.define(files(), query("q", f"select cast(id as {kind}) as p, amount from raw"), folder("f", "q", by=["p"]))
+
+    define("int")
+    project.run()
+    define("bigint")
+    project.run()
+    define("double")
+    assert "partitioned by `p`, as bigint" in project.refused("--force")
+    assert project.in_folder("f", "amount") == [(A[3],), (B[3],)]
+
+
+def test_rows_that_drift_to_another_partition_are_refused_and_not_lost(project):
+    stamped = query("q", "select case when id = 1 then cast(now() as text) else day end as p, id from raw")
+    project.put("raw/a.csv", A, (3, "wed", "x", 1))
+    project.define(files(), stamped, table("t", "q", by=["p"]))
+    project.run()
+    project.put("raw/c.csv", (4, "wed", "x", 1))
+    assert "a.csv now fall in other partitions" in project.refused()
+    project.run("--force")
+    assert project.in_table("t", "id") == [(1,), (2,), (3,), (4,)]
+
+
 def test_a_lookup_changes_when_its_partition_folder_is_renamed(project):
     project.write("tiers/tier=gold/a.csv", "shop,size\nx,1\n")
     tiers = files("tiers", schema="shop text, size bigint, tier text", lookup=True)

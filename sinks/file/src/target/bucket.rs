@@ -42,6 +42,10 @@ impl Target for Bucket {
 
     async fn verify(&self, files: &[StagedFile], doomed: &[&str]) -> Result<()> {
         concurrently(uploads(files)?.into_iter().map(|upload| self.uploads.verify(upload)).collect()).await?;
+        // The store cannot name some keys that others can write, and that must show before the outcome.
+        for key in doomed.iter().filter(|key| key.contains("//") || key.contains(char::is_control)) {
+            self.store.head(key).await?;
+        }
         if doomed.is_empty() { Ok(()) } else { self.store.delete(PROBE).await }
     }
 

@@ -121,6 +121,12 @@ impl Folder {
                 .with_help("keep other programs away from .fanfold-* folders, and run the job again"));
         }
         let folder = self.root.join(folder_of(&file.key));
+        // Listing does not follow a link, so a replace would miss the files behind it.
+        if let Some(link) = folder.ancestors().take_while(|above| *above != self.root).find(|above| above.is_symlink())
+        {
+            return Err(Error::refused(format!("the partition folder {} is a link", link.display()))
+                .with_help("put a real folder in its place"));
+        }
         let nearest = nearest_existing(&folder)?;
         if !share_mount(nearest, &self.staging_in) {
             return Err(Error::refused(format!("{} is on another file system", nearest.display()))

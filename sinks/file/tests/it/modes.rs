@@ -146,3 +146,16 @@ async fn replace_removes_a_link_and_not_what_it_points_to() {
     assert_eq!(place.base.get("elsewhere/precious.txt").await.unwrap().unwrap(), "kept");
     assert!(!base.join("events/link").exists());
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_partition_folder_that_is_a_link_is_refused() {
+    let place = Place::folder();
+    let base = place.base.local_path().unwrap();
+    std::fs::create_dir(base.join("elsewhere")).unwrap();
+    std::fs::create_dir(base.join("events")).unwrap();
+    std::os::unix::fs::symlink(base.join("elsewhere"), base.join("events/label=a")).unwrap();
+    let output = place.output().partition_by(["label"]).mode(Mode::ReplacePartitions);
+    assert_fails(place.run(output, batch(&[(1, "a")])).await, Refused, "is a link");
+    assert_eq!(std::fs::read_dir(base.join("elsewhere")).unwrap().count(), 0);
+}

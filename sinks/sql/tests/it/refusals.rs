@@ -91,4 +91,8 @@ async fn engine_without_transactions_is_refused() {
     let db = Db::new(MySql).await;
     db.sql("create table t (id bigint, name text) engine = MyISAM").await;
     assert_refused(db.write(db.table("t"), people(&["1|ann"])).await, &["MyISAM", "no transactions"]);
+
+    db.write(db.table("u"), people(&["1|ann"])).await.unwrap();
+    db.sql("alter table _fanfold_commits drop primary key, engine = MyISAM").await;
+    assert_refused(db.write(db.table("u"), people(&["2|bob"])).await, &["_fanfold_commits", "MyISAM"]);
 }

@@ -129,7 +129,8 @@ impl Catalog for MySql {
         }
         statements.push(format!("INSERT INTO {ledger} (sequence) VALUES (0)"));
         statements.push(format!("UPDATE {ledger} SET sequence = 0 WHERE sequence = 0"));
-        if !exists(session, &target.ledger).await? {
+        // Describing refuses an engine that would keep the ledger's row while the load is rolled back.
+        if self.describe(session, &target.ledger).await?.is_none() {
             statements.push(format!("CREATE TABLE {ledger} (probe int)"));
         }
         session.on_failure(format!("permission denied to write table `{}`", target.table));
