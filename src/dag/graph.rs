@@ -33,6 +33,8 @@ pub(crate) struct Node {
     pub(crate) is_fused: bool,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) holds_rows: bool,
+    /// The columns that a combiner gets, if not all.
+    pub(crate) reads_only: Option<Vec<usize>>,
     pub(crate) keyed: Option<Arc<Keyed>>,
     /// The size of the files upstream, if all its sources list theirs.
     pub(crate) source_bytes: Option<u64>,

@@ -103,6 +103,7 @@ impl Resolver<'_> {
             is_fused: false,
             max_rejected: vertex.max_rejected,
             holds_rows: false,
+            reads_only: None,
             keyed: None,
             source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
             is_lookup: vertex.lookup,
@@ -177,7 +178,8 @@ impl Resolver<'_> {
             return Err(Error::invalid(format!("the combiner of `{input}` must have a main port and no other")));
         }
         let link = Link { name: input.to_owned(), from, edge: Edge::one_to_one() };
-        let node = Node { is_combiner: true, ..self.processing_node(vertex, combiner, vec![link], None) };
+        let reads_only = combiner.reads_only.clone();
+        let node = Node { is_combiner: true, reads_only, ..self.processing_node(vertex, combiner, vec![link], None) };
         Ok(PortId { node: self.add(node)?, port: 0 })
     }
 
@@ -197,6 +199,7 @@ impl Resolver<'_> {
             is_fused: fused_to.is_some(),
             max_rejected: None,
             holds_rows: blueprint.holds_rows,
+            reads_only: None,
             is_lookup: inputs.iter().all(|link| upstream(link).is_lookup),
             dependence: blueprint.dependence,
             definition: format!("{}\n{}", vertex.revision, blueprint.definition),

@@ -123,6 +123,7 @@ pub struct Blueprint {
     pub(crate) combiners: BTreeMap<String, Blueprint>,
     pub(crate) single_task: bool,
     pub(crate) holds_rows: bool,
+    pub(crate) reads_only: Option<Vec<usize>>,
     pub(crate) dependence: Dependence,
     pub(crate) definition: String,
     pub(crate) keying: Option<Keying>,
@@ -166,6 +167,7 @@ impl Blueprint {
             combiners,
             single_task: false,
             holds_rows: false,
+            reads_only: None,
             dependence: Dependence::undeclared(),
             definition: String::new(),
             keying: None,
@@ -207,6 +209,13 @@ impl Blueprint {
     /// keeps its name, and has the schema of the combiner's main port.
     pub fn combiner(mut self, input: impl Into<String>, combiner: Blueprint) -> Self {
         self.combiners.insert(input.into(), combiner);
+        self
+    }
+
+    /// For a combiner: its input has only these columns, and no origins, so that the rest need not be made for it.
+    #[doc(hidden)]
+    pub fn reading_only(mut self, columns: Vec<usize>) -> Self {
+        self.reads_only = Some(columns);
         self
     }
 

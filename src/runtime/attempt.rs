@@ -174,6 +174,10 @@ impl Attempt {
             let mut inputs = Vec::new();
             for (input, link) in node.inputs.iter().enumerate() {
                 let schema = &dag.port(link.from).schema;
+                let schema = &match &node.reads_only {
+                    Some(columns) => Arc::new(schema.project(columns)?),
+                    None => schema.clone(),
+                };
                 let rows = match channels.remove(&index) {
                     Some(receiver) => receive(receiver),
                     None => {
@@ -210,7 +214,7 @@ impl Attempt {
                     } else if dag.nodes[reader].is_fused {
                         let (sender, receiver) = mpsc::channel(1);
                         channels.insert(reader, receiver);
-                        Route::Fused(sender)
+                        Route::Fused(sender, dag.nodes[reader].reads_only.clone())
                     } else {
                         let id = ExchangeId { consumer: reader, input };
                         let writer = ExchangeWriter::new(self.worker.exchanges.clone(), schedule, id, self.spec.index)?;

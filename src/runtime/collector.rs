@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use arrow::datatypes::SchemaRef;
 use tokio::sync::mpsc;
 
@@ -34,8 +34,9 @@ pub struct Collector {
 }
 
 pub(super) enum Route {
-    /// To a vertex of the same stage. `None` marks the end, so that a producer that died is not taken for done.
-    Fused(mpsc::Sender<Option<Rows>>),
+    /// To a vertex of the same stage, which may want only some columns. `None` marks the end of the rows, so that a
+    /// producer that died is not taken for done.
+    Fused(mpsc::Sender<Option<Rows>>, Option<Vec<usize>>),
     Exchange(Arc<Mutex<ExchangeWriter>>),
     Output(String),
     /// To a reader that takes no part in this pass.
@@ -57,6 +58,12 @@ impl Collector {
     /// Passes rows on through the main port.
     pub async fn emit(&self, rows: impl Into<Rows>) -> Result<()> {
         self.emit_to(MAIN_PORT, rows).await
+    }
+
+    /// Emits what [`Rows::filter`] gives, but may copy only the columns that are read.
+    #[doc(hidden)]
+    pub async fn emit_where(&self, rows: &Rows, keep: &BooleanArray) -> Result<()> {
+        self.attempt.remember(self.pass_on_where(self.port_index(MAIN_PORT)?, rows, keep).await, self.node())
     }
 
     /// Passes rows on through a named port.
@@ -201,7 +208,7 @@ impl Collector {
     /// Tells the fused vertices downstream that all rows have been sent.
     pub(super) async fn close(&self) {
         for route in self.routes.iter().flatten() {
-            if let Route::Fused(sender) = route.end() {
+            if let Route::Fused(sender, _) = route.end() {
                 let _ = sender.send(None).await;
             }
         }
@@ -245,6 +252,19 @@ impl Collector {
         self.send(index, rows).await
     }
 
+    async fn pass_on_where(&self, index: usize, rows: &Rows, keep: &BooleanArray) -> Result<()> {
+        let [Route::Fused(sender, Some(columns))] = &self.routes[index][..] else {
+            return self.pass_on(index, rows.filter(keep)?).await;
+        };
+        let kept = Rows::from(align_columns(rows.batch(), self.port_schema(index))?).only(columns)?.filter(keep)?;
+        self.attempt.check_stopped()?;
+        self.count(ROWS, kept.len() as u64);
+        if !kept.is_empty() {
+            let _ = sender.send(Some(kept)).await;
+        }
+        Ok(())
+    }
+
     async fn send_rejections(&self, rejections: Vec<Rejection>) -> Result<()> {
         let Some(first) = rejections.first() else { return Ok(()) };
         let index = self.find_port(REJECTED_PORT, "port", |kind| kind == PortKind::Rejected)?;
@@ -276,7 +296,8 @@ impl Collector {
                 _ if rows.is_empty() => {}
                 Route::Nowhere | Route::Sifted(..) => {}
                 // A consumer may finish early, as a query with a LIMIT does.
-                Route::Fused(sender) => drop(sender.send(Some(rows)).await),
+                Route::Fused(sender, None) => drop(sender.send(Some(rows)).await),
+                Route::Fused(sender, Some(columns)) => drop(sender.send(Some(rows.only(columns)?)).await),
                 Route::Exchange(writer) => lock(writer).write(&rows)?,
                 Route::Output(name) => self.attempt.outputs.write(name, rows.into_batch()).await?,
             }

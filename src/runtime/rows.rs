@@ -88,6 +88,11 @@ impl Rows {
         self.origins.as_ref().map(|origins| &origins.0[0])
     }
 
+    /// Some of the columns, without the origins.
+    pub(super) fn only(&self, columns: &[usize]) -> Result<Self> {
+        Ok(self.batch.project(columns)?.into())
+    }
+
     pub(crate) fn slice(&self, start: usize, end: usize) -> Self {
         let slice = |origins: &Origins| Origins(origins.0.each_ref().map(|column| column.slice(start, end - start)));
         Self { batch: self.batch.slice(start, end - start), origins: self.origins.as_ref().map(slice) }

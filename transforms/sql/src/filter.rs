@@ -46,9 +46,9 @@ impl Processor for Keep {
         let mut input = inputs.merged()?;
         out.count(DROPPED, 0);
         while let Some(rows) = input.next_rows().await? {
-            let kept = rows.filter(&self.0.matches(&rows)?)?;
-            out.count(DROPPED, (rows.len() - kept.len()) as u64);
-            out.emit(kept).await?;
+            let keep = self.0.matches(&rows)?;
+            out.count(DROPPED, keep.false_count() as u64);
+            out.emit_where(&rows, &keep).await?;
         }
         Ok(())
     }

@@ -91,7 +91,7 @@ impl Processor for Validator {
                 out.emit(rows).await?;
             } else {
                 out.reject_rows(&rows, rejections).await?;
-                out.emit(rows.filter(&keep)?).await?;
+                out.emit_where(&rows, &keep).await?;
             }
         }
         Ok(())

@@ -90,6 +90,11 @@ impl Content {
         }
     }
 
+    /// Appends the next chunk and says so, if that can be done without a copy.
+    pub(super) fn append_next(&mut self, bytes: &mut Vec<u8>) -> bool {
+        matches!(&self.decoder, Decoder::Plain(feed) if feed.bytes.is_empty()) && self.raw.append_next(bytes)
+    }
+
     fn cannot_decompress(&self, cause: io::Error) -> Error {
         if cause.to_string().contains("too much memory") {
             return Error::data(format!("{} passes the limit of 128 MiB for a zstd window", self.location))

@@ -1,11 +1,9 @@
 //! Reading a file of this machine on the caller's own thread, where its bytes then are in the processor's cache.
 
 use std::fs::{File, Metadata};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
-
-use bytes::Bytes;
 
 /// Gives nothing once anything is amiss, and leaves it to the store to say what.
 pub(super) struct OpenFile {
@@ -20,13 +18,22 @@ impl OpenFile {
         Some(Self { at_first: file.metadata().ok()?, file })
     }
 
-    pub(super) fn read(&mut self, range: Range<u64>) -> Option<Bytes> {
+    /// Appends all of a range and says so, or else appends nothing.
+    pub(super) fn append(&mut self, range: Range<u64>, bytes: &mut Vec<u8>) -> bool {
+        let before = bytes.len();
+        let is_whole = self.read(range, bytes).unwrap_or(false);
+        if !is_whole {
+            bytes.truncate(before);
+        }
+        is_whole
+    }
+
+    fn read(&mut self, range: Range<u64>, bytes: &mut Vec<u8>) -> io::Result<bool> {
         let wanted = range.end - range.start;
-        let mut bytes = Vec::with_capacity(wanted as usize);
-        self.file.seek(SeekFrom::Start(range.start)).ok()?;
-        let length = (&self.file).take(wanted).read_to_end(&mut bytes).ok()?;
-        let is_same = version(&self.file.metadata().ok()?) == version(&self.at_first);
-        (is_same && length as u64 == wanted).then(|| bytes.into())
+        bytes.reserve(wanted as usize);
+        self.file.seek(SeekFrom::Start(range.start))?;
+        let length = (&self.file).take(wanted).read_to_end(bytes)?;
+        Ok(length as u64 == wanted && version(&self.file.metadata()?) == version(&self.at_first))
     }
 }
 

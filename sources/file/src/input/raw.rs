@@ -68,14 +68,23 @@ impl RawReader {
             let (file, range) = (self.file.clone(), self.next_fetch());
             self.ahead = Some(AbortOnDropHandle::new(tokio::spawn(async move { file.get_range(range).await })));
         }
-        if let Some(sum) = &mut self.fingerprint {
-            let blocks = (fetched.start / BLOCK..).zip(bytes.chunks(BLOCK as usize));
-            for (number, block) in blocks.filter(|(number, _)| self.range.contains(&(number * BLOCK))) {
-                *sum = sum.wrapping_add(XxHash3_128::oneshot_with_seed(number, block));
-            }
-        }
+        self.add_to_fingerprint(fetched.start, &bytes);
         let within = |offset: u64| (offset.clamp(fetched.start, fetched.end) - fetched.start) as usize;
         Ok(Some(bytes.slice(within(self.range.start)..within(self.range.end))))
+    }
+
+    /// Appends what [`Self::next`] would give and says so, if it can be read straight from an open file.
+    pub(super) fn append_next(&mut self, bytes: &mut Vec<u8>) -> bool {
+        let (fetched, before) = (self.next_fetch(), bytes.len());
+        let is_inner = self.range.contains(&fetched.start) && fetched.end <= self.range.end && self.ahead.is_none();
+        let is_read = is_inner
+            && !fetched.is_empty()
+            && self.local.as_mut().is_some_and(|file| file.append(fetched.clone(), bytes));
+        if is_read {
+            self.position = fetched.end;
+            self.add_to_fingerprint(fetched.start, &bytes[before..]);
+        }
+        is_read
     }
 
     /// How many bytes of the range have been given.
@@ -88,9 +97,18 @@ impl RawReader {
         self.fingerprint.unwrap_or_default()
     }
 
+    fn add_to_fingerprint(&mut self, start: u64, bytes: &[u8]) {
+        let Some(sum) = &mut self.fingerprint else { return };
+        let blocks = (start / BLOCK..).zip(bytes.chunks(BLOCK as usize));
+        for (number, block) in blocks.filter(|(number, _)| self.range.contains(&(number * BLOCK))) {
+            *sum = sum.wrapping_add(XxHash3_128::oneshot_with_seed(number, block));
+        }
+    }
+
     async fn fetch(&mut self, range: Range<u64>) -> Result<Bytes> {
-        if let Some(bytes) = self.local.as_mut().and_then(|file| file.read(range.clone())) {
-            return Ok(bytes);
+        let mut bytes = Vec::new();
+        if self.local.as_mut().is_some_and(|file| file.append(range.clone(), &mut bytes)) {
+            return Ok(bytes.into());
         }
         // Opened first, so that the store's check of the stamp holds for the open file too.
         let path = self.file.local_path().filter(|_| range.end < self.fetch_end);

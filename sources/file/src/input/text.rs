@@ -105,7 +105,8 @@ impl TextReader {
 
     /// Appends up to a few hundred kibibytes, which may end within a character.
     pub(crate) async fn read(&mut self, text: &mut Vec<u8>) -> Result<()> {
-        if !self.is_done {
+        let is_verbatim = self.decoder.is_none() && self.to_skip == 0;
+        if !(self.is_done || is_verbatim && self.content.append_next(text)) {
             let chunk = self.content.next().await?;
             self.is_done = chunk.is_none();
             self.append(&chunk.unwrap_or_default(), self.is_done, text);

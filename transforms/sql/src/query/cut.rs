@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
-use fanfold::arrow::datatypes::{DataType, Schema};
+use fanfold::arrow::datatypes::{DataType, Schema, SchemaRef};
 use fanfold::dag::Blueprint;
 
 use super::InputTable;
@@ -133,10 +133,12 @@ async fn cut_branch(
         let shape = OutputShape::exchanged(branch.schema().as_arrow());
         Blueprint::new(Steps::compile(&branch, &planner.state, shape.clone())?).emits(shape.schema())
     } else {
+        let used = used_columns(scan);
+        let (narrow, _) = reading_only(branch.clone(), input, &used, planner)?;
         let fragment;
-        (fragment, table.partial) = Fragment::before_exchange(branch.clone(), input).await?;
+        (fragment, table.partial) = Fragment::before_exchange(narrow, input).await?;
         let schema = fragment.schema();
-        Blueprint::new(fragment).emits(schema).holds_rows()
+        Blueprint::new(fragment).emits(schema).holds_rows().reading_only(used)
     };
 
     let mut received = scan.clone();
@@ -165,19 +167,32 @@ fn drop_unused_columns(
     scans: &[TableScan],
     planner: &Planner,
 ) -> Result<(Blueprint, LogicalPlan)> {
-    let whole = planner.names.folded_schema(input);
-    let columns = |scan: &TableScan| scan.projection.clone().unwrap_or_else(|| (0..whole.fields().len()).collect());
-    let used = Vec::from_iter(scans.iter().flat_map(columns).collect::<BTreeSet<_>>());
-    let schema = Arc::new(whole.project(&used)?);
+    let used = Vec::from_iter(scans.iter().flat_map(used_columns).collect::<BTreeSet<_>>());
+    let (rest, schema) = reading_only(plan, input, &used, planner)?;
+    let shape = OutputShape::exchanged(&schema);
+    Ok((Blueprint::new(Steps::select(used, shape.clone())).emits(shape.schema()), rest))
+}
+
+fn used_columns(scan: &TableScan) -> Vec<usize> {
+    scan.projection.clone().unwrap_or_else(|| (0..scan.source.schema().fields().len()).collect())
+}
+
+/// The plan for an input that has only the `used` columns, and their schema.
+fn reading_only(
+    plan: LogicalPlan,
+    input: usize,
+    used: &[usize],
+    planner: &Planner,
+) -> Result<(LogicalPlan, SchemaRef)> {
+    let schema = Arc::new(planner.names.folded_schema(input).project(used)?);
     let source = InputTable::new(input, schema.clone()).into_source();
     let rest = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::TableScan(mut scan) if InputTable::of(&scan).is_some_and(|table| table.input == input) => {
-            let moved = columns(&scan).into_iter().map(|column| used.partition_point(|other| *other < column));
+            let moved = used_columns(&scan).into_iter().flat_map(|column| used.iter().position(|at| *at == column));
             (scan.projection, scan.source) = (Some(moved.collect()), source.clone());
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         }
         other => Ok(Transformed::no(other)),
     })?;
-    let shape = OutputShape::exchanged(&schema);
-    Ok((Blueprint::new(Steps::select(used, shape.clone())).emits(shape.schema()), rest.data))
+    Ok((rest.data, schema))
 }

@@ -1,9 +1,11 @@
 //! However a query is split, it gives what DataFusion gives on whole tables.
 
+use std::slice::from_ref;
+
 use datafusion::prelude::{SessionConfig, SessionContext};
 use fanfold::testing::MemoryOutput;
 use fanfold::{Output, Vertex};
-use fanfold_transform_sql::Query;
+use fanfold_transform_sql::{Filter, Query};
 
 use crate::support::{Table, job, rows, run, sorted, sources};
 
@@ -115,6 +117,26 @@ async fn other_queries_give_the_same_rows_however_they_are_split() {
         "with recursive r as (select id from d where id = 0 union all select d.id from d join r on d.id = r.id + 1) select * from r",
     ])
     .await;
+}
+
+#[tokio::test]
+async fn an_aggregate_of_few_columns_gets_a_filters_rows_and_leaves_other_readers_theirs() {
+    let [a, ..] = tables(1);
+    let direct = async |sql: &str| sorted(run(job(from_ref(&a), Query::new(sql)), &["it"]).await.unwrap().rows(0));
+    let kept = direct("select * from a where n > 0").await;
+    for sql in ["select count(*) as c from @", "select s, sum(m) as t, max(k) as top from @ group by s"] {
+        let expected = direct(&sql.replace('@', "(select * from a where n > 0)")).await;
+        for ports in [&["it"][..], &["it", "kept"]] {
+            let job = sources(from_ref(&a))
+                .parallelism(2)
+                .vertex(Vertex::transform("kept", Filter::new("n > 0")).input("a"))
+                .vertex(Vertex::transform("it", Query::new(sql.replace('@', "kept"))).input("kept"));
+            let ran = run(job, ports).await.unwrap();
+            assert_eq!(sorted(ran.rows(0)), expected, "{sql}");
+            assert_eq!(ran.report.counters.vertex("kept").get("rows"), kept.len() as u64);
+            assert!(ports.len() == 1 || sorted(ran.rows(1)) == kept, "{sql}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,15 @@
 //! The allocator, set to keep little memory that is not in use.
 
+#[cfg(target_os = "linux")]
+mod large;
+
 use std::ffi::{c_int, c_long};
 
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: large::MappingLarge<mimalloc::MiMalloc> = large::MappingLarge(mimalloc::MiMalloc);
+
+#[cfg(not(target_os = "linux"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
