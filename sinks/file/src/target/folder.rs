@@ -120,7 +120,8 @@ impl Folder {
             return Err(Error::refused(format!("the staged file {} is gone", staged.display()))
                 .with_help("keep other programs away from .fanfold-* folders, and run the job again"));
         }
-        let folder = self.root.join(folder_of(&file.key));
+        // With a slash at its end, a link's path would stand for the folder behind it.
+        let folder = self.root.join(folder_of(&file.key).trim_end_matches('/'));
         // Listing does not follow a link, so a replace would miss the files behind it.
         if let Some(link) = folder.ancestors().take_while(|above| *above != self.root).find(|above| above.is_symlink())
         {
