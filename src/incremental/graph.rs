@@ -42,16 +42,25 @@ impl OutputRecord {
             return Self::default();
         }
         let fields = feed.partition_by.iter().filter_map(|name| feed.schema.field_with_name(name).ok());
-        // Whole numbers of every width are spelled alike.
-        let types = fields.map(|field| match field.data_type() {
-            whole if whole.is_integer() => type_name(&DataType::Int64),
-            other => type_name(other),
-        });
+        let types = fields.map(|field| widest_spelled_alike(field.data_type()));
         Self { partition_by: feed.partition_by.clone(), partition_types: types.collect(), ..Self::default() }
     }
 
     pub(super) fn is_partitioned_like(&self, other: &Self) -> bool {
         self.partition_by == other.partition_by && self.partition_types == other.partition_types
+    }
+}
+
+/// A number's width makes no difference to a partition's key.
+fn widest_spelled_alike(data_type: &DataType) -> String {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256, Dictionary, Int64};
+    match data_type {
+        Dictionary(_, values) => widest_spelled_alike(values),
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            type_name(&if *scale == 0 { Int64 } else { Decimal128(38, *scale) })
+        }
+        whole if whole.is_integer() => type_name(&Int64),
+        other => type_name(other),
     }
 }
 

@@ -102,11 +102,14 @@ impl Rebuild {
     /// Refuses rows that fall in other partitions than when their file was last read, since they would be lost.
     pub(super) fn check_rows_stayed(&self, trace: &OutputTrace, listings: Listings<'_>, graph: &Graph) -> Result<()> {
         let Some(rebuilt) = &self.partitions else { return Ok(()) };
+        let ambiguous = self.changed_for_some_sources_only(listings);
         for &source in &self.sources {
             let news = &listings.news[&source];
             for &file in &news.present {
                 let location = listings.location(source, file);
-                let Some(now) = trace.by_input.get(location) else { continue };
+                let Some(now) = trace.by_input.get(location).filter(|_| !ambiguous.contains(location)) else {
+                    continue;
+                };
                 let has_stayed = if news.changed.binary_search(&file).is_ok() {
                     now.is_subset(rebuilt)
                 } else {
@@ -114,13 +117,26 @@ impl Rebuild {
                     now.is_subset(&then) && then.difference(now).all(|key| !rebuilt.contains(key))
                 };
                 if !has_stayed {
-                    return Err(Error::refused(format!("the same rows of {location} now fall in other partitions"))
-                        .with_help("partition by values that depend on neither the time nor chance, or use `--force` to rebuild them all")
+                    return Err(Error::refused(format!("the same rows of {location} no longer fall in the same partitions"))
+                        .with_help("partition and filter by values that depend on neither the time nor chance, or use `--force` to rebuild them all")
                         .with_setting("partition_by"));
                 }
             }
         }
         Ok(())
+    }
+
+    /// A trace does not say through which source a file's rows came.
+    fn changed_for_some_sources_only<'a>(&self, listings: Listings<'a>) -> HashSet<&'a str> {
+        let (mut changed, mut unchanged) = (HashSet::new(), Vec::new());
+        for &source in &self.sources {
+            let news = &listings.news[&source];
+            changed.extend(news.removed.iter().map(String::as_str));
+            changed.extend(news.changed.iter().map(|&file| listings.location(source, file)));
+            let same = news.present.iter().filter(|file| news.changed.binary_search(file).is_err());
+            unchanged.extend(same.map(|&file| listings.location(source, file)));
+        }
+        unchanged.into_iter().filter(|location| changed.contains(location)).collect()
     }
 
     /// Records what the rebuilding found, and gives the partitions that it left empty. A partition to which the job

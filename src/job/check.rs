@@ -6,6 +6,7 @@ use super::Job;
 use crate::commit::journal::{History, Journal};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
 use crate::incremental::{check_rules, foresee};
+use crate::keyed::check_nothing_discarded;
 use crate::names::quoted;
 use crate::output::GroupMember;
 use crate::runtime::Reading;
@@ -22,7 +23,8 @@ pub struct Checked {
     pub unchecked: Vec<Place>,
     /// What the user should know.
     pub warnings: Vec<String>,
-    /// Why a run that is not forced would be refused, given what is already committed.
+    /// Why a run that is not forced would be refused, given what is already committed. It is not looked for
+    /// offline, or while a run is unfinished.
     pub refusal: Option<Error>,
 }
 
@@ -79,7 +81,7 @@ impl Job {
             return foresee(dag, members, &tables, &ledger).await;
         }
         match ledger.judge(None, dag, members).await? {
-            Rerun::Run => check_no_position(&tables, dag, members),
+            Rerun::Run => check_no_position(&tables, dag, members).and(check_nothing_discarded(&tables, members)),
             Rerun::Skip(_) => Ok(()),
         }
     }

@@ -8,7 +8,7 @@ use super::layout::{self, EVENT_TIMER, FIRED_THROUGH, Header, PROCESSING_TIMER, 
 use crate::commit::ReadyRun;
 use crate::dag::{Dag, Routing};
 use crate::job::Observer;
-use crate::output::Mode;
+use crate::output::{GroupMember, Mode};
 use crate::state::{Table, Tables};
 use crate::{Error, Place, Result};
 
@@ -43,13 +43,11 @@ pub(crate) fn check_fit(dag: &Dag, tables: &Tables) -> Result<()> {
 
 /// A plain run reads everything, and so starts from no keyed state.
 pub(crate) fn start_afresh(run: &mut ReadyRun, tables: &Tables, force: bool, observer: &Observer) -> Result<()> {
+    if !force {
+        check_nothing_discarded(tables, &run.members)?;
+    }
     for (vertex, table) in keyed_tables(tables) {
-        if holds_keys(table) && Header::of(table)?.is_some_and(|header| !header.plain) {
-            let loss = format!("the open windows or keyed state that earlier runs left in `{vertex}`");
-            if !force && run.members.iter().any(|output| output.mode == Mode::Append) {
-                return Err(Error::invalid(format!("a plain run would discard {loss}"))
-                    .with_help("run with `incremental` or `--follow` to continue from it, or give `--force`"));
-            }
+        if let Some(loss) = discarded(vertex, table)? {
             observer.warn(format!("this plain run discards {loss}"));
         }
         let changes = run.changes.entry(layout::table_name(vertex)).or_default();
@@ -62,6 +60,24 @@ pub(crate) fn start_afresh(run: &mut ReadyRun, tables: &Tables, force: bool, obs
         }
     }
     Ok(())
+}
+
+/// Refuses a plain run that appends while earlier runs' state is still open.
+pub(crate) fn check_nothing_discarded(tables: &Tables, members: &[GroupMember]) -> Result<()> {
+    let appends = members.iter().any(|output| output.mode == Mode::Append);
+    for (vertex, table) in keyed_tables(tables).filter(|_| appends) {
+        if let Some(loss) = discarded(vertex, table)? {
+            return Err(Error::refused(format!("a plain run would discard {loss}"))
+                .with_help("run with `incremental` or `--follow` to continue from it, or give `--force`"));
+        }
+    }
+    Ok(())
+}
+
+/// What a plain run would discard of a vertex's state, in words.
+fn discarded(vertex: &str, table: &Table) -> Result<Option<String>> {
+    let is_open = holds_keys(table) && Header::of(table)?.is_some_and(|header| !header.plain);
+    Ok(is_open.then(|| format!("the open windows or keyed state that earlier runs left in `{vertex}`")))
 }
 
 fn keyed_vertex<'a>(dag: &'a Dag, vertex: &str) -> Option<&'a Keyed> {

@@ -18,7 +18,7 @@ mod value;
 
 #[doc(hidden)]
 pub use codec::{Codec, EncodedRows};
-pub(crate) use committed::{check_fit, has_due_timers, start_afresh};
+pub(crate) use committed::{check_fit, check_nothing_discarded, has_due_timers, start_afresh};
 pub use key::Key;
 #[doc(hidden)]
 pub use key::Keys;

@@ -85,7 +85,7 @@ def test_check_warns_of_what_a_run_would_refuse(fanfold, project, top):
     assert "is ready to run" in fanfold("check", project.job).stdout
     project.define(*APPENDS, table("added", "raw"), top=top)
     checked = fanfold("check", project.job)
-    assert "a run would be refused" in checked.stdout
+    assert "a single run would be refused" in checked.stdout
     assert "output `added`" in checked.stderr
     assert "output `added`" in project.refused()
 

@@ -266,12 +266,15 @@ def test_other_partition_columns_need_a_reset(project):
 
 def test_another_type_of_a_partition_column_is_refused_but_not_a_wider_integer(project):
     def define(kind):
-        project.define(files(), query("q", f"select cast(id as {kind}) as p, amount from raw"), folder("f", "q", by=["p"]))
+        project.define(
+            files(), query("q", f"select cast(id as {kind}) as p, amount from raw"), folder("f", "q", by=["p"])
+        )
 
     define("int")
     project.run()
-    define("bigint")
-    project.run()
+    for wider in ["bigint", "decimal(20,0)"]:
+        define(wider)
+        project.run()
     define("double")
     assert "partitioned by `p`, as bigint" in project.refused("--force")
     assert project.in_folder("f", "amount") == [(A[3],), (B[3],)]
@@ -283,9 +286,22 @@ def test_rows_that_drift_to_another_partition_are_refused_and_not_lost(project):
     project.define(files(), stamped, table("t", "q", by=["p"]))
     project.run()
     project.put("raw/c.csv", (4, "wed", "x", 1))
-    assert "a.csv now fall in other partitions" in project.refused()
+    assert "a.csv no longer fall in the same partitions" in project.refused()
     project.run("--force")
     assert project.in_table("t", "id") == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_file_that_becomes_new_to_a_second_source_has_not_drifted(project):
+    def define(glob):
+        by_day, by_shop = "select day as p, id from raw", "select shop as p, id from more"
+        parts = files(), files("more", path=glob), query("q", by_day), query("r", by_shop, ["more"])
+        project.define(*parts, table("t", "q", "r", by=["p"]))
+
+    define("raw/b.csv")
+    project.run()
+    define("raw/*.csv")
+    project.run()
+    assert project.in_table("t", "p, id") == [("mon", 1), ("tue", 2), ("x", 1), ("y", 2)]
 
 
 def test_a_lookup_changes_when_its_partition_folder_is_renamed(project):

@@ -38,7 +38,7 @@ pub(super) async fn execute(args: CheckArgs, console: &Console) -> Result<(), Fa
     }
     let verdict = match checked.refusal {
         _ if args.offline => "has no mistake that shows offline",
-        Some(_) => "has no mistake, but a run would be refused",
+        Some(_) => "has no mistake, but a single run would be refused",
         None => "is ready to run",
     };
     Ok(console.print(&format!("ok: job `{}` {verdict}", job.name()))?)
