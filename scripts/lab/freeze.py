@@ -4,6 +4,7 @@ Fixtures that exist are left alone: they stand for what users have stored.
 """
 
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -81,6 +82,18 @@ def cursor(site: Site) -> None:
     site("run")
 
 
+def compile_tiles(site: Site, **surveys: str) -> str:
+    """Runs the library's example after writing these surveys, and gives what it prints."""
+    (HOME / "surveys").mkdir(exist_ok=True)
+    for name, places in surveys.items():
+        (HOME / f"surveys/{name}").write_text(places)
+    return subprocess.check_output([site.fanfold.binary.parent / "examples/tiles", HOME], text=True)
+
+
+def compiler(site: Site) -> None:
+    compile_tiles(site, town="mill,95,10\n", farm="barn,105,10\n", coast="pier,900,900\n")
+
+
 BY_SHOP = 'type = "sql"\nquery = "select shop, sum(amount) as revenue from raw group by shop"\n'
 HOURLY = """type = "window"
 time = "at"
@@ -100,6 +113,7 @@ CASES: dict[str, Callable[[Site], None]] = {
     "incremental": partial(two_increments, BY_SHOP, FOLDER + 'partition_by = ["shop"]\nmode = "replace_partitions"\n'),
     "window": partial(two_increments, HOURLY, FOLDER),
     "cursor": cursor,
+    "compiler": compiler,
 }
 
 

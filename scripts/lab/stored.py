@@ -99,7 +99,8 @@ def unpack(archive: Path, site: Site) -> None:
             sql(site.database, statement)
     if site.bucket:
         renamed |= _refill(site.bucket, held["objects"])
-    _rename_in_records(renamed)
+    if renamed:
+        _rename_in_records(renamed)
 
 
 def _dump(url: str) -> list[str]:

@@ -128,3 +128,20 @@ impl<'a> Stored<'a> {
         Ok(Self { version: u32::from_be_bytes(*version), expiry, json })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::keyed::layout::{EXPIRY, PROCESSING_TIMER, VALUE, timed};
+
+    #[test]
+    fn values_and_their_names_keep_the_bytes_of_version_1() {
+        let (value, stored) = (Value::<Vec<u8>>::new("v").version(3), b"\0\0\0\x03\x80\0\0\0\0\0\x01\x02[7]");
+        assert_eq!(&*value.encode(&vec![7], Some(258)).unwrap(), stored);
+        let parsed = Stored::parse(stored).unwrap();
+        assert_eq!((value.decode(&parsed).unwrap(), parsed.expiry), (vec![7], Some(258)));
+        assert_eq!(Stored::parse(b"\0\0\0\x01\xff\xff\xff\xff\xff\xff\xff\xff0").unwrap().expiry, None);
+        assert_eq!(timed(EXPIRY, -1, b"key"), b"x\x7f\xff\xff\xff\xff\xff\xff\xffkey");
+        assert_eq!([VALUE, PROCESSING_TIMER], *b"vp");
+    }
+}

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from lab.command import ROOT
-from lab.freeze import add_batch
+from lab.freeze import add_batch, compile_tiles
 from lab.readers import read_folder, sql, tables
 from lab.stored import HOME, JOURNAL, new_site, unpack
 
@@ -116,3 +116,16 @@ def test_a_cursor_resumes_among_equal_values(stored):
         sql(f"sqlite://{HOME}/shop.db", "insert into sales values (4, 20), (5, 30)")
         site("run")
         assert in_folder("id, version") == [(1, 10), (2, 20), (3, 20), (4, 20), (5, 30)]
+
+
+def test_a_compilers_graph_still_finds_the_neighbours_of_a_change(stored):
+    with stored("compiler") as site:
+        untouched = sorted(HOME.glob("tiles/x=9/y=9/*"))
+        assert "surveys compiled: 2," in compile_tiles(site, farm="silo,110,10\n")
+        tiles = in_files(read_folder(HOME / "tiles", "csv"), "name, nearest")
+        assert [(name, nearest or None) for name, nearest in tiles] == [
+            ("mill", "silo"),
+            ("pier", None),
+            ("silo", "mill"),
+        ]
+        assert sorted(HOME.glob("tiles/x=9/y=9/*")) == untouched != []

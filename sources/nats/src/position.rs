@@ -73,3 +73,19 @@ pub(crate) fn lost(stream: &str, sequences: &Range<u64>) -> Error {
         ))
         .with_setting("stream")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_of_version_1_is_read_whole() {
+        let stored = serde_json::json!({
+            "stream": "orders", "subject": "orders.eu", "created": "2026-01-05T09:00:00.123456789Z",
+            "next": 8, "last_time": "2026-01-05T09:30:00.5Z", "holes_before": 3,
+        });
+        let position: Position = serde_json::from_value(stored.clone()).unwrap();
+        position.check_settings("orders", Some("orders.eu")).unwrap();
+        assert_eq!(serde_json::to_value(position).unwrap(), stored);
+    }
+}
