@@ -1,7 +1,7 @@
 //! Sorting a file's lines into well-formed records, blank lines and rejections, a block at a time.
 //!
-//! A record that spans lines and is malformed costs only its first line: scanning resumes on the next. What happens
-//! to a line depends on the text from there on and on nothing else, so neither blocks nor splits change it.
+//! A record that spans lines and has malformed quotes costs only its first line: scanning resumes on the next. What
+//! happens to a line depends on the text from there on and on nothing else, so neither blocks nor splits change it.
 
 use std::ops::Range;
 
@@ -237,10 +237,12 @@ impl Rules<'_> {
         let why = self.misshapen(window, start, &record, cells, first);
         if record.inner_lines > 0 {
             let is_fit = || why.is_none() && self.fits_types(window, cells, first);
-            if !self.has_right_fields(&record, cells, first) || record.end - start > RECORD_BYTES {
+            if record.end - start > RECORD_BYTES {
                 return Verdict::BadLine(runaway());
             }
-            match self.hides_a_row(window, start..record.end) {
+            // One line of a note may well have as many separators as a row.
+            let enough = if self.has_right_fields(&record, cells, first) { 1 } else { 2 };
+            match self.hides_rows(window, start..record.end, enough) {
                 Some(true) if !is_fit() => return Verdict::BadLine(runaway()),
                 None if !is_fit() => return Verdict::NeedsMoreText,
                 _ => {}
@@ -285,10 +287,11 @@ impl Rules<'_> {
         self.decoder.is_none_or(|decoder| decoder.fits(window.text, cells, first))
     }
 
-    /// Whether a good row starts on one of a record's later lines. `None` if more text must decide.
-    fn hides_a_row(&self, window: &Window<'_>, span: Range<usize>) -> Option<bool> {
+    /// Whether a record's later lines start `enough` good rows, or one that takes in its last line. `None` if more text
+    /// must decide.
+    fn hides_rows(&self, window: &Window<'_>, span: Range<usize>, enough: usize) -> Option<bool> {
         let Layout { dialect, width, .. } = self.layout;
-        let mut cells = Cells::default();
+        let (mut cells, mut found) = (Cells::default(), 0);
         for line_end in memchr_iter(dialect.newline, &window.original[span.start..span.end - 1]) {
             let start = span.start + line_end + 1;
             cells.clear();
@@ -297,7 +300,10 @@ impl Rules<'_> {
                     cells.resolve(window.text, dialect, 0, &record);
                     if self.misshapen(window, start, &record, &cells, 0).is_none() && self.fits_types(window, &cells, 0)
                     {
-                        return Some(true);
+                        found += 1;
+                        if found == enough || record.end >= span.end {
+                            return Some(true);
+                        }
                     }
                 }
                 Err(Failure::Unfinished) if window.could_finish(span.start) => return None,

@@ -11,7 +11,7 @@ use crate::input::{InputFile, TextReader};
 use crate::settings::Settings;
 use crate::values::build_column;
 
-const LABELS: [&str; 4] = ["total", "totals", "grandtotal", "sum"];
+const LABELS: [&str; 8] = ["total", "totals", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal"];
 
 /// How much of a file's end must have a label in it for the file to be worth adding up.
 const TAIL_BYTES: usize = 4 << 10;

@@ -58,6 +58,30 @@ fn a_record_of_several_lines_with_bad_values_is_one_rejection() {
 }
 
 #[test]
+fn a_record_of_several_lines_with_the_wrong_fields_is_one_rejection() {
+    for (record, reason) in [
+        ("2;b;\"call first\n\nring twice\";x", "too_many_fields"),
+        ("2;b;\"colours:\nred; green; blue\nor none\";x", "too_many_fields"),
+        ("2;\"colours:\nred; green; blue\nor none\"", "too_few_fields"),
+    ] {
+        let read = infer(format!("id;name;note\n1;a;ok\n{record}\n3;c;ok\n"));
+        assert_eq!(read.rows, ["1|a|ok", "3|c|ok"]);
+        assert_eq!((read.reasons(), read.blank), (vec![(3, reason)], 0));
+        assert_eq!(read.rejected[0].record, record);
+    }
+}
+
+#[test]
+fn two_stray_quotes_in_different_columns_swallow_nothing() {
+    let schema = "id int, name text, note text";
+    let read = read_as(schema, "id,name,note\n1,a,\"x\n2,5\",y\n3,c,z\n");
+    assert_eq!(read.rows, ["2|5\"|y", "3|c|z"]);
+    let read = read_as(schema, "id,name,note\n1,a,\"x\n2,b,y\n3,c,z\n4,5\",y,extra\n");
+    assert_eq!(read.rows, ["2|b|y", "3|c|z"]);
+    assert_eq!(read.reasons(), [(2, "unclosed_quote"), (5, "too_many_fields")]);
+}
+
+#[test]
 fn one_empty_field_too_many_is_not_taken_for_a_trailing_separator() {
     let read = infer("id,name,note\n1,ann,x\n2,Lee, Al,\n3,cy,\n");
     assert_eq!(read.reasons(), [(3, "too_many_fields")]);

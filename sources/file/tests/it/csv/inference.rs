@@ -62,7 +62,8 @@ fn a_row_of_totals_is_rejected_rather_than_turning_a_column_into_text() {
 #[test]
 fn a_last_row_that_is_labelled_as_the_total_and_adds_up_is_rejected() {
     let content = "city;amount\nOslo;1,1\nRome;2,2\nGrand total;3,3\n\n";
-    for read in [infer(content), read_as("city text, amount decimal(4,1)", content)] {
+    let german = content.replace("Grand total", "Summe");
+    for read in [infer(content), infer(german), read_as("city text, amount decimal(4,1)", content)] {
         assert_eq!(read.rows, ["Oslo|1.1", "Rome|2.2"]);
         assert_eq!(read.reasons(), [(4, "totals_row")]);
     }
