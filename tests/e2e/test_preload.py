@@ -56,6 +56,10 @@ def test_rows_loaded_early_arrive_once(fanfold, job, postgres):
     assert contents(job, postgres) == ALL
 
 
+def test_verbose_run_does_not_pass_on_the_servers_notices(fanfold, job):
+    assert "transaction in progress" not in fanfold("run", job, "-v").stderr
+
+
 @pytest.mark.parametrize(("step", "recovered"), [("output.preloaded", []), ("journal.outcome", ALL)])
 def test_kill_leaves_all_or_none(fanfold, job, postgres, step, recovered):
     fanfold("run", job, status=KILLED, env={"FANFOLD_FAIL_POINT": f"kill@{step}"})

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fanfold::arrow::datatypes::Schema;
+use fanfold::arrow::datatypes::{DataType, Schema};
 use fanfold::source::Source;
 use fanfold::store::resolve_path;
 use fanfold::{Error, Result, schema};
@@ -14,16 +14,18 @@ use crate::failure::Failure;
 use crate::job_file::{is_url, read_file_source};
 
 const SCHEMA_WIDTH: usize = 100;
+const ON_TEXT: &str =
+    "One odd value, such as N/A, makes a column `text`. Give it its real type to quarantine such rows,
+or list the value in `null_values`.";
 
-/// The keys of a file source that do not take a string.
-const BARE_KEYS: [&str; 4] = ["header", "skip_rows", "null_values", "allow_empty"];
+/// The keys of a file source that take a flag or a number.
+const BARE_KEYS: [&str; 3] = ["header", "skip_rows", "allow_empty"];
 
 pub(super) async fn execute(args: InitArgs, console: &Console) -> Result<(), Failure> {
     let path = source_path(&args.file)?;
     let mut keys = format!("type = \"file\"\npath = {}\n", string(&path));
     for (key, value) in &args.set {
-        let value = if BARE_KEYS.contains(&key.as_str()) { value.clone() } else { string(value) };
-        keys.push_str(&format!("{key} = {value}\n"));
+        keys.push_str(&format!("{key} = {}\n", as_toml(key, value)));
     }
     let source = read_file_source(&keys)?;
     let found = source.discover().await.map_err(|errors| point_to_set(&errors))?;
@@ -32,6 +34,16 @@ pub(super) async fn execute(args: InitArgs, console: &Console) -> Result<(), Fai
         keys.push_str(&schema_key(found.schema()));
     }
     Ok(console.print(&starter_job(&job_name(&args.file), &output_folder(&path, &source), &keys))?)
+}
+
+/// Any other mistake becomes a string, for which the reader says what the key takes.
+fn as_toml(key: &str, value: &str) -> String {
+    match value.parse::<toml::Value>() {
+        Ok(toml::Value::Array(_)) if key == "null_values" => value.to_owned(),
+        _ if key == "null_values" && !value.starts_with('[') => format!("[{}]", string(value)),
+        Ok(_) if BARE_KEYS.contains(&key) => value.to_owned(),
+        _ => string(value),
+    }
 }
 
 /// The path is absolute, since nobody knows yet where the job file will be saved.
@@ -73,7 +85,8 @@ fn schema_key(found: &Schema) -> String {
     if !schema::parse(&schema::format(found)).is_ok_and(|written| types(&written) == types(found)) {
         return comment("The columns come from the data:") + &comment(&lines.join("\n"));
     }
-    format!("schema = {}\n", string(&format!("  {}\n", lines.join("\n  "))))
+    let advice = if types(found).contains(&DataType::Utf8) { comment(ON_TEXT) } else { String::new() };
+    format!("schema = {}\n{advice}", string(&format!("  {}\n", lines.join("\n  "))))
 }
 
 fn starter_job(name: &str, folder: &str, source_keys: &str) -> String {

@@ -18,7 +18,9 @@ pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>
     let run = format!("run {} of job `{}`", report.run, report.job);
     let headline = match report.outcome {
         Outcome::Skipped => return format!("skipped: {note}; `--force` runs the job anyway"),
-        Outcome::Committed if report.recovered => format!("recovered: {run} had committed, and is now finished"),
+        Outcome::Committed if report.recovered => {
+            format!("recovered: {run} had committed, and is now finished; no row was written twice")
+        }
         Outcome::Committed => format!("committed: {run}{took}"),
         _ if report.recovered => return format!("recovered: {run} was undone; nothing of it was published"),
         Outcome::DryRun => format!("dry run: {run}{took}; every output was prepared, and nothing was published"),

@@ -47,6 +47,22 @@ fn ambiguous_dates_stop_it_until_their_format_is_set() {
 }
 
 #[test]
+fn the_suggested_date_format_has_the_files_own_separator() {
+    let project = Project::new("");
+    project.write("days.csv", "id;day\n1;01.02.2026\n2;03.04.2026\n");
+    project.fanfold("init job/days.csv").says(["%d.%m.%Y", "%m.%d.%Y"]);
+}
+
+#[test]
+fn set_takes_one_null_value_or_a_list_and_names_a_key_that_is_wrong() {
+    for set in ["null_values=N/A", "null_values=[\"N/A\", \"-\"]"] {
+        let (project, printed) = init_and_run("a.csv", "id,amount\n1,N/A\n2,5\n", &["--set", set]);
+        printed.says(["amount bigint"]);
+        project.fanfold("init job/a.csv --set header=yes").exits(2).says(["`header`"]);
+    }
+}
+
+#[test]
 fn job_never_writes_where_it_reads() {
     let (project, printed) = init_and_run("out/sales/sales.csv", "id\n1\n", &[]);
     printed.says(["path = \"out2/sales\""]);

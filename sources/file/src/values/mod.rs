@@ -51,13 +51,20 @@ impl Fault {
     }
 }
 
-fn hint(field: &Field, spelling: &Spelling<'_>) -> &'static str {
+fn hint(field: &Field, spelling: &Spelling<'_>) -> String {
+    let about = |key: &str, format: Option<&str>| match format {
+        Some(format) => format!(" (`{key}` is {})", show(format)),
+        None => format!(" (`{key}` gives other forms)"),
+    };
     match field.data_type() {
-        _ if spelling.is_inferred => "",
-        DataType::Date32 => " (`date_format` gives other forms)",
-        DataType::Timestamp(..) => " (`timestamp_format` gives other forms)",
-        numeric if numeric.is_numeric() && spelling.style.mark.is_comma() => " with a decimal comma",
-        _ => "",
+        _ if spelling.is_inferred => String::new(),
+        DataType::Date32 => about("date_format", spelling.date_format),
+        DataType::Timestamp(..) if spelling.timestamp_format.is_none() && spelling.date_format.is_some() => {
+            about("date_format", spelling.date_format)
+        }
+        DataType::Timestamp(..) => about("timestamp_format", spelling.timestamp_format),
+        numeric if numeric.is_numeric() && spelling.style.mark.is_comma() => " with a decimal comma".to_owned(),
+        _ => String::new(),
     }
 }
 

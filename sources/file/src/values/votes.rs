@@ -21,6 +21,8 @@ pub(crate) struct Votes {
     /// Those that end with their year, and those in ISO 8601.
     dates: u64,
     iso_dates: u64,
+    /// What parts the day from the month.
+    date_mark: char,
     /// Values that have only one reading: a point then a comma, the day first then the month first.
     marks: [u64; 2],
     orders: [u64; 2],
@@ -60,6 +62,7 @@ impl Votes {
             numbers: 0,
             dates: 0,
             iso_dates: 0,
+            date_mark: '/',
             marks,
             orders,
             comma_places: (usize::MAX, 0),
@@ -85,6 +88,7 @@ impl Votes {
             self.iso_dates += 1;
         } else if may_be_date && let Some((first, second)) = day_and_month(text) {
             self.dates += 1;
+            self.date_mark = text.chars().find(|character| !character.is_ascii_digit()).unwrap_or(self.date_mark);
             match (first, second) {
                 (13..=31, 1..=12) => self.orders[0] += 1,
                 (1..=12, 13..=31) => self.orders[1] += 1,
@@ -173,13 +177,10 @@ impl Votes {
                     format!("{location}, column `{}`: some dates have the day first, and some the month", self.name)
                 }
             };
-            return Some(
-                Error::refused(message)
-                    .with_help(
-                        "set `date_format`, such as \"%d/%m/%Y\" for the day first or \"%m/%d/%Y\" for the month",
-                    )
-                    .with_setting("date_format"),
-            );
+            let mark = self.date_mark;
+            let (day, month) = (format!("%d{mark}%m{mark}%Y"), format!("%m{mark}%d{mark}%Y"));
+            let help = format!("set `date_format` to \"{day}\" for the day first, or \"{month}\" for the month");
+            return Some(Error::refused(message).with_help(help).with_setting("date_format"));
         }
         let commoner =
             if self.open_points.count > self.open_commas.count { &self.open_points } else { &self.open_commas };
