@@ -31,6 +31,8 @@ pub(crate) struct Increment {
     /// Which nodes take part in the pass that is under way.
     active: Vec<bool>,
     read: Files,
+    /// By source, the latest pass's files and the node that reads them, which the next pass may use again.
+    narrowed: BTreeMap<usize, (BTreeSet<usize>, Node)>,
 }
 
 struct Queued {
@@ -45,8 +47,21 @@ impl Increment {
         graph: Graph,
         outputs: Vec<(OutputId, OutputRecord)>,
     ) -> Self {
-        let (digests, rebuilds, has_queued_rebuilds, queue, started, active, read) = Default::default();
-        Self { dag, news, graph, outputs, digests, rebuilds, has_queued_rebuilds, queue, started, active, read }
+        let (digests, rebuilds, has_queued_rebuilds, queue, started, active, read, narrowed) = Default::default();
+        Self {
+            dag,
+            news,
+            graph,
+            outputs,
+            digests,
+            rebuilds,
+            has_queued_rebuilds,
+            queue,
+            started,
+            active,
+            read,
+            narrowed,
+        }
     }
 
     /// Has these outputs take rows from just these files, in the first pass that reads no others of their sources.
@@ -111,7 +126,12 @@ impl Increment {
         for (index, node) in self.dag.nodes.iter().enumerate() {
             let files = files.get(&index).filter(|files| pass.active[index] && !files.is_empty());
             self.read.entry(index).or_default().extend(files.into_iter().flatten());
-            nodes.push(narrow(node, pass.active[index], files).await.map_err(|error| error.at(node.place()))?);
+            let node = match self.narrowed.remove(&index) {
+                Some((earlier, node)) if files == Some(&earlier) => node,
+                _ => narrow(node, pass.active[index], files).await.map_err(|error| error.at(node.place()))?,
+            };
+            self.narrowed.extend(files.map(|files| (index, (files.clone(), node.clone()))));
+            nodes.push(node);
         }
         self.active.clone_from(&pass.active);
         Ok(Some((Arc::new(self.dag.with_nodes(nodes)), pass)))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use super::records::{FIRST_SEQUENCE, Floor, Key};
@@ -102,7 +102,8 @@ impl Journal {
             let kinds = of_runs().filter(|key| key.sequence == sequence).map(|key| key.kind).collect();
             self.read_run(sequence, kinds, sequence < last)
         };
-        let mut runs = try_join_all((floor..=last).map(read).collect::<Vec<_>>()).await?;
+        let reads = Vec::from_iter((floor..=last).map(read));
+        let mut runs: Vec<RunRecords> = stream::iter(reads).buffered(self.at_once()).try_collect().await?;
         // A slow driver's floor may name a commit that a later one has superseded, and that is gone.
         if let Some(kept) = keeps.filter(|_| runs.iter().all(|run| run.commit().is_none())) {
             runs.push(read(kept).await?);

@@ -157,6 +157,11 @@ impl Journal {
         damaged(format!("the record {}/{key} is missing", self.records().location()))
     }
 
+    /// How many records to ask for at once. In a folder each takes a thread, which costs more to start than to wait for.
+    fn at_once(&self) -> usize {
+        if self.store.local_path().is_some() { 2 } else { 64 }
+    }
+
     fn records(&self) -> Store {
         self.store.child("records")
     }

@@ -12,7 +12,7 @@ use fanfold::{Error, Result, async_trait};
 use super::disk::{
     blocking, check_writable, failed, if_present, nearest_existing, share_mount, size_of_file, sync_folder,
 };
-use super::folder_list::{Extent, list};
+use super::folder_list::{list, sample};
 use super::folder_stage::FolderStage;
 use super::{AT_ONCE, AttemptFolders, Entry, LocalFile, Scope, Stage, StagedFile, Target, concurrently, mismatch};
 use crate::names::{SUCCESS, folder_of};
@@ -34,11 +34,11 @@ impl Target for Folder {
     }
 
     async fn list(&self) -> Result<Vec<Entry>> {
-        list(self.root.clone(), Extent::Everything).await
+        list(self.root.clone()).await
     }
 
     async fn sample(&self) -> Result<Vec<Entry>> {
-        list(self.root.clone(), Extent::OneFolder).await
+        sample(self.root.clone()).await
     }
 
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage> {
