@@ -2,17 +2,16 @@
 
 use std::pin::pin;
 
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
 use super::MultipleOutputsCommitter;
-use crate::output::Receipt;
+use crate::runtime::Accepted;
 use crate::{Error, ErrorKind, Result};
 
 /// Runs `tasks` to their end, feeding the committer the receipts that they send, and stops them if it refuses.
 pub(super) async fn preload_during<T>(
     tasks: impl Future<Output = Result<T>>,
-    accepted: UnboundedReceiver<Vec<Receipt>>,
+    accepted: Accepted,
     committer: &mut MultipleOutputsCommitter,
     stop_tasks: &CancellationToken,
 ) -> Result<T> {
@@ -34,10 +33,9 @@ pub(super) async fn preload_during<T>(
 }
 
 /// Ends once the tasks have, leaving what it has not got to for `prepare_job`.
-async fn feed(mut accepted: UnboundedReceiver<Vec<Receipt>>, committer: &mut MultipleOutputsCommitter) -> Result<()> {
-    let mut tasks = Vec::new();
-    while accepted.recv_many(&mut tasks, usize::MAX).await > 0 && !accepted.is_closed() {
-        match committer.preload(&std::mem::take(&mut tasks).concat()).await {
+async fn feed(mut accepted: Accepted, committer: &mut MultipleOutputsCommitter) -> Result<()> {
+    while let Some(receipts) = accepted.next_load().await {
+        match committer.preload(&receipts).await {
             // Preparing starts again from the first receipt, with retries.
             Err(error) if error.kind() == ErrorKind::Transient => break,
             result => result?,

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
-
 use super::preload::preload_during;
 use super::run::OpenRun;
 use super::{Driver, ReadyRun};
 use crate::dag::Dag;
 use crate::job::Observer;
 use crate::output::{GroupMember, RunContext};
-use crate::runtime::{Briefing, RunInputs, Schedule, TasksDone, run_tasks};
+use crate::runtime::{Briefing, RunInputs, Schedule, TasksDone, early_receipts, run_tasks};
 use crate::state::Tables;
 use crate::{Event, Job, Phase, Result};
 
@@ -45,9 +43,9 @@ impl Driver<'_> {
                 tables: tables.clone(),
                 cluster: self.job.cluster.clone(),
             };
-            let (stop, (early_receipts, accepted)) = (self.stop.child_token(), mpsc::unbounded_channel());
+            let (stop, (early, accepted)) = (self.stop.child_token(), early_receipts());
             let targets = run.committer.targets();
-            let tasks = run_tasks(inputs, &run.context, targets, *limits, early_receipts, (host, observer, &stop));
+            let tasks = run_tasks(inputs, &run.context, targets, *limits, early, (host, observer, &stop));
             let done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
 
             let Some(increment) = &mut ready.increment else { return Ok(done) };
@@ -68,7 +66,7 @@ impl Driver<'_> {
         let (journal, sequence) = (&self.journal, self.history.next_sequence());
         let context = RunContext::new(name, journal.id(), sequence, &host.new_id(), journal.store().clone());
         let (inputs, (unheard, _)) =
-            (RunInputs { schedule, briefing, tables: Tables::default(), cluster: None }, mpsc::unbounded_channel());
+            (RunInputs { schedule, briefing, tables: Tables::default(), cluster: None }, early_receipts());
         run_tasks(inputs, &context, Vec::new(), *limits, unheard, (host, &Observer::default(), &self.stop)).await
     }
 }

@@ -12,6 +12,8 @@ use crate::source::{SourceInput, Split};
 const RAMP_FROM_BYTES: u64 = 32 << 20;
 /// Splits per core, of which the first tasks get one each.
 const RAMP_SPLITS: usize = 32;
+/// The most splits in one of those tasks. The output can start on the last ones only once they have ended.
+const RAMP_TOP: usize = 4;
 
 pub(crate) struct Schedule {
     pub(crate) dag: Arc<Dag>,
@@ -80,7 +82,7 @@ impl Schedule {
     }
 }
 
-/// Joins even shares into waves of tasks that start small and grow by half. A preloading output then has rows early,
+/// Joins even shares into waves of tasks that start small and grow. A preloading output then has rows early,
 /// and is busy with each wave until the next is done.
 fn ramp(shares: Vec<Vec<Split>>, parallelism: usize) -> Vec<Vec<Split>> {
     let (mut shares, mut tasks, mut size) = (shares.into_iter(), Vec::new(), 1);
@@ -88,7 +90,7 @@ fn ramp(shares: Vec<Vec<Split>>, parallelism: usize) -> Vec<Vec<Split>> {
         let even = size.min(shares.len().div_ceil(parallelism - tasks.len() % parallelism));
         tasks.push(shares.by_ref().take(even).flatten().collect());
         if tasks.len() % parallelism == 0 {
-            size += (size / 2).max(1);
+            size = RAMP_TOP.min(size + 1);
         }
     }
     tasks

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::Worker;
 use super::cluster::{Cluster, Remote};
 use super::counters::FILES;
+use super::early_receipts::EarlyReceipts;
 use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
 use super::pass::Traces;
@@ -64,7 +64,7 @@ pub(crate) async fn run_tasks(
     run: &RunContext,
     targets: Vec<OutputTarget>,
     limits: Limits,
-    early_receipts: UnboundedSender<Vec<Receipt>>,
+    early_receipts: EarlyReceipts,
     (host, observer, stop): (&Host, &Observer, &CancellationToken),
 ) -> Result<TasksDone> {
     // Finished exchanges may hold a quarter of the memory, and running tasks share the rest.
@@ -125,7 +125,7 @@ struct Scheduler<'a> {
     /// In the order of the producing tasks.
     exchanges: BTreeMap<ExchangeId, Arc<Vec<ExchangeHandle>>>,
     total: TaskResult,
-    early_receipts: UnboundedSender<Vec<Receipt>>,
+    early_receipts: EarlyReceipts,
 }
 
 enum StageState {
@@ -142,8 +142,11 @@ impl Scheduler<'_> {
         let mut accepted = 0;
         loop {
             self.queue_ready_stages();
-            let starting = self.ready.len().min(self.slots - running.len());
-            let memory = self.free_memory / starting.max(1);
+            let could_start = self.ready.len().min(self.slots - running.len());
+            let memory = self.free_memory / could_start.max(1);
+            // More rows would only queue, so a core is left to the load, whose server may be on this machine too.
+            let spared = usize::from(self.slots > 1 && self.early_receipts.is_output_behind());
+            let starting = could_start.min((self.slots - spared).saturating_sub(running.len()));
             for (stage, index) in self.ready.drain(..starting).collect::<Vec<_>>() {
                 self.free_memory -= memory;
                 let attempts = attempt_task(self.engine, self.worker, self.limits, self.describe(stage, index, memory));
@@ -198,7 +201,7 @@ impl Scheduler<'_> {
         self.worker.tally.accept(stage, index, &result.counters);
         let receipts = &place.insert(result).receipts;
         if others_wait {
-            let _ = self.early_receipts.send(receipts.clone());
+            self.early_receipts.send(receipts.clone());
         }
         if results.len() < schedule.stages[stage].tasks {
             return Ok(());
