@@ -1,5 +1,6 @@
 //! The `fanfold` command: runs job files.
 
+#[cfg(target_os = "linux")]
 mod allocator;
 mod args;
 mod commands;
@@ -24,11 +25,18 @@ use crate::args::{Args, Command};
 use crate::console::Console;
 use crate::failure::Failure;
 
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: allocator::MappingLarge<mimalloc::MiMalloc> = allocator::MappingLarge(mimalloc::MiMalloc);
+
+#[cfg(not(target_os = "linux"))]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How long a blocking call that nothing waits for any more, such as a name look-up, may delay the exit.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
-    allocator::tune();
     let args = Args::parse();
     let console = Console::new();
     logging::start(&console, args.verbose);

@@ -21,6 +21,8 @@ use crate::layout::bytes_in;
 const ROW_GROUP_BYTES: usize = 8 << 20;
 /// A wide table's encoders take memory before they hold any row, which must not make every row a group.
 const LEAST_ROW_GROUP_ROWS: usize = 1024;
+/// A page is copied twice and compressed, and at this size it stays in the processor's cache meanwhile.
+const PAGE_BYTES: usize = 128 << 10;
 const ZSTD_LEVEL: i32 = 3;
 
 #[derive(Clone)]
@@ -67,6 +69,7 @@ impl ParquetSettings {
         let common = WriterProperties::builder()
             .set_compression(self.compression)
             .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_data_page_size_limit(PAGE_BYTES)
             .set_write_batch_size(4096);
         let properties = choose_encodings(common, &sample)?.build();
         if sample.num_rows() >= ENOUGH_ROWS {

@@ -136,17 +136,17 @@ impl<T: Total> GroupsAccumulator for GroupSums<T> {
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        T::results(&emit.take_needed(&mut self.totals), &self.result)
+        T::results(emit.take_needed(&mut self.totals), &self.result)
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![T::states(&emit.take_needed(&mut self.totals))])
+        Ok(vec![T::states(emit.take_needed(&mut self.totals))])
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
         let mut totals = vec![T::default(); values[0].len()];
         T::add(&mut totals, &values[0], &Vec::from_iter(0..values[0].len()), filter)?;
-        Ok(vec![T::states(&totals)])
+        Ok(vec![T::states(totals)])
     }
 
     fn size(&self) -> usize {
@@ -176,11 +176,11 @@ impl<T: Total> Accumulator for Sum<T> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&T::results(&self.total, &self.result)?, 0)
+        ScalarValue::try_from_array(&T::results(self.total.to_vec(), &self.result)?, 0)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::try_from_array(&T::states(&self.total), 0)?])
+        Ok(vec![ScalarValue::try_from_array(&T::states(self.total.to_vec()), 0)?])
     }
 
     fn size(&self) -> usize {

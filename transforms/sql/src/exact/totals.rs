@@ -1,6 +1,7 @@
 //! Running sums that lose nothing, so that their result does not depend on the order of the rows.
 
 use std::fmt::Debug;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use datafusion::common::{exec_datafusion_err, exec_err};
@@ -18,8 +19,8 @@ pub(super) trait Total: Clone + Debug + Default + Send + Sync + 'static {
 
     fn add(totals: &mut [Self], values: &ArrayRef, groups: &[usize], filter: Option<&BooleanArray>) -> Result<()>;
     fn merge(totals: &mut [Self], states: &ArrayRef, groups: &[usize]) -> Result<()>;
-    fn states(totals: &[Self]) -> ArrayRef;
-    fn results(totals: &[Self], data_type: &DataType) -> Result<ArrayRef>;
+    fn states(totals: Vec<Self>) -> ArrayRef;
+    fn results(totals: Vec<Self>, data_type: &DataType) -> Result<ArrayRef>;
 }
 
 fn for_each<T: ArrowPrimitiveType>(
@@ -62,14 +63,22 @@ impl WholeTotal {
     }
 
     pub(super) fn subtract(&mut self, other: Self) -> Result<()> {
-        let difference = self.get().unwrap_or(0).checked_sub(other.get().unwrap_or(0));
+        let difference = self.or_zero().checked_sub(other.or_zero());
         self.0 = difference.ok_or_else(|| too_large(&Self::STATE))?;
         Ok(())
     }
 
-    fn decimals(totals: &[Self], data_type: DataType) -> Decimal128Array {
-        let sums: Vec<_> = totals.iter().map(|total| total.get().unwrap_or(0)).collect();
+    /// A branch would wait for each group's cache miss in turn, and a choice between 128-bit values compiles to one.
+    fn or_zero(self) -> i128 {
+        let (high, low) = ((self.0 >> 64) as i64, self.0 as u64);
+        let has_no_rows = (high ^ i64::MIN) as u64 | low == 0;
+        i128::from(select_unpredictable(has_no_rows, 0, high)) << 64 | i128::from(low)
+    }
+
+    /// The array takes over the totals' memory.
+    fn decimals(totals: Vec<Self>, data_type: DataType) -> Decimal128Array {
         let valid = NullBuffer::new(BooleanBuffer::collect_bool(totals.len(), |group| totals[group].get().is_some()));
+        let sums: Vec<_> = totals.into_iter().map(Self::or_zero).collect();
         Decimal128Array::new(sums.into(), Some(valid).filter(|valid| valid.null_count() > 0)).with_data_type(data_type)
     }
 
@@ -86,8 +95,8 @@ impl Total for WholeTotal {
     fn add(totals: &mut [Self], values: &ArrayRef, groups: &[usize], filter: Option<&BooleanArray>) -> Result<()> {
         let mut overflowed = false;
         let mut add = |group: usize, value: i128| {
-            let (sum, wrapped) = totals[group].get().unwrap_or(0).overflowing_add(value);
-            overflowed |= wrapped || sum == Self::NO_ROWS;
+            let (sum, wrapped) = totals[group].or_zero().overflowing_add(value);
+            overflowed |= wrapped | (sum == Self::NO_ROWS);
             totals[group].0 = sum;
         };
         match values.data_type() {
@@ -107,19 +116,19 @@ impl Total for WholeTotal {
         Self::add(totals, states, groups, None)
     }
 
-    fn states(totals: &[Self]) -> ArrayRef {
+    fn states(totals: Vec<Self>) -> ArrayRef {
         Arc::new(Self::decimals(totals, Self::STATE))
     }
 
-    fn results(totals: &[Self], data_type: &DataType) -> Result<ArrayRef> {
+    fn results(totals: Vec<Self>, data_type: &DataType) -> Result<ArrayRef> {
         match data_type {
             DataType::Decimal128(precision, _) => {
                 let sums = Self::decimals(totals, data_type.clone());
                 sums.validate_decimal_precision(*precision).map_err(|_| too_large(data_type))?;
                 Ok(Arc::new(sums))
             }
-            DataType::UInt64 => Self::narrowed::<UInt64Type>(totals),
-            _ => Self::narrowed::<Int64Type>(totals),
+            DataType::UInt64 => Self::narrowed::<UInt64Type>(&totals),
+            _ => Self::narrowed::<Int64Type>(&totals),
         }
     }
 }
@@ -233,7 +242,7 @@ impl<const AVERAGE: bool> Total for FloatTotal<AVERAGE> {
         Ok(())
     }
 
-    fn states(totals: &[Self]) -> ArrayRef {
+    fn states(totals: Vec<Self>) -> ArrayRef {
         Arc::new(BinaryArray::from_iter_values(totals.iter().map(|total| {
             let others = [&total.low, &total.special].into_iter().chain(&total.rest).filter(|part| **part != 0.0);
             let parts = [&total.high].into_iter().chain(others).flat_map(|part| part.to_le_bytes());
@@ -241,7 +250,7 @@ impl<const AVERAGE: bool> Total for FloatTotal<AVERAGE> {
         })))
     }
 
-    fn results(totals: &[Self], _: &DataType) -> Result<ArrayRef> {
+    fn results(totals: Vec<Self>, _: &DataType) -> Result<ArrayRef> {
         Ok(Arc::new(totals.iter().map(Self::result).collect::<Result<Float64Array>>()?))
     }
 }

@@ -121,15 +121,28 @@ impl Keys {
         })
     }
 
+    /// Works in place, from the top down, since fresh memory costs more than the moves. When the table doubles, nearly
+    /// every key moves up, to where all slots are already final.
     fn rebuild(&mut self, count: usize) {
-        for slot in std::mem::replace(&mut self.slots, vec![Slot::default(); count]) {
-            if slot[2] != 0 {
-                let mut at = self.home(key_in(&slot));
-                while self.slots[at][2] != 0 {
-                    at = (at + 1) & (count - 1);
-                }
-                self.slots[at] = slot;
+        let (before, mut left) = (self.slots.len(), Vec::new());
+        self.slots.resize(count, Slot::default());
+        for at in (0..before).rev() {
+            let slot = std::mem::take(&mut self.slots[at]);
+            if slot[2] == 0 {
+                continue;
             }
+            let home = self.home(key_in(&slot));
+            match self.slots[home..].iter_mut().find(|free| free[2] == 0) {
+                Some(free) if home >= at => *free = slot,
+                _ => left.push(slot),
+            }
+        }
+        for slot in left {
+            let mut at = self.home(key_in(&slot));
+            while self.slots[at][2] != 0 {
+                at = (at + 1) & (count - 1);
+            }
+            self.slots[at] = slot;
         }
     }
 }
@@ -142,6 +155,21 @@ fn key_in(slot: &Slot) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn random_keys_keep_their_numbers_as_the_table_grows() {
+        let mut random = 7_i64;
+        let mut next = || {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            random
+        };
+        for _ in 0..20 {
+            let (mut keys, column) = (Keys::new(), Int64Array::from_iter_values((0..20_000).map(|_| next())));
+            for _ in 0..2 {
+                assert_eq!(keys.number(&column), Vec::from_iter(0..20_000));
+            }
+        }
+    }
 
     #[test]
     fn keys_that_pile_up_keep_their_numbers_under_a_random_hash() {
