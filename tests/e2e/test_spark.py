@@ -1,6 +1,8 @@
 """The short form of the tests on real Spark. Each application costs many seconds; long_spark.py has the rest."""
 
 import json
+from importlib.util import find_spec
+from pathlib import Path
 
 from lab.spark.attempts import Attempts
 from lab.spark.cluster import QUICK_JVM, standalone
@@ -24,8 +26,13 @@ def test_a_standalone_cluster_commits_one_copy_although_a_task_is_killed(fanfold
     assert "Running task" in told and PASSWORD not in told and bucket.aws["AWS_SECRET_ACCESS_KEY"] not in told
 
 
-def test_a_local_cluster_runs_a_shuffle_on_folders(fanfold, tmp_path):
+def test_a_local_cluster_runs_a_shuffle_on_folders(fanfold, tmp_path, tmp_path_factory):
+    # Its workers write inside Spark's home, which may be another user's.
+    home = tmp_path_factory.mktemp("spark")
+    for part in Path(find_spec("pyspark").origin).parent.iterdir():
+        if part.name != "work":
+            (home / part.name).symlink_to(part)
     shuffle = Shuffle(tmp_path)
-    fanfold("run", shuffle.job, *on_spark("local-cluster[2,1,1024]"), env=QUICK_JVM)
+    fanfold("run", shuffle.job, *on_spark("local-cluster[2,1,1024]"), env=QUICK_JVM | {"SPARK_HOME": str(home)})
     shuffle.check()
     assert shuffle.leftovers() == []
