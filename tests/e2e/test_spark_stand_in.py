@@ -130,8 +130,9 @@ def test_every_task_has_the_same_now_and_the_cluster_sets_the_parallelism(fanfol
 def test_bad_data_is_not_retried_and_reads_as_it_does_locally(fanfold, tmp_path, spark, attempts):
     job = write_job(tmp_path, 'type = "validate"\nrules = { small = "id <> \'233\'" }')
     local = fanfold("run", job, status=1)
+    # A task that is still at work is stopped, which says nothing of its data: Spark may start that one again.
     assert fanfold("run", job, *SPARK, *attempts.flags, status=1).stderr == local.stderr
-    assert all(name.endswith("#1") for name in attempts.started())
+    assert [told["attempt"] for told in attempts.descriptions() if "2.csv" in json.dumps(told["task"])] == [1]
     assert not (tmp_path / "out").exists()
 
 
