@@ -3,7 +3,6 @@
 pub(crate) mod csv;
 mod jsonl;
 mod parquet;
-mod parquet_columns;
 mod text;
 
 use std::io::{self, Write};
@@ -77,7 +76,7 @@ impl Encoders {
 /// Whether a format can hold a column of a plain type without loss.
 pub(crate) fn can_store(format: Format, field: &FieldRef) -> bool {
     match format {
-        Format::Parquet => parquet_columns::can_store(field),
+        Format::Parquet => parquet::can_store(field),
         Format::Csv => csv::can_store(field),
         Format::Jsonl => jsonl::can_store(field),
     }

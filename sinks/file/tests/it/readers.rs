@@ -53,7 +53,7 @@ impl<'a> Expectations<'a> {
         for (line, (place, _, expected)) in lines.into_iter().zip(&self.outputs) {
             let seen: Value = serde_json::from_str(line).unwrap();
             for reader in ["pyarrow", "duckdb", "polars"] {
-                assert_eq!(&seen[reader], expected, "{reader} read {place}");
+                assert!(&seen[reader] == expected, "{reader} read {place} as {:.2000}", seen[reader].to_string());
             }
         }
     }
@@ -138,6 +138,49 @@ async fn every_format_type_and_encoding_is_read_by_all() {
     let (rows, expected) = distinct_values();
     expect.write(("delta", Format::Parquet), |output| output, &rows, expected).await;
     expect.check().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Python; run scripts/test"]
+async fn text_in_every_kind_of_page_is_read_by_all() {
+    let place = Place::folder();
+    let mut expect = Expectations::new(&place);
+    for (name, values) in text_cases() {
+        let (rows, expected) = numbered("text", &values.iter().map(Option::as_deref).collect::<Vec<_>>());
+        let rows = RecordBatch::try_from_iter(["id", "text"].map(|name| (name, rows[name].clone()))).unwrap();
+        expect.write((&name, Format::Parquet), |output| output, &rows, expected).await;
+    }
+    expect.check().await;
+}
+
+/// A case without nulls makes a column that allows none.
+fn text_cases() -> Vec<(String, Vec<Option<String>>)> {
+    let mut random = fastrand::Rng::with_seed(5);
+    // Values that repeat at the start make the writer choose a dictionary.
+    let after_repeats = |rest: Vec<String>| vec!["same".to_owned(); 5000].into_iter().chain(rest).map(Some).collect();
+    let around_a_word = |row: usize| format!("{}{}", "\0".repeat(row % 3), "x".repeat(row / 3 % 70));
+    let runs = (0..3000).flat_map(|run| vec![(run % 5 > 0).then(|| (run % 11).to_string()); random.usize(1..40)]);
+    let mut cases: Vec<(String, Vec<_>)> = [
+        ("runs", runs.collect()),
+        ("only-nulls", vec![None; 25_000]),
+        ("one-value", vec![Some(String::new()); 25_000]),
+        ("null-page-first", (0..21_000).map(|row| (row > 20_500).then(|| "late".to_owned())).collect()),
+        ("plain", (0..45_000).map(|row| (row % 9 > 0).then(|| format!("{row}{}", around_a_word(row)))).collect()),
+        ("same-starts", (0..3000).map(|row| Some(around_a_word(row))).collect()),
+        ("same-ends", (0..3000).map(|row| Some(around_a_word(row).chars().rev().collect())).collect()),
+        ("long-alike", (0..3000).map(|row| Some(format!("{:é>40}", row % 50))).collect()),
+        ("too-many-values", after_repeats((0..70_000).map(|row| row.to_string()).collect())),
+        ("too-many-bytes", after_repeats((0..3000).map(|row| format!("{row:0>500}")).collect())),
+        ("huge-first", vec![Some("h".repeat(1_100_000)), None, Some("small".to_owned())]),
+        ("huge-after-nulls", vec![None, None, Some("h".repeat(1_100_000)), Some("small".to_owned())]),
+    ]
+    .map(|(name, values)| (name.to_owned(), values))
+    .into();
+    for bits in 1..=15 {
+        let values = (0..(1 << (bits - 1)) + 13).map(|row| (row % (1 << bits)).to_string());
+        cases.push((format!("bits-{bits}"), after_repeats(values.collect())));
+    }
+    cases
 }
 
 /// A column of a value and a null, and the value as Python shows it.

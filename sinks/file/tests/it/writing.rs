@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use fanfold::ErrorKind::Data;
-use fanfold::arrow::array::{ArrayRef, BinaryArray, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray};
+use fanfold::arrow::array::{
+    ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray,
+};
 use fanfold_sink_file::{Compression, FileOutput, Format};
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection};
 use parquet::basic::Encoding;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
 use crate::support::{Place, Row, assert_fails, batch, batch_of, columns};
 
@@ -93,6 +97,52 @@ async fn dictionary_is_kept_for_few_values_and_dropped_for_many() {
     );
     assert!(chunks[0].encodings().any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED));
     assert!(chunks.iter().all(|chunk| chunk.statistics().is_some()));
+}
+
+async fn parquet_of(text: Vec<Option<String>>) -> Bytes {
+    let place = Place::folder();
+    let rows = columns([("text", Arc::new(StringArray::from(text)) as ArrayRef)]);
+    place.job("job", place.output(), &[rows]).parallelism(1).run().await.unwrap();
+    place.base.get(&place.keys().await[1]).await.unwrap().unwrap()
+}
+
+#[tokio::test]
+async fn bounds_of_text_hold_every_value() {
+    let mut random = fastrand::Rng::with_seed(9);
+    let letters = ['\0', 'a', 'é', '\u{d7ff}', char::MAX];
+    for case in 0..60 {
+        let start = random.choice(letters).unwrap().to_string().repeat(random.usize(..40));
+        let mut text = || (0..random.usize(..6)).map(|_| random.choice(letters).unwrap()).collect::<String>();
+        // Every tenth case has enough distinct values for plain pages.
+        let (rows, end) = if case % 10 == 0 { (2000, usize::MAX) } else { (40, 1) };
+        let values: Vec<_> =
+            (0..rows).map(|row| (row % 4 > 0).then(|| format!("{start}{}{}", text(), row % end))).collect();
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&parquet_of(values.clone()).await).unwrap();
+        let Some(bounds) = footer.row_group(0).column(0).statistics() else {
+            assert!(case % 10 == 0 && start.len() > 40, "only prose has no bounds");
+            continue;
+        };
+        let [least, greatest] =
+            [bounds.min_bytes_opt(), bounds.max_bytes_opt()].map(|bytes| str::from_utf8(bytes.unwrap()).unwrap());
+        let present = || values.iter().flatten().map(String::as_str);
+        assert!(present().all(|value| least <= value && value <= greatest), "{case}");
+        assert_eq!(bounds.min_is_exact(), present().min() == Some(least));
+        assert_eq!(bounds.max_is_exact(), present().max() == Some(greatest));
+        assert_eq!((bounds.null_count_opt(), least.len() <= 64), (Some(rows as u64 / 4), true));
+    }
+}
+
+#[tokio::test]
+async fn index_of_text_pages_leads_to_the_rows_asked_for() {
+    // A dictionary that overflows, and plain pages after it.
+    let text = |row: usize| (row % 7 > 0).then(|| format!("{:0>20}", row.max(5000)));
+    let file = parquet_of((0..90_000).map(text).collect()).await;
+    let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Required);
+    let wanted = [19_998..20_002, 44_000..44_003, 89_990..90_000];
+    let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
+    let selection = RowSelection::from_consecutive_ranges(wanted.clone().into_iter(), 90_000);
+    let read = reader.with_row_selection(selection).build().unwrap().next().unwrap().unwrap();
+    assert_eq!(read["text"].as_string::<i32>(), &wanted.into_iter().flatten().map(text).collect::<StringArray>());
 }
 
 #[tokio::test]

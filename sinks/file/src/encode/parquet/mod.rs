@@ -1,5 +1,9 @@
 //! Parquet, with row groups that fit the writer's memory.
 
+mod choice;
+mod text;
+mod writer;
+
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -7,18 +11,20 @@ use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::compute::concat_batches;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::{Error, Result};
-use parquet::arrow::ArrowWriter;
 use parquet::basic::{self, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::parquet_columns::{ENOUGH_ROWS, SAMPLE_ROWS, choose_encodings};
-use super::{Chunks, Encoder};
+pub(super) use self::choice::can_store;
+use self::choice::{ENOUGH_ROWS, SAMPLE_ROWS, choose_encodings};
+use self::writer::FileWriter;
+use super::Encoder;
 use crate::Compression;
 use crate::layout::bytes_in;
 
 /// Encoded, so about a quarter of a million usual rows. More would cost memory and gain readers little.
 const ROW_GROUP_BYTES: usize = 8 << 20;
+const ROW_GROUP_ROWS: usize = 1 << 20;
 /// A wide table's encoders take memory before they hold any row, which must not make every row a group.
 const LEAST_ROW_GROUP_ROWS: usize = 1024;
 /// A page is copied twice and compressed, and at this size it stays in the processor's cache meanwhile.
@@ -40,7 +46,7 @@ pub(super) struct ParquetEncoder {
     sample: Vec<RecordBatch>,
     sample_rows: usize,
     sample_bytes: usize,
-    writer: Option<ArrowWriter<Chunks>>,
+    writer: Option<FileWriter>,
 }
 
 impl ParquetSettings {
@@ -85,13 +91,12 @@ impl ParquetEncoder {
         Self { schema, settings, sample: Vec::new(), sample_rows: 0, sample_bytes: 0, writer: None }
     }
 
-    fn started(&mut self) -> Result<&mut ArrowWriter<Chunks>> {
+    fn started(&mut self) -> Result<&mut FileWriter> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
             unstarted => {
                 let properties = self.settings.properties(&self.schema, &self.sample)?;
-                let writer = ArrowWriter::try_new(Chunks::default(), self.schema.clone(), Some(properties));
-                unstarted.insert(writer.map_err(failed)?)
+                unstarted.insert(FileWriter::new(&self.schema, properties).map_err(failed)?)
             }
         };
         for batch in self.sample.drain(..) {
@@ -114,30 +119,29 @@ impl Encoder for ParquetEncoder {
         }
         let memory = self.settings.memory;
         let writer = self.started()?;
-        let is_over_budget = writer.in_progress_rows() >= LEAST_ROW_GROUP_ROWS && writer.memory_size() >= memory;
-        if writer.in_progress_size() >= limit || is_over_budget {
-            writer.flush().map_err(failed)?;
+        let is_over_budget = writer.open_rows() >= LEAST_ROW_GROUP_ROWS && writer.memory() >= memory;
+        if writer.open_bytes() >= limit || writer.open_rows() >= ROW_GROUP_ROWS || is_over_budget {
+            writer.end_row_group().map_err(failed)?;
         }
         Ok(())
     }
 
     fn size(&self) -> u64 {
-        self.writer.as_ref().map_or(self.sample_bytes, |writer| writer.bytes_written() + writer.in_progress_size())
-            as u64
+        self.writer.as_ref().map_or(self.sample_bytes, |writer| writer.written_bytes() + writer.open_bytes()) as u64
     }
 
     fn settle(&mut self) -> Result<()> {
-        self.started()?.flush().map_err(failed)
+        self.started()?.end_row_group().map_err(failed)
     }
 
     fn take(&mut self) -> Vec<Bytes> {
-        self.writer.as_mut().map(|writer| writer.inner_mut().take_full()).unwrap_or_default()
+        self.writer.as_mut().map(|writer| writer.output().take_full()).unwrap_or_default()
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<Bytes>> {
         let writer = self.started()?;
         writer.finish().map_err(failed)?;
-        Ok(writer.inner_mut().take_all())
+        Ok(writer.output().take_all())
     }
 }
 

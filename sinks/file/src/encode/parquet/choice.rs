@@ -19,7 +19,7 @@ const MOSTLY_DISTINCT: f64 = 0.9;
 /// Nobody filters by the range of values that are longer than this on average.
 const PROSE_BYTES: usize = 64;
 
-pub(super) fn can_store(field: &FieldRef) -> bool {
+pub(in crate::encode) fn can_store(field: &FieldRef) -> bool {
     survives(field.data_type()) && ArrowSchemaConverter::new().convert(&Schema::new([field.clone()])).is_ok()
 }
 
