@@ -2,11 +2,13 @@
 
 use fanfold::Result;
 use fanfold::arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
+use fanfold::arrow::buffer::{BooleanBuffer, Buffer};
 use fanfold::arrow::compute::FilterBuilder;
 use fanfold::arrow::datatypes::{DataType, Field, SchemaRef};
 use fanfold::runtime::{Rejection, Rows};
 
 use super::Layout;
+use super::marks::gather_bits;
 use super::scan::Block;
 use super::text::copy_text;
 use super::tokenizer::{Cell, Cells};
@@ -47,12 +49,38 @@ impl<'a> Nulls<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn has(&self, text: &str, cells: &Cells, cell: Cell) -> bool {
-        // Not `&&`: which cells are empty is hard to predict.
-        let is_empty = cell.range().is_empty() & (!cell.is_quoted() | self.when_quoted_empty);
-        let is_named = |null: &String| null.len() == cell.range().len() && null == cells.value(text, cell);
-        is_empty | (self.values.iter().any(is_named) && (!cell.is_quoted() || self.when_quoted))
+    fn has(&self, text: &str, cells: &Cells, cell: Cell) -> bool {
+        let is_named = |null: &String| null.len() == cell.len() as usize && null == cells.value(text, cell);
+        self.has_as_empty(cell) | (self.values.iter().any(is_named) && (!cell.is_quoted() || self.when_quoted))
     }
+
+    #[inline(always)]
+    fn has_as_empty(&self, cell: Cell) -> bool {
+        // Not `&&`: which cells are empty is hard to predict.
+        (cell.len() == 0) & (!cell.is_quoted() | self.when_quoted_empty)
+    }
+
+    /// Takes the text out of a column's null cells. Gives which rows have a value, unless all do.
+    pub(super) fn empty_out(self, text: &str, cells: &Cells, column: &mut [Cell]) -> Option<BooleanBuffer> {
+        if self.values.is_empty() {
+            let has_any = column.iter().fold(0, |found, &cell| found | u32::from(self.has_as_empty(cell))) != 0;
+            return has_any.then(|| bit_for_each(column, |cell| !self.has_as_empty(cell)));
+        }
+        let valid = bit_for_each(column, |cell| !self.has(text, cells, cell));
+        (!&valid).set_indices().for_each(|row| column[row] = Cell::EMPTY);
+        valid.has_false().then_some(valid)
+    }
+}
+
+/// Unlike Arrow's loop over row numbers, this one compiles to vector instructions.
+#[inline(always)]
+fn bit_for_each(column: &[Cell], test: impl Fn(Cell) -> bool) -> BooleanBuffer {
+    let word = |cells: &[Cell]| {
+        let mut flags = [0; 64];
+        flags.iter_mut().zip(cells).for_each(|(flag, &cell)| *flag = u8::from(test(cell)));
+        gather_bits(&flags).to_le()
+    };
+    BooleanBuffer::new(Buffer::from_vec(column.chunks(64).map(word).collect()), 0, column.len())
 }
 
 impl<'a> Decoder<'a> {
@@ -92,23 +120,27 @@ impl<'a> Decoder<'a> {
         keep.append_n(rows, true);
         faults.iter().for_each(|(row, ..)| keep.set_bit(*row, false));
         let keep = BooleanArray::new(keep.finish(), None);
-        let kept: Vec<usize> = keep.values().set_indices().collect();
+        let kept: Vec<_> = keep.values().set_slices().map(|(start, end)| start..end).collect();
         let filter = FilterBuilder::new(&keep).optimize().build();
         // Text that cannot be bad is copied last, so that it is copied once.
         let arrays = self.columns.iter().zip(checked).map(|(column, checked)| match checked {
             Some(array) => Ok(filter.filter(&array)?),
             None => {
-                let cells = kept.iter().map(|row| block.records.cells.list[row * self.width + column.position]);
-                copy_text(block, cells.collect(), column.nulls)
+                let mut cells = Vec::with_capacity(rows);
+                for run in &kept {
+                    let records = &block.records.cells.list[run.start * self.width..run.end * self.width];
+                    cells.extend(records.chunks_exact(self.width).map(|record| record[column.position]));
+                }
+                Ok(copy_text(block, cells, column.nulls))
             }
         });
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(kept.len()));
+        let options = RecordBatchOptions::new().with_row_count(Some(filter.count()));
         let batch = match kept.is_empty() {
             true => RecordBatch::new_empty(self.schema.clone()),
             false => RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?,
         };
-        let lines = kept.iter().map(|&row| block.records.lines[row]).collect::<Vec<_>>();
+        let lines = Vec::from_iter(kept.into_iter().map(|run| &block.records.lines[run])).concat();
 
         let mut rejections = block.records.rejections.clone();
         rejections.extend(faults.into_iter().map(|(row, column, fault)| self.reject(block, row, column, fault)));

@@ -32,6 +32,10 @@ pub(super) fn end_last_line(text: &mut Vec<u8>, newline: u8) {
 
 /// Replaces each byte that is not UTF-8 with `?`, which keeps every offset.
 pub(super) fn mend(bytes: &[u8]) -> String {
+    // The chunks are found a byte at a time.
+    if let Ok(text) = std::str::from_utf8(bytes) {
+        return text.to_owned();
+    }
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());

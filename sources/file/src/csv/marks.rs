@@ -104,10 +104,16 @@ fn find_portably(stretch: &[u8], base: u32, [a, b, c, d]: Needles, found: &mut V
         for (hit, &byte) in hits.iter_mut().zip(block) {
             *hit = u8::from((byte == a) | (byte == b) | (byte == c) | (byte == d));
         }
-        // The product gathers the low bit of each of eight bytes into the top byte.
-        let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        hits.as_chunks().0.iter().enumerate().fold(0, |bits, (index, eight)| bits | gather(eight) << (index * 8))
+        gather_bits(&hits)
     });
+}
+
+/// A bit for each byte, which is 0 or 1.
+#[inline(always)]
+pub(super) fn gather_bits(flags: &[u8; LANES]) -> u64 {
+    // The product gathers the low bit of each of eight bytes into the top byte.
+    let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().enumerate().fold(0, |bits, (index, eight)| bits | gather(eight) << (index * 8))
 }
 
 /// `bits_of` gives a bit for each needle in a block.

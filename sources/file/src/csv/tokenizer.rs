@@ -20,6 +20,7 @@ pub(super) struct Cell {
 impl Cell {
     const QUOTED: u32 = 1 << 31;
     const ESCAPED: u32 = 1 << 30;
+    pub(super) const EMPTY: Self = Self { start: 0, end: 0 };
 
     #[inline]
     fn new(range: Range<usize>, flags: u32) -> Self {
@@ -29,6 +30,11 @@ impl Cell {
     #[inline]
     pub(super) fn range(self) -> Range<usize> {
         (self.start & !(Self::QUOTED | Self::ESCAPED)) as usize..self.end as usize
+    }
+
+    #[inline]
+    pub(super) fn len(self) -> u32 {
+        self.end - self.range().start as u32
     }
 
     #[inline]
@@ -61,13 +67,6 @@ impl Cells {
     pub(super) fn value<'a>(&'a self, text: &'a str, cell: Cell) -> &'a str {
         let home = if cell.is_escaped() { &self.unescaped } else { text };
         home.get(cell.range()).unwrap_or_default()
-    }
-
-    /// The bytes of a resolved cell's value, and whatever follows them.
-    #[inline]
-    pub(super) fn bytes_from<'a>(&'a self, text: &'a str, cell: Cell) -> &'a [u8] {
-        let home = if cell.is_escaped() { &self.unescaped } else { text };
-        home.as_bytes().get(cell.range().start..).unwrap_or_default()
     }
 
     /// Takes the padding and the escapes out of the record whose cells start at `first`.

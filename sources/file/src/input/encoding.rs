@@ -77,9 +77,12 @@ fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
 
 /// Decides between UTF-8 with a few broken bytes and an older encoding.
 fn utf8_or_legacy(file: &InputFile, start: &[u8]) -> Result<&'static Encoding> {
-    let lines = start.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_ascii());
     // The last line may end within a character.
     let is_utf8 = |line: &&[u8]| str::from_utf8(line).err().is_none_or(|error| error.error_len().is_none());
+    if is_utf8(&start) {
+        return Ok(UTF_8);
+    }
+    let lines = start.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_ascii());
     let (whole, broken): (Vec<&[u8]>, Vec<&[u8]>) = lines.partition(is_utf8);
     // Older encodings almost never spell a whole line of valid UTF-8 by chance.
     if whole.len() * 8 > broken.len() {
