@@ -75,7 +75,9 @@ impl ExchangeWriter {
             }
             Dealer::Hash(encoder) => {
                 let keys = encoder.encode(rows.batch())?;
-                self.scatter(rows, keys.iter().map(|key| (XxHash3_64::oneshot(key.data()) % consumers as u64) as usize))
+                // Scaling the hash costs less than a division.
+                let task = |hash: u64| ((u128::from(hash) * consumers as u128) >> 64) as usize;
+                self.scatter(rows, keys.iter().map(|key| task(XxHash3_64::oneshot(key.data()))))
             }
             Dealer::KeyGroups(keyed) => {
                 self.latest_event = self.latest_event.max(keyed.latest_event(rows.batch())?);
