@@ -14,6 +14,7 @@ use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
 use super::sieve::Sieves;
 use super::sort::SortSpace;
+use super::spare_cores::{SideThread, SpareCores};
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
 use super::{Briefing, Collector, Input, Inputs, Rows, Schedule};
@@ -24,6 +25,9 @@ use crate::job::Observer;
 use crate::output::{MultipleOutputs, OutputTarget};
 use crate::state::Tables;
 use crate::{Error, Event, Result};
+
+/// A source that has got less far than this, which for files is in bytes, would gain nothing from a thread of its own.
+const LONG_READ: u64 = 8 << 20;
 
 /// What all attempts in one process share.
 pub(super) struct Worker {
@@ -39,6 +43,7 @@ pub(super) struct Worker {
     pub(super) stop: CancellationToken,
     pub(super) progress: AtomicU64,
     pub(super) tally: Tally,
+    pub(super) spare_cores: Arc<SpareCores>,
 }
 
 pub(super) struct Attempt {
@@ -49,6 +54,7 @@ pub(super) struct Attempt {
     /// Kept so that a processor that ignores a failed call cannot commit without those rows.
     failure: Mutex<Option<Error>>,
     advanced: AtomicU64,
+    side_thread: SideThread,
 }
 
 /// A stage's vertices, wired up and ready to run.
@@ -65,12 +71,13 @@ pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<T
     let passed_stages = worker.briefing.pass.as_ref().map_or(0, |pass| pass.number * worker.schedule.stages.len());
     let task = format!("{}.{}", passed_stages + spec.stage, spec.index);
     let outputs = MultipleOutputs::new(&worker.targets, &task, &worker.host.new_id(), share);
-    let (result, failure, advanced) = Default::default();
-    let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced });
+    let (result, failure, advanced, side_thread) = Default::default();
+    let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced, side_thread });
     attempt.worker.tally.watch(&attempt);
 
     let outcome = catch_panic(attempt.run_and_commit(share)).await;
     if outcome.is_err() {
+        attempt.side_thread.end().await;
         attempt.outputs.abort().await;
         attempt.worker.progress.fetch_sub(attempt.advanced.load(Ordering::Relaxed), Ordering::Relaxed);
     }
@@ -114,8 +121,14 @@ impl Attempt {
 
     async fn run_and_commit(self: &Arc<Self>, memory: usize) -> Result<TaskResult> {
         let Wiring { vertices, exchanges, rows_read } = self.wire(memory)?;
-        let running: FuturesUnordered<_> =
-            vertices.into_iter().map(|(node, inputs, out)| self.run_vertex(node, inputs, out)).collect();
+        let has_several = vertices.len() > 1 && self.worker.host.task_threads;
+        let start = |(node, inputs, out): (usize, _, _)| {
+            let may_move = has_several && matches!(self.schedule().dag.nodes[node].work, Work::Read { .. });
+            let is_worth_moving = move || may_move && self.advanced.load(Ordering::Relaxed) >= LONG_READ;
+            let work = Box::pin(self.clone().run_vertex(node, inputs, out));
+            self.side_thread.run(work, &self.worker.spare_cores, is_worth_moving)
+        };
+        let running: FuturesUnordered<_> = vertices.into_iter().map(start).collect();
         let finished = self.worker.stop.run_until_cancelled(running.try_collect::<()>()).await;
         finished.unwrap_or_else(|| Err(Error::stopped()))?;
         if let Some(ignored) = lock(&self.failure).take() {
@@ -139,7 +152,7 @@ impl Attempt {
         Ok(result)
     }
 
-    async fn run_vertex(&self, index: usize, inputs: Inputs, out: Collector) -> Result<()> {
+    async fn run_vertex(self: Arc<Self>, index: usize, inputs: Inputs, out: Collector) -> Result<()> {
         let node = &self.schedule().dag.nodes[index];
         out.count(ROWS, 0);
         if node.ports.iter().any(|port| port.kind == PortKind::Rejected) {

@@ -34,16 +34,24 @@ impl Engine for ThisProcess {
         if !self.0.host.task_threads {
             return attempt.await;
         }
-        let (sender, receiver) = oneshot::channel();
-        let runtime = Handle::current();
-        let thread = std::thread::Builder::new().name(name).stack_size(TASK_STACK_BYTES);
-        thread
-            .spawn(move || drop(sender.send(runtime.block_on(attempt))))
-            .map_err(|cause| Error::io("cannot start a task's thread", cause))?;
-        receiver.await.unwrap_or_else(|_| Err(Error::transient("a task's thread died")))
+        on_own_thread(name, attempt).await
     }
 
     fn release(&self, handle: ExchangeHandle) {
         self.0.exchanges.release(handle);
     }
+}
+
+/// The thread goes on if this future is dropped.
+pub(super) async fn on_own_thread<T: Send + 'static>(
+    name: String,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    let runtime = Handle::current();
+    let thread = std::thread::Builder::new().name(name).stack_size(TASK_STACK_BYTES);
+    thread
+        .spawn(move || drop(sender.send(runtime.block_on(work))))
+        .map_err(|cause| Error::io("cannot start a task's thread", cause))?;
+    receiver.await.unwrap_or_else(|_| Err(Error::transient("a task's thread died")))
 }

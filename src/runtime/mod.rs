@@ -23,6 +23,7 @@ mod schedule;
 mod scheduler;
 mod sieve;
 mod sort;
+mod spare_cores;
 mod spill;
 mod tally;
 mod task;

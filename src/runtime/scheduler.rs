@@ -81,6 +81,7 @@ pub(crate) async fn run_tasks(
         stop: stop.child_token(),
         progress: 0.into(),
         tally: Tally::default(),
+        spare_cores: Arc::default(),
     });
     // Threads outlive a dropped future, so they are told to stop.
     let _stop_on_drop = worker.stop.clone().drop_guard();
@@ -152,6 +153,7 @@ impl Scheduler<'_> {
                 let attempts = attempt_task(self.engine, self.worker, self.limits, self.describe(stage, index, memory));
                 running.push(async move { (stage, index, memory, attempts.await) });
             }
+            self.worker.spare_cores.set((self.slots - spared).saturating_sub(running.len()));
             let Some((stage, index, memory, result)) = running.next().await else { break };
             self.free_memory += memory;
             let others_wait = self.ready.len() + running.len() >= self.limits.parallelism;

@@ -132,6 +132,7 @@ async fn plan(job: &Job, stage: &StageDescription, run: &RunContext) -> Result<W
         stop: job.stop.child_token(),
         progress: 0.into(),
         tally: Tally::default(),
+        spare_cores: Arc::default(),
     })
 }
 

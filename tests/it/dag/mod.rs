@@ -8,5 +8,6 @@ mod graph;
 mod random;
 mod rejects;
 mod retries;
+mod spare_cores;
 mod support;
 mod typed;
