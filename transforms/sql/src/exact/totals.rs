@@ -1,7 +1,7 @@
 //! Running sums that lose nothing, so that their result does not depend on the order of the rows.
 
 use std::fmt::Debug;
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::sync::Arc;
 
 use datafusion::common::{exec_datafusion_err, exec_err};
@@ -57,6 +57,8 @@ impl Default for WholeTotal {
 impl WholeTotal {
     /// No decimal is this small, and an `Option` would double the memory of each group.
     const NO_ROWS: i128 = i128::MIN;
+    /// This many totals stay in the cache anyway.
+    const CACHED: usize = 1 << 15;
 
     fn get(self) -> Option<i128> {
         (self.0 != Self::NO_ROWS).then_some(self.0)
@@ -93,6 +95,10 @@ impl Total for WholeTotal {
     const STATE: DataType = DataType::Decimal128(38, 0);
 
     fn add(totals: &mut [Self], values: &ArrayRef, groups: &[usize], filter: Option<&BooleanArray>) -> Result<()> {
+        if totals.len() > Self::CACHED {
+            // In so short a loop, many more cache misses overlap than in the one that adds.
+            black_box(groups.iter().fold(0, |bits, &group| bits | totals[group].0 as u64));
+        }
         let mut overflowed = false;
         let mut add = |group: usize, value: i128| {
             let (sum, wrapped) = totals[group].or_zero().overflowing_add(value);
