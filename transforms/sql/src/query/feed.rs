@@ -21,7 +21,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 
-use super::memory::Budget;
+use super::memory::{Budget, bytes_in};
 use super::output::with_columns;
 use crate::errors::external;
 
@@ -190,8 +190,7 @@ impl PartitionStream for Scan {
         let (schema, budget) = (self.schema.clone(), self.budget.clone());
         let rename = move |batch: DfResult<RecordBatch>| {
             let batch = batch?;
-            let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
-            budget.note_batch(sizes.sum());
+            budget.note_batch(bytes_in(&batch));
             with_columns(&schema, batch.columns().to_vec(), batch.num_rows())
         };
         let batches = stream::iter([self.open().map(|batches| batches.map_err(external))]).try_flatten();

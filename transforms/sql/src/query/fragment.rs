@@ -1,6 +1,7 @@
 //! Runs part of a plan in one task. The logical plan is optimized once; a task only chooses the operators.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use datafusion::common::internal_err;
@@ -27,6 +28,7 @@ use super::feed::{Feed, Feeds, lock, measure};
 use super::grouping::Grouping;
 use super::joins::ArrangeJoins;
 use super::memory::Budget;
+use super::merging::Merging;
 use super::output::OutputShape;
 use crate::dialect::session_config;
 use crate::errors::{external, run_error};
@@ -37,7 +39,25 @@ const MERGE_WIDTH: usize = 16;
 pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
 /// Operators that a plan runs without listing them as its children. Their spills count too.
-pub(super) type Unlisted = Arc<Mutex<Vec<Plan>>>;
+#[derive(Debug, Default)]
+pub(super) struct Unlisted {
+    plans: Mutex<Vec<Plan>>,
+    /// By operators that are not DataFusion's.
+    pub(super) spilled_bytes: AtomicUsize,
+}
+
+impl Unlisted {
+    pub(super) fn add(&self, plan: Plan) {
+        lock(&self.plans).push(plan);
+    }
+
+    fn all_spilled_bytes(&self) -> usize {
+        self.spilled_bytes.load(Relaxed) + lock(&self.plans).iter().map(spilled_bytes).sum::<usize>()
+    }
+}
+
+/// Where operators that are not DataFusion's spill. They find it in the session.
+pub(super) struct SpillFolder(pub(super) PathBuf);
 
 pub(super) struct Fragment {
     plan: LogicalPlan,
@@ -94,15 +114,18 @@ impl Fragment {
 
     fn session(&self, feeds: Vec<Feed>, memory: usize, spill_folder: Option<PathBuf>) -> DfResult<SessionState> {
         let budget = Arc::new(Budget::new(memory));
-        let disk = DiskManagerBuilder::default()
-            .with_mode(spill_folder.map_or(DiskManagerMode::Disabled, |path| DiskManagerMode::Directories(vec![path])));
-        let disk = disk.with_max_spill_merge_fan_in(MERGE_WIDTH);
+        let mut config = session_config().map_err(external)?;
+        let mode = spill_folder.map_or(DiskManagerMode::Disabled, |path| {
+            config.set_extension(Arc::new(SpillFolder(path.clone())));
+            DiskManagerMode::Directories(vec![path])
+        });
+        let disk = DiskManagerBuilder::default().with_mode(mode).with_max_spill_merge_fan_in(MERGE_WIDTH);
         let disk = if feeds.is_empty() { disk } else { disk.with_max_temp_directory_size(u64::MAX) };
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(budget.clone()).with_disk_manager_builder(disk);
 
         let first_input = if let Place::BeforeExchange { input } = self.place { input } else { 0 };
         let feeds = Arc::new(Feeds::new(feeds, first_input, budget));
-        let mut config = session_config().map_err(external)?.with_extension(feeds.clone());
+        config.set_extension(feeds.clone());
         let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *reserved = (*reserved).min(memory / 8);
         let mut rules = PhysicalOptimizer::new().rules;
@@ -116,17 +139,19 @@ impl Fragment {
         if self.is_partial() { partial_half(&plan) } else { Ok(plan) }
     }
 
-    fn with_own_operators(&self, plan: Plan, unlisted: &Unlisted) -> DfResult<Plan> {
+    fn with_own_operators(&self, plan: Plan, unlisted: &Arc<Unlisted>) -> DfResult<Plan> {
         // A recursion must be able to find the operators of its body.
         if any_node(&self.plan, |node| matches!(node, LogicalPlan::RecursiveQuery(_))) {
             return Ok(plan);
         }
         let replaced = plan.transform_up(|node| {
             let own: Arc<dyn PartitionStream> = if let Some(merge) = node.downcast_ref::<CoalescePartitionsExec>() {
-                lock(unlisted).push(merge.input().clone());
+                unlisted.add(merge.input().clone());
                 Arc::new(InTurn::new(merge.input().clone()))
             } else if let Some(grouping) = Grouping::replacing(&node, unlisted) {
                 Arc::new(grouping)
+            } else if let Some(merging) = Merging::replacing(&node, unlisted) {
+                Arc::new(merging)
             } else {
                 return Ok(Transformed::no(node));
             };
@@ -156,13 +181,13 @@ impl Processor for Fragment {
         let feeds = self.feeds(inputs, &out).await?;
         let session = self.session(feeds, out.memory(), Some(out.spill_folder()?)).map_err(run_error)?;
         let operators = self.operators(&session).await.map_err(run_error)?;
-        let unlisted = Unlisted::default();
+        let unlisted = Arc::default();
         let operators = self.with_own_operators(operators, &unlisted).map_err(run_error)?;
         let mut batches = InTurn::new(operators.clone()).execute(session.task_ctx());
         while let Some(batch) = batches.next().await {
             out.emit(batch.and_then(|batch| self.shape.apply(&batch)).map_err(run_error)?).await?;
         }
-        count_spilled(&out, lock(&unlisted).iter().chain([&operators]).map(spilled_bytes).sum());
+        count_spilled(&out, spilled_bytes(&operators) + unlisted.all_spilled_bytes());
         Ok(())
     }
 }

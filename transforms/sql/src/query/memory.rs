@@ -6,10 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use datafusion::common::resources_err;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use fanfold::arrow::array::RecordBatch;
 
 /// An operator needs room for a few batches even to spill and merge.
 const LEAST_BATCHES: usize = 8;
 const LEAST_BYTES: usize = 2 << 20;
+
+/// Those of its own rows, where it is a slice.
+pub(super) fn bytes_in(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
 
 /// Makes the operators that can spill do so, and never refuses one that cannot: the query would only fail.
 #[derive(Debug, Default)]

@@ -10,6 +10,7 @@ mod fragment;
 mod grouping;
 mod joins;
 mod memory;
+mod merging;
 mod output;
 mod spread;
 mod steps;

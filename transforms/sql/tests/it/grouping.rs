@@ -1,4 +1,4 @@
-//! Groups by one column of whole numbers, against totals kept in a map.
+//! Groups in memory and beyond it, most of them against totals kept in a map.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -66,4 +66,37 @@ async fn keys_keep_their_type() {
         assert_eq!(sorted(ran.rows(0)), [format!("{first}|2|5|1"), format!("{second}|1|3|3"), "null|2|7|2".to_owned()]);
         assert!(ran.columns().starts_with(&format!("k {kind},")), "{}", ran.columns());
     }
+}
+
+#[tokio::test]
+async fn groups_of_any_keys_and_aggregates_are_the_same_in_memory_and_beyond_it() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let row = |n: usize| {
+        let (key, float) = (random.u32(..70_000), random.choice(["0.0", "-0.0", "NaN", "1.5", ""]).unwrap());
+        let text = if key % 1000 == 0 { String::new() } else { format!("{key:0>30}") };
+        format!("{text},{float},{n}\n")
+    };
+    let rows: String = (0..90_000).map(row).collect();
+    let tables = [Table::csv("a", "s text, f double, n bigint", &rows).large()];
+    for sql in [
+        "select s, count(*) as c, avg(n) as a, max(n) as hi from a group by s",
+        "select s, abs(f) as f, sum(n) as t from a group by s, f",
+        "select substr(s, 2) as s, sum(f) as f from a group by 1",
+        "select distinct s, n % 3 as n from a",
+    ] {
+        let within = async |memory| run(job(&tables, Query::new(sql)).parallelism(1).memory(memory), &["it"]).await;
+        let (held, spilled) = (within(1 << 30).await.unwrap(), within(1 << 20).await.unwrap());
+        let has_spilled = [&held, &spilled].map(|ran| ran.report.counters.vertex("it").get("spilled_bytes") > 0);
+        assert_eq!(has_spilled, [false, true], "{sql}");
+        assert!(sorted(held.rows(0)) == sorted(spilled.rows(0)), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn groups_far_beyond_memory_are_written_to_disk_once() {
+    const GROUPS: i64 = 400_000;
+    let ran = check(Int64Array::from_iter_values((0..GROUPS).map(|key| key * 7919)), 1, 1 << 20).await;
+    // A key and three totals, and the headers of small batches.
+    let per_group = ran.report.counters.vertex("it").get("spilled_bytes") / GROUPS as u64;
+    assert!((40..60).contains(&per_group), "{per_group}");
 }

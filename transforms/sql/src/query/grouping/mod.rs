@@ -5,9 +5,8 @@
 
 mod keys;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use datafusion::common::internal_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -16,23 +15,20 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, aggregate_expressions};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::streaming::PartitionStream;
 use fanfold::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use fanfold::arrow::compute::cast;
 use fanfold::arrow::datatypes::{DataType, SchemaRef};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use self::keys::Keys;
-use super::feed::lock;
 use super::fragment::{Plan, Unlisted};
+use super::merging::{Batches, Merging, is_plain_group_by};
 
-const BATCH_ROWS: usize = 8192;
+/// Enough that an exchange need not join the shares of a few tasks again.
+const BATCH_ROWS: usize = 16 << 10;
 /// After this many rows, a partial aggregate in which few keys have repeated passes the rest on one by one.
 const PROBED_ROWS: usize = 1_000_000;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Stands in for one half of an aggregate.
 #[derive(Debug, Clone)]
@@ -40,11 +36,11 @@ pub(super) struct Grouping {
     aggregate: Arc<AggregateExec>,
     schema: SchemaRef,
     /// Weak, since it may list an operator above this one.
-    unlisted: Weak<Mutex<Vec<Plan>>>,
+    unlisted: Weak<Unlisted>,
 }
 
 impl Grouping {
-    pub(super) fn replacing(node: &Plan, unlisted: &Unlisted) -> Option<Self> {
+    pub(super) fn replacing(node: &Plan, unlisted: &Arc<Unlisted>) -> Option<Self> {
         let aggregate = node.downcast_ref::<AggregateExec>()?;
         let ([(key, _)], schema) = (aggregate.group_expr().expr(), node.schema()) else { return None };
         let is_half = match aggregate.mode() {
@@ -55,17 +51,14 @@ impl Grouping {
         let key_type = schema.field(0).data_type();
         let suits = is_half
             && (key_type.is_signed_integer() || matches!(key_type, DataType::Date32 | DataType::Timestamp(..)))
-            && aggregate.group_expr().is_single()
-            && aggregate.limit_options().is_none()
+            && is_plain_group_by(aggregate)
             && aggregate.filter_expr().iter().all(Option::is_none)
             && aggregate
                 .aggr_expr()
                 .iter()
-                .all(|call| call.groups_accumulator_supported() && call.order_bys().is_empty())
-            && aggregate.input().output_partitioning().partition_count() == 1
-            && node.output_ordering().is_none();
+                .all(|call| call.groups_accumulator_supported() && call.order_bys().is_empty());
         suits.then(|| {
-            lock(unlisted).push(aggregate.input().clone());
+            unlisted.add(aggregate.input().clone());
             Self { aggregate: Arc::new(aggregate.clone()), schema, unlisted: Arc::downgrade(unlisted) }
         })
     }
@@ -143,7 +136,7 @@ impl Run {
             self.add(&batch)?;
             let Groups { keys, rows, .. } = &self.groups;
             self.keys_repeat = !is_partial || *rows < PROBED_ROWS || keys.len() < rows / 5 * 4;
-            // Groups that are handed over stay in memory while DataFusion takes them in.
+            // Groups that are handed over stay in memory while they are spilled.
             let needed = self.groups.bytes() * if is_partial { 1 } else { 2 };
             let fits = self.memory.as_ref().is_some_and(|memory| memory.try_resize(needed).is_ok());
             if !(fits && self.keys_repeat && keys.len() < Keys::MOST) {
@@ -197,52 +190,17 @@ impl Run {
         Ok(in_slices(RecordBatch::try_new(schema, columns)?))
     }
 
-    /// Leaves the states so far, and the unread ones, to DataFusion's operator, which can spill.
+    /// Leaves the states so far, and the unread ones, to an operator that can spill.
     fn hand_over(&mut self) -> Result<Batches> {
         let aggregate = self.of.aggregate.clone();
-        let schema = aggregate.input().schema();
-        let states = self.take_groups(schema.clone(), true)?.chain(stream::iter(self.input.take()).flatten());
+        let states = self.take_groups(aggregate.input().schema(), true)?;
+        let states = states.chain(stream::iter(self.input.take()).flatten()).boxed();
         self.memory = None;
-        let states = Arc::new(ReadOnce { schema: schema.clone(), batches: Mutex::new(Some(states.boxed())) });
-        let spilling = Arc::new(AggregateExec::try_new(
-            AggregateMode::Final,
-            aggregate.group_expr().clone(),
-            aggregate.aggr_expr().to_vec(),
-            aggregate.filter_expr().to_vec(),
-            Arc::new(StreamingTableExec::try_new(schema, vec![states], None, [], false, None)?),
-            aggregate.input_schema(),
-        )?);
-        if let Some(unlisted) = self.of.unlisted.upgrade() {
-            lock(&unlisted).push(spilling.clone());
-        }
-        Ok(spilling.execute(0, self.context.clone())?.boxed())
+        Ok(Merging::new(aggregate, self.of.unlisted.clone()).merge(states, self.context.clone()))
     }
 }
 
 fn in_slices(all: RecordBatch) -> Batches {
     let starts = stream::iter((0..all.num_rows()).step_by(BATCH_ROWS));
     starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start)))).boxed()
-}
-
-struct ReadOnce {
-    schema: SchemaRef,
-    batches: Mutex<Option<Batches>>,
-}
-
-impl std::fmt::Debug for ReadOnce {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ReadOnce").finish_non_exhaustive()
-    }
-}
-
-impl PartitionStream for ReadOnce {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches =
-            lock(&self.batches).take().ok_or_else(|| internal_datafusion_err!("the plan reads a stream twice"));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), stream::iter([batches]).try_flatten()))
-    }
 }
