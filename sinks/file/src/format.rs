@@ -56,7 +56,15 @@ impl Format {
             "zst" => (Compression::Zstd, endings.next()?),
             ending => (Compression::None, ending),
         };
-        Some((find(&Self::ALL, ending)?, compression))
+        Some((Self::ALL.into_iter().find(|format| format.name().eq_ignore_ascii_case(ending))?, compression))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Parquet => "parquet",
+            Self::Csv => "csv",
+            Self::Jsonl => "jsonl",
+        }
     }
 }
 
@@ -66,11 +74,7 @@ impl Compression {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Parquet => "parquet",
-            Self::Csv => "csv",
-            Self::Jsonl => "jsonl",
-        })
+        f.write_str(self.name())
     }
 }
 
@@ -103,12 +107,8 @@ impl FromStr for Compression {
     }
 }
 
-fn find<T: Copy + ToString>(all: &[T], name: &str) -> Option<T> {
-    all.iter().copied().find(|known| known.to_string().eq_ignore_ascii_case(name))
-}
-
 fn parse<T: Copy + ToString>(all: &[T], name: &str, setting: &str) -> Result<T> {
-    find(all, name).ok_or_else(|| {
+    all.iter().copied().find(|known| known.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
         let known: Vec<_> = all.iter().map(T::to_string).collect();
         Error::invalid(format!("a file output has no {setting} `{name}`"))
             .with_help(format!("use one of {}", known.join(", ")))

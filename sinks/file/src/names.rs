@@ -35,11 +35,13 @@ impl<'a> PartName<'a> {
 
     /// Gives `None` for a file that is not an output's, or is that of an output in a subfolder.
     pub(crate) fn parse(key: &'a str) -> Option<Self> {
-        partition_columns(key)?;
-        let (stem, extension) = key.rsplit('/').next()?.split_once('.')?;
-        let fields: Vec<_> = stem.split('-').collect();
-        let ["part", job_hash, run, attempt, number] = fields[..] else { return None };
-        let is_whole = number.parse::<u64>().is_ok() && crate::Format::of_file(extension).is_some();
+        let (folders, name) = key.split_at(folder_of(key).len());
+        let (stem, extension) = name.strip_prefix("part-")?.split_once('.')?;
+        let mut fields = stem.splitn(4, '-');
+        let (job_hash, run, attempt, number) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
+        let is_whole = number.parse::<u64>().is_ok()
+            && crate::Format::of_file(extension).is_some()
+            && folders.split_terminator('/').all(|folder| folder.contains('='));
         let sequence = run.split_once('_')?.0.parse().ok()?;
         is_whole.then_some(Self { job_hash, sequence, has_rows: attempt != NO_ROWS })
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
-use super::records::{FIRST_SEQUENCE, Floor, Key};
+use super::records::{FIRST_SEQUENCE, Floor, Key, PublishedCommit};
 use super::{Abandoned, Begin, Commit, Journal, Kind, Mark, Verdict, floor_of};
 use crate::{Error, ErrorKind, Place, Result};
 
@@ -113,12 +113,11 @@ impl Journal {
 
     async fn read_run(&self, sequence: u64, kinds: Vec<Kind>, has_successor: bool) -> Result<RunRecords> {
         let mut run = RunRecords::begun(sequence, self.require(Kind::Begin.at(sequence)).await?);
-        if has_successor || kinds.iter().any(|kind| *kind != Kind::Begin) {
+        if kinds.contains(&Kind::Published) {
+            let PublishedCommit { state, rows, counters } = self.require(Kind::Outcome.at(sequence)).await?;
+            run.outcome = Some(Verdict::Commit(Commit { plans: Vec::new(), state, rows, counters }));
+        } else if has_successor || kinds.iter().any(|kind| *kind != Kind::Begin) {
             run.outcome = Some(self.require(Kind::Outcome.at(sequence)).await?);
-        }
-        // Plans grow with the files, and are of no more use once they are published.
-        if let Some(Verdict::Commit(commit)) = run.outcome.as_mut().filter(|_| kinds.contains(&Kind::Published)) {
-            commit.plans = Vec::new();
         }
         for kind in kinds {
             match kind {

@@ -109,6 +109,14 @@ pub(crate) struct Commit {
     pub(crate) counters: Counters,
 }
 
+/// A [`Commit`] read without its plans, which grow with the files and are of no more use once they are published.
+#[derive(Deserialize)]
+pub(super) struct PublishedCommit {
+    pub(super) state: State,
+    pub(super) rows: BTreeMap<String, u64>,
+    pub(super) counters: Counters,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Abandoned {
     pub(crate) time: DateTime<Utc>,

@@ -28,6 +28,14 @@ pub(super) struct Change {
     pub(super) needs_schema_file: bool,
     /// Whether files with rows stay, and no file that only keeps the schema was found beside them.
     pub(super) has_only_rows: bool,
+    /// The highest sequence number among this job's files.
+    pub(super) latest_sequence: u64,
+}
+
+/// An entry, and what its name tells if an output wrote it.
+struct Found<'a> {
+    entry: &'a Entry,
+    part: Option<PartName<'a>>,
 }
 
 impl<'a> Contents<'a> {
@@ -53,12 +61,12 @@ impl<'a> Contents<'a> {
         }
         // The run may replace every partition, and then their columns do not matter. Prepare looks at all the files.
         let some = Self { target, output, layout, job_hash: hash(job), entries: target.sample().await? };
-        some.check_partitioning(&some.with_rows(some.entries.iter()))
+        some.check_partitioning(&some.with_rows(some.found().iter()))
     }
 
     /// What publishing files in the `written` folders, and replacing the `named` ones too, does to the others.
     pub(super) async fn change_for(&self, written: &BTreeSet<&str>, named: &BTreeSet<String>) -> Result<Change> {
-        let is_replaced = |entry: &&Entry| match self.output.mode {
+        let is_replaced = |Found { entry, .. }: &&Found<'_>| match self.output.mode {
             Mode::Replace => true,
             Mode::ReplacePartitions => {
                 let mut folders = entry.key.match_indices('/').map(|(slash, _)| &entry.key[..=slash]);
@@ -66,7 +74,8 @@ impl<'a> Contents<'a> {
             }
             _ => false,
         };
-        let (mut doomed, kept): (Vec<_>, Vec<_>) = self.entries.iter().partition(is_replaced);
+        let found = self.found();
+        let (mut doomed, kept): (Vec<_>, Vec<_>) = found.iter().partition(is_replaced);
         self.check_ownership(&doomed)?;
 
         let earlier = self.with_rows(kept.iter().copied());
@@ -74,40 +83,42 @@ impl<'a> Contents<'a> {
         self.check_columns(&earlier).await?;
 
         // Readers fail on a file that lies beside partition folders, and one without rows is no loss to anyone.
-        let schema_files: Vec<_> = kept.into_iter().filter(|entry| is_schema_file(entry)).collect();
+        let is_schema_file = |file: &&Found<'_>| file.part.as_ref().is_some_and(|part| !part.has_rows);
+        let schema_files: Vec<_> = kept.into_iter().filter(is_schema_file).collect();
         let needs_schema_file = written.is_empty() && earlier.is_empty() && schema_files.is_empty();
         let has_only_rows = !earlier.is_empty() && schema_files.is_empty();
         if !written.is_empty() {
             doomed.extend(schema_files);
         }
-        Ok(Change { doomed: doomed.into_iter().cloned().collect(), needs_schema_file, has_only_rows })
+        let doomed = doomed.into_iter().map(|file| file.entry.clone()).collect();
+        let latest_sequence = found.iter().filter_map(|file| self.own(file)).map(|part| part.sequence).max();
+        Ok(Change { doomed, needs_schema_file, has_only_rows, latest_sequence: latest_sequence.unwrap_or(0) })
     }
 
-    /// The highest sequence number among this job's files.
-    pub(super) fn latest_sequence(&self) -> u64 {
-        self.entries.iter().filter_map(|entry| self.own(entry)).map(|part| part.sequence).max().unwrap_or(0)
+    fn found(&self) -> Vec<Found<'_>> {
+        self.entries.iter().map(|entry| Found { entry, part: PartName::parse(&entry.key) }).collect()
     }
 
-    fn own<'e>(&self, entry: &'e Entry) -> Option<PartName<'e>> {
-        PartName::parse(&entry.key).filter(|part| part.job_hash == self.job_hash)
+    fn own<'f>(&self, file: &'f Found<'f>) -> Option<&'f PartName<'f>> {
+        file.part.as_ref().filter(|part| part.job_hash == self.job_hash)
     }
 
     /// The files that a reader would take together with the new ones: any output's, and others of the same format.
-    fn with_rows<'e>(&self, entries: impl Iterator<Item = &'e Entry>) -> Vec<&'e Entry> {
-        let has_rows = |entry: &&Entry| match PartName::parse(&entry.key) {
+    fn with_rows<'f>(&self, files: impl Iterator<Item = &'f Found<'f>>) -> Vec<&'f Found<'f>> {
+        let has_rows = |Found { entry, part }: &&Found<'_>| match part {
             Some(part) => part.has_rows,
             None => {
                 partition_columns(&entry.key).is_some()
                     && Format::of_file(&entry.key).is_some_and(|(format, _)| format == self.output.format)
             }
         };
-        entries.filter(has_rows).collect()
+        files.filter(has_rows).collect()
     }
 
-    fn check_ownership(&self, doomed: &[&Entry]) -> Result<()> {
-        let foreign: Vec<_> = doomed.iter().filter(|entry| self.own(entry).is_none()).collect();
+    fn check_ownership(&self, doomed: &[&Found<'_>]) -> Result<()> {
+        let foreign: Vec<_> = doomed.iter().filter(|file| self.own(file).is_none()).collect();
         let Some(first) = foreign.first().filter(|_| !self.output.replace_foreign) else { return Ok(()) };
-        let (location, key) = (self.target.store().location(), &first.key);
+        let (location, key) = (self.target.store().location(), &first.entry.key);
         let files = match foreign.len() {
             1 => format!("a file that this job did not write, {key}"),
             count => format!("{count} files that this job did not write, such as {key}"),
@@ -117,8 +128,8 @@ impl<'a> Contents<'a> {
             .with_setting("path"))
     }
 
-    fn check_partitioning(&self, earlier: &[&Entry]) -> Result<()> {
-        let folders: BTreeSet<_> = earlier.iter().map(|entry| folder_of(&entry.key)).collect();
+    fn check_partitioning(&self, earlier: &[&Found<'_>]) -> Result<()> {
+        let folders: BTreeSet<_> = earlier.iter().map(|file| folder_of(&file.entry.key)).collect();
         let mut found = folders.into_iter().filter_map(partition_columns);
         let Some(theirs) = found.find(|columns| *columns != self.output.partition_by) else { return Ok(()) };
         let describe = |columns: &[String]| match columns {
@@ -130,9 +141,9 @@ impl<'a> Contents<'a> {
         Err(self.misfit(&problem).with_setting("partition_by"))
     }
 
-    async fn check_columns(&self, earlier: &[&Entry]) -> Result<()> {
-        let writer_of = |entry| PartName::parse(entry).map(|part| part.job_hash);
-        let last_of_each: BTreeMap<_, _> = earlier.iter().map(|entry| (writer_of(&entry.key), &entry.key)).collect();
+    async fn check_columns(&self, earlier: &[&Found<'_>]) -> Result<()> {
+        let by_writer = earlier.iter().map(|file| (file.part.as_ref().map(|part| part.job_hash), &file.entry.key));
+        let last_of_each: BTreeMap<_, _> = by_writer.collect();
         for key in last_of_each.into_values().take(MOST_FILES_COMPARED) {
             if let Some(problem) = fit::misfit(self.target.store(), key, self.output, &self.layout.stored).await? {
                 return Err(self.misfit(&format!("{key} {problem}")).with_setting("path"));
@@ -146,8 +157,4 @@ impl<'a> Contents<'a> {
         Error::refused(format!("the rows' schema does not fit the earlier files in {location}: {problem}"))
             .with_help("write to another path, make the rows match in a `sql` transform, or use `mode = \"replace\"`")
     }
-}
-
-fn is_schema_file(entry: &Entry) -> bool {
-    PartName::parse(&entry.key).is_some_and(|part| !part.has_rows)
 }

@@ -72,7 +72,7 @@ impl OutputCommitter for FileCommitter {
         let doomed: Vec<_> = change.doomed.iter().map(|entry| entry.key.as_str()).collect();
         target.verify(&publish, &doomed).await?;
         if change.has_only_rows {
-            self.output.known_fit.remember(job, contents.latest_sequence());
+            self.output.known_fit.remember(job, change.latest_sequence);
         }
 
         let (parts, foreign): (Vec<_>, _) =
@@ -81,7 +81,7 @@ impl OutputCommitter for FileCommitter {
             publish,
             delete: parts.into_iter().map(|entry| entry.key).collect(),
             delete_foreign: foreign,
-            latest_sequence: contents.latest_sequence().max(job.run().sequence()),
+            latest_sequence: change.latest_sequence.max(job.run().sequence()),
         })
     }
 

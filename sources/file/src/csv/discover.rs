@@ -1,5 +1,6 @@
 //! Working out each file's layout, and the schema where none is declared.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -183,17 +184,17 @@ fn without(settings: &Settings, partitions: &[Partition]) -> Settings {
 /// The layout, with its styles still to be settled, and the name of each of its columns.
 fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(Layout, Vec<String>)> {
     let newline = sniff::detect_newline(&head.text);
-    let mut bytes = head.text.clone();
-    if head.rest.is_done() {
-        end_last_line(&mut bytes, newline);
+    let mut bytes = Cow::from(&head.text);
+    if head.rest.is_done() && bytes.last() != Some(&newline) {
+        end_last_line(bytes.to_mut(), newline);
     }
-    bytes.truncate(memrchr(newline, &bytes).map_or(0, |last| last + 1));
-    let text = mend(&bytes);
+    let bytes = &bytes[..memrchr(newline, &bytes).map_or(0, |last| last + 1)];
+    let text = mend(bytes);
     let line_of = |offset: usize| memchr_iter(newline, &bytes[..offset]).count() as u64 + 1;
 
-    let named = sniff::named_delimiter(&text[..first_line(&bytes, newline).len()]);
+    let named = sniff::named_delimiter(&text[..first_line(bytes, newline).len()]);
     let skipped = settings.skip_rows.unwrap_or(0).max(usize::from(named.is_some()));
-    let start = memchr_iter(newline, &bytes).take(skipped).last().map_or(0, |last| last + 1);
+    let start = memchr_iter(newline, bytes).take(skipped).last().map_or(0, |last| last + 1);
     let sample = sniff::detect(file, settings, (&text, start), newline, named)?;
     let table = match sample.rows.is_empty() {
         true if head.rest.is_done() => Table { header: None, width: 0, names: vec![], positions: vec![] },

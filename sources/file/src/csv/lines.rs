@@ -1,5 +1,7 @@
 //! Small operations on lines of bytes.
 
+use std::borrow::Cow;
+
 use memchr::memchr;
 
 /// Drops the carriage returns that come before a line feed.
@@ -31,15 +33,15 @@ pub(super) fn end_last_line(text: &mut Vec<u8>, newline: u8) {
 }
 
 /// Replaces each byte that is not UTF-8 with `?`, which keeps every offset.
-pub(super) fn mend(bytes: &[u8]) -> String {
+pub(super) fn mend(bytes: &[u8]) -> Cow<'_, str> {
     // The chunks are found a byte at a time.
-    if let Ok(text) = std::str::from_utf8(bytes) {
-        return text.to_owned();
+    if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
+        return text.into();
     }
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
         text.extend(chunk.invalid().iter().map(|_| '?'));
     }
-    text
+    text.into()
 }

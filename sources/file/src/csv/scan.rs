@@ -130,7 +130,7 @@ impl<'a> Scanner<'a> {
         let (text, has_broken_bytes) = match simdutf8::basic::from_utf8(original) {
             Ok(text) => (text, false),
             Err(_) => {
-                self.mended = mend(original);
+                self.mended = mend(original).into_owned();
                 (self.mended.as_str(), true)
             }
         };

@@ -63,7 +63,7 @@ impl Head {
         let first = raw.next().await?.unwrap_or_default();
         let compression = Compression::detect(file, &first);
         let mut content = Content::new(file, raw, first, compression)?;
-        let mut start = Vec::new();
+        let mut start = Vec::with_capacity(file.size().min(HEAD_BYTES as u64) as usize);
         while start.len() < HEAD_BYTES
             && let Some(chunk) = content.next().await?
         {
@@ -72,9 +72,12 @@ impl Head {
         let (encoding, bom_length) = encoding::detect(file, &start, given)?;
         let form = TextForm { compression, encoding: encoding.name().to_owned(), bom_length };
         let mut rest = TextReader::on(file, content, &form, bom_length);
-        let mut text = Vec::new();
-        rest.append(&start, false, &mut text);
-        if start.len() < HEAD_BYTES {
+        let (has_ended, mut text) = (start.len() < HEAD_BYTES, Vec::new());
+        match rest.is_verbatim() {
+            true => text = start,
+            false => rest.append(&start, false, &mut text),
+        }
+        if has_ended {
             rest.read(&mut text).await?;
         }
         Ok(Self { form, text, rest })
@@ -105,8 +108,7 @@ impl TextReader {
 
     /// Appends up to a few hundred kibibytes, which may end within a character.
     pub(crate) async fn read(&mut self, text: &mut Vec<u8>) -> Result<()> {
-        let is_verbatim = self.decoder.is_none() && self.to_skip == 0;
-        if !(self.is_done || is_verbatim && self.content.append_next(text)) {
+        if !(self.is_done || self.is_verbatim() && self.content.append_next(text)) {
             let chunk = self.content.next().await?;
             self.is_done = chunk.is_none();
             self.append(&chunk.unwrap_or_default(), self.is_done, text);
@@ -129,6 +131,10 @@ impl TextReader {
     pub(crate) fn finish(mut self, out: &Collector) {
         self.advance(out);
         out.add_fingerprint(&self.input, self.content.raw.fingerprint());
+    }
+
+    fn is_verbatim(&self) -> bool {
+        self.decoder.is_none() && self.to_skip == 0
     }
 
     fn append(&mut self, bytes: &[u8], is_last: bool, text: &mut Vec<u8>) {
