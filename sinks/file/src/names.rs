@@ -100,3 +100,25 @@ pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<Stri
     }
     Ok(folder)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_part_name_under_partition_folders_is_an_outputs_file() {
+        let parse = |key| PartName::parse(key).map(|part| (part.job_hash, part.sequence, part.has_rows));
+        assert_eq!(parse("part-job-000007_run-attempt-00000.parquet"), Some(("job", 7, true)));
+        assert_eq!(parse("a=1.5/b=x-y/part-job-12_run-no_rows-0.csv.gz"), Some(("job", 12, false)));
+        for other in [
+            "a=1/sub/part-job-7_run-attempt-0.csv",
+            "part-job-7_run-attempt-0-copy.csv",
+            "part-job-7_run-attempt.csv",
+            "part-job-run-attempt-0.csv",
+            "part-job-7_run-attempt-0.csv.bak",
+            "my-part-job-7_run-attempt-0.csv",
+        ] {
+            assert_eq!(parse(other), None, "{other}");
+        }
+    }
+}

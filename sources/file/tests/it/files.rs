@@ -36,6 +36,16 @@ fn a_link_back_to_the_folder_gives_no_file_twice() {
     assert_eq!(read(folder.source("in")).clean(), ["1"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_folder_that_is_listed_on_several_threads_gives_every_file_in_order_and_names_a_broken_link() {
+    let (folder, numbers) = (Folder::new(), Vec::from_iter((1000..1601).map(|number| number.to_string())));
+    numbers.iter().for_each(|number| folder.add(&format!("in/{number}.csv"), format!("n\n{number}\n")));
+    assert_eq!(read(folder.source("in")).clean(), numbers);
+    std::os::unix::fs::symlink(folder.path("gone.csv"), folder.path("in/link.csv")).unwrap();
+    assert!(refusal(folder.source("in")).message().contains("link.csv"));
+}
+
 #[test]
 fn a_path_that_matches_nothing_is_refused_unless_that_is_allowed() {
     let folder = Folder::new();

@@ -1,7 +1,8 @@
 //! Finding the files that a path, a folder or a glob stands for.
 
+mod local;
+
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use fanfold::source::SourceInput;
@@ -9,6 +10,7 @@ use fanfold::store::{ObjectInfo, Store, resolve_path};
 use fanfold::{Error, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
+use self::local::walk;
 use crate::input::{InputFile, Storage};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -75,41 +77,6 @@ fn local_base(path: &Path) -> (PathBuf, String) {
     (folder.unwrap_or(Path::new(".")).to_owned(), rest.join("/"))
 }
 
-fn walk(
-    folder: &Path,
-    prefix: &str,
-    pattern: &Pattern,
-    above: &mut Vec<PathBuf>,
-    objects: &mut Vec<ObjectInfo>,
-) -> Result<()> {
-    let failed = |cause| Error::io(format!("cannot list {}", folder.display()), cause);
-    let real = folder.canonicalize().map_err(failed)?;
-    // A link to a folder above would give every file again, without end.
-    if above.contains(&real) {
-        return Ok(());
-    }
-    above.push(real);
-    for entry in fs::read_dir(folder).map_err(failed)? {
-        let entry = entry.map_err(failed)?;
-        let (path, kind) = (entry.path(), entry.file_type().map_err(failed)?);
-        let name = format!("{prefix}{}", path.file_name().unwrap_or_default().to_string_lossy());
-        if pattern.may_hold_matches(&name) && (kind.is_dir() || (kind.is_symlink() && path.is_dir())) {
-            file_name(&path)?;
-            walk(&path, &format!("{name}/"), pattern, above, objects)?;
-        } else if pattern.matches(&name) {
-            file_name(&path)?;
-            let metadata = match if kind.is_symlink() { fs::metadata(&path) } else { entry.metadata() } {
-                // It was moved away while the folder was being listed.
-                Err(cause) if cause.kind() == ErrorKind::NotFound && !kind.is_symlink() => continue,
-                found => found.map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?,
-            };
-            objects.extend(metadata.is_file().then(|| ObjectInfo::of_file(name, &metadata)));
-        }
-    }
-    above.pop();
-    Ok(())
-}
-
 async fn list_remote(url: &str, storage: &Storage) -> Result<Vec<InputFile>> {
     let (bucket, key) = storage.bucket(url)?;
     if !key.is_empty()
@@ -145,9 +112,11 @@ fn describe(store: &Store, folder: &str, object: ObjectInfo) -> InputFile {
 }
 
 fn file_name(path: &Path) -> Result<&str> {
-    path.file_name().unwrap_or_default().to_str().ok_or_else(|| {
-        Error::refused(format!("the name of {} is not valid UTF-8", path.display())).with_help("rename it")
-    })
+    path.file_name().unwrap_or_default().to_str().ok_or_else(|| not_utf8(path))
+}
+
+fn not_utf8(path: &Path) -> Error {
+    Error::refused(format!("the name of {} is not valid UTF-8", path.display())).with_help("rename it")
 }
 
 /// Chooses among the names below a folder.
