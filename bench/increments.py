@@ -1,13 +1,12 @@
 """Incremental runs: the cost of one changed file among many, and of finding that nothing is new."""
 
 import json
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from lab.readers import read_folder
-from measure import expect, timed, typical
+from measure import expect, put_aside, timed, typical
 
 SHOPS = 20
 JOB = """
@@ -61,7 +60,7 @@ def one_changed(fanfold: Path, files: int, rows: int, runs: int) -> None:
         for _ in range(runs):
             full.append(timed([fanfold, "run", scratch / "full.toml"], {}))
             expect_total(scratch, files * each)
-            shutil.rmtree(scratch / "out")
+            put_aside(scratch / "out")
         first = timed([fanfold, "run", job], {})
         for amount in range(2, runs + 2):
             write_day(scratch / "in", files // 2, files // 2, each, amount)

@@ -42,6 +42,12 @@ def typical(costs: Sequence[Cost]) -> Cost:
     return Cost(seconds, max(cost.mib for cost in costs), cpu_seconds)
 
 
+def put_aside(folder: Path) -> None:
+    """Deleting it would slow the next run: for each new file, ext4 may pass over every inode that was just freed."""
+    if folder.exists():
+        folder.rename(tempfile.mkdtemp(dir=folder.parent))
+
+
 def expect(found: object, expected: object) -> None:
     if found != expected:
         sys.exit(f"wrong result: {found}, not {expected}")

@@ -1,7 +1,6 @@
 """Jobs of awkward shapes, each at two sizes, to show that no cost grows faster than its work."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from compare import total
 from generate import orders_file
 from lab import servers
 from lab.readers import read_folder, sql
-from measure import Cost, expect, timed, typical
+from measure import Cost, expect, put_aside, timed, typical
 
 ORDERS = """order_id bigint, customer_id bigint, email text, country text, product text,
     quantity int, amount decimal(12,2), ordered_at timestamp, note text"""
@@ -134,7 +133,7 @@ def measure_shape(name: str, size: int, fanfold: Path, runs: int) -> Cost:
         job = Path(path) / "job.toml"
         job.write_text(case.job)
         for _ in range(runs):
-            shutil.rmtree(job.with_name("out"), ignore_errors=True)
+            put_aside(job.with_name("out"))
             case.reset()
             os.sync()
             costs.append(timed([fanfold, "run", job], {}))
