@@ -1,7 +1,10 @@
 """The tests on real Spark that take too long for every change: `scripts/test pytest tests/e2e/long_spark.py`."""
 
+import json
+import os
 import signal
 import socket
+import subprocess
 import sys
 from collections import Counter
 
@@ -130,3 +133,42 @@ def test_a_master_that_does_not_answer_is_named_as_the_cause(fanfold, shuffle):
         deaf.bind(("127.0.0.1", 0))
         stderr = fanfold("run", shuffle.job, *on_spark(f"spark://127.0.0.1:{deaf.getsockname()[1]}"), status=1).stderr
     assert "All masters are unresponsive" in stderr and "nothing was published" in stderr
+
+
+READ_WITH_SPARK = """
+import json, sys
+from pyspark.sql import SparkSession
+
+spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
+for vectorized in "true", "false":
+    spark.conf.set("spark.sql.parquet.enableVectorizedReader", vectorized)
+    rows = spark.read.parquet(sys.argv[1])
+    for chosen in rows, rows.where("id >= 45000 and few = 'b' and growing > '5'"):
+        print(json.dumps(sorted(chosen.collect())))
+"""
+
+
+def test_spark_reads_and_filters_text_in_every_kind_of_page(fanfold, tmp_path):
+    # `growing` fills its dictionary part of the way through a row group.
+    columns = {
+        "id bigint": lambda row: row,
+        "few text": lambda row: [None, "b", "é"][row % 3],
+        "distinct_values text": lambda row: f"{row:é>{row % 50}}",
+        "growing text not null": lambda row: "same" if row < 5000 else f"{row:x<40}",
+        "absent text": lambda row: None,
+    }
+    rows = [[value(row) for value in columns.values()] for row in range(60_000)]
+    names = [column.split()[0] for column in columns]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows))
+    (tmp_path / "job.toml").write_text(f"""
+        name = "text"
+        parallelism = 1
+        sources.raw = {{ type = "file", path = "in.jsonl", schema = "{", ".join(columns)}" }}
+        outputs.lake = {{ type = "file", inputs = ["raw"], path = "out", format = "parquet" }}
+    """)
+    fanfold("run", tmp_path / "job.toml")
+    env = os.environ | QUICK_JVM | {"SPARK_LOCAL_IP": "127.0.0.1"}
+    command = [sys.executable, "-c", READ_WITH_SPARK, tmp_path / "out"]
+    read = subprocess.run(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE, check=True)
+    filtered = [row for row in rows[45_000:] if row[1] == "b" and row[3] > "5"]
+    assert [json.loads(line) for line in read.stdout.splitlines()] == [rows, filtered] * 2
