@@ -135,7 +135,7 @@ async fn bounds_of_text_hold_every_value() {
 #[tokio::test]
 async fn index_of_text_pages_leads_to_the_rows_asked_for() {
     // A dictionary that overflows, and plain pages after it.
-    let text = |row: usize| (row % 7 > 0).then(|| format!("{:0>20}", row.max(5000)));
+    let text = |row: usize| (!row.is_multiple_of(7)).then(|| format!("{:0>20}", row.max(5000)));
     let file = parquet_of((0..90_000).map(text).collect()).await;
     let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Required);
     let wanted = [19_998..20_002, 44_000..44_003, 89_990..90_000];
