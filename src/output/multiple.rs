@@ -45,6 +45,8 @@ struct State {
     rows: u64,
     /// Set from the start of a write until its success, and for good once the attempt has ended.
     spoiled: bool,
+    /// Given to later calls too, since one on another thread may report first, and its kind decides about a retry.
+    failure: Option<Error>,
 }
 
 #[derive(Default)]
@@ -116,6 +118,13 @@ impl Slot {
     async fn write(&self, batch: RecordBatch) -> Result<()> {
         let mut state = self.state.lock().await;
         state.spoil()?;
+        let result = self.stage(&mut state, batch).await;
+        state.failure = result.clone().err();
+        state.spoiled = result.is_err();
+        result
+    }
+
+    async fn stage(&self, state: &mut State, batch: RecordBatch) -> Result<()> {
         let batch = align_columns(&batch, self.context.job.schema())?;
         let rows = batch.num_rows() as u64;
         if rows > 0 {
@@ -128,7 +137,6 @@ impl Slot {
             state.finish_writing().await?;
         }
         state.rows += rows;
-        state.spoiled = false;
         Ok(())
     }
 
@@ -176,7 +184,8 @@ impl Slot {
 impl State {
     fn spoil(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.spoiled, true) {
-            return Err(Error::refused("an earlier write failed or the attempt has ended, so its rows cannot commit"));
+            let cut_short = "an earlier write was cut short or the attempt has ended, so its rows cannot commit";
+            return Err(self.failure.clone().unwrap_or_else(|| Error::refused(cut_short)));
         }
         Ok(())
     }

@@ -78,6 +78,22 @@ async fn a_task_whose_commit_reply_is_lost_runs_again_and_leaves_one_copy() {
 }
 
 #[tokio::test]
+async fn calls_after_a_failed_write_give_its_error() {
+    for (fault, kind) in [(TIMES_OUT, ErrorKind::Transient), (Fault::Panics, ErrorKind::Panic)] {
+        let site = Site::new();
+        site.lake.once(Call::Write, fault);
+        let committer = site.committer().await;
+        let attempt = committer.setup_task("0", "a");
+        let first = attempt.write("lake", batch(&[1])).await.unwrap_err();
+        let second = attempt.write("lake", batch(&[2])).await.unwrap_err();
+        for later in [second, committer.commit_task(&attempt).await.unwrap_err()] {
+            assert_eq!((later.kind(), later.message()), (kind, first.message()));
+        }
+        assert!(!site.lake.has_leftovers());
+    }
+}
+
+#[tokio::test]
 async fn receipts_from_two_attempts_at_one_task_are_refused() {
     let committer = &mut Site::new().committer().await;
     let mut receipts = Vec::new();
