@@ -53,11 +53,15 @@ pub(super) fn walk(
     let mut shares = matches.chunks(matches.len().div_ceil(threads).max(1));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
-        let start = |share| thread::Builder::new().spawn_scoped(scope, move || look_up(share)).map_err(failed);
-        let others = shares.map(start).collect::<Result<Vec<_>>>()?;
+        let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || look_up(share)));
+        let others: Vec<_> = shares.map(start).collect();
         objects.extend(look_up(own)?);
-        for other in others {
-            objects.extend(other.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        for (share, started) in others {
+            objects.extend(match started {
+                Ok(other) => other.join().unwrap_or_else(|panic| resume_unwind(panic))?,
+                // The process is at its limit of threads.
+                Err(_) => look_up(share)?,
+            });
         }
         Ok(())
     })
