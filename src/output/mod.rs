@@ -5,22 +5,26 @@
 //! the journal records the plans of all outputs in one write, and only then is each plan published.
 
 mod context;
+mod deleted;
 mod destination;
 mod multiple;
 mod partition;
 mod payload;
+mod published;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
 pub use context::{JobContext, RunContext, TaskContext};
+pub use deleted::Deleted;
 pub use destination::{Destination, GroupMember, Mode, SinkId};
 pub use multiple::MultipleOutputs;
 pub(crate) use multiple::OutputTarget;
 pub(crate) use partition::{PartitionKey, Partitioning, Replaced, merge_replaced};
 pub(crate) use payload::Payload;
 pub use payload::{Plan, Receipt};
+pub use published::{CommitMark, Published};
 
 use crate::Result;
 pub use crate::commit::MultipleOutputsCommitter;
@@ -137,6 +141,16 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// starts from no state asks, so as not to double them. A sink that cannot tell says no.
     async fn holds_rows_of(&self, _job: &str, _destination: &Destination) -> Result<bool> {
         Ok(false)
+    }
+
+    /// What the destination shows, now, of the commits of a job of this name. Every run asks before it reads, and so
+    /// does every epoch that has work, so the cost must not grow with the destination. It changes nothing.
+    ///
+    /// A sink that answers leaves a [`CommitMark`] whenever it publishes a run, unless the run appends or upserts no
+    /// rows. The mark is backed up and restored with the rows, stays when a user removes some of them, and never goes
+    /// back to an earlier run. A sink that cannot tell gives `None`, and is not checked.
+    async fn published(&self, _job: &str, _destination: &Destination) -> Result<Option<Published>> {
+        Ok(None)
     }
 
     /// Makes the writer of one attempt, when the attempt has its first row for this output.

@@ -1,5 +1,6 @@
 //! The values that a sink hands to the commit and gets back, perhaps in another process.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::SinkId;
+use super::{Deleted, SinkId};
 use crate::{Error, ErrorKind, Result};
 
 /// A value whose shape only its sink or source knows.
@@ -98,12 +99,33 @@ pub struct Plan {
     /// The group's first member.
     pub(crate) output: String,
     value: Payload,
+    /// By output. The commit records it beside the plans, which are not read again once they are published.
+    #[serde(skip)]
+    pub(crate) deleted: BTreeMap<String, Deleted>,
 }
 
 impl Plan {
     /// Wraps the sink's own value. The commit fills in the rest.
     pub fn new(value: &impl Serialize) -> Result<Self> {
-        Ok(Self { sink: SinkId::default(), output: String::new(), value: Payload::new(value)? })
+        Ok(Self {
+            sink: SinkId::default(),
+            output: String::new(),
+            value: Payload::new(value)?,
+            deleted: BTreeMap::new(),
+        })
+    }
+
+    /// Says what publishing deletes from the group's member of this name. A sink that deletes rows must say so: the
+    /// run's report shows it, and the job refuses to empty an output for a source that has no rows.
+    #[must_use]
+    pub fn deleting(mut self, output: &str, deleted: Deleted) -> Self {
+        self.deleted.insert(output.to_owned(), deleted);
+        self
+    }
+
+    /// What `prepare_job` said that publishing deletes from this output.
+    pub fn deleted(&self, output: &str) -> Deleted {
+        self.deleted.get(output).copied().unwrap_or_default()
     }
 
     /// The sink's own value.

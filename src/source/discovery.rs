@@ -132,12 +132,37 @@ pub struct SourceInput {
     location: String,
     size: u64,
     stamp: String,
+    start: u64,
+    duplicate_of: Option<String>,
 }
 
 impl SourceInput {
     /// A file at an absolute path or URL. The stamp changes whenever its content may have, as an ETag does.
     pub fn new(location: impl Into<String>, size: u64, stamp: impl Into<String>) -> Self {
-        Self { location: location.into(), size, stamp: stamp.into() }
+        Self { location: location.into(), size, stamp: stamp.into(), start: 0, duplicate_of: None }
+    }
+
+    /// The same file, of which only the rows after this many stored bytes are to be read.
+    #[must_use]
+    pub fn starting_at(self, start: u64) -> Self {
+        Self { start, ..self }
+    }
+
+    /// The same file, whose bytes before its [start](Self::start) repeat the file at this location.
+    #[must_use]
+    pub fn duplicating(self, original: impl Into<String>) -> Self {
+        Self { duplicate_of: Some(original.into()), ..self }
+    }
+
+    /// How many stored bytes to pass over. They are [whole rows](super::Prefix::WholeRows), and may be the whole file.
+    /// The rows after them keep the line numbers and the values that reading all of it would give.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// If set, the source gives one rejected row, `duplicate_file`, that names this file and the original.
+    pub fn duplicate_of(&self) -> Option<&str> {
+        self.duplicate_of.as_deref()
     }
 
     /// Its absolute path or URL.

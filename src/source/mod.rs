@@ -4,6 +4,7 @@
 //! [`Split`]s. Tasks read the splits, perhaps in another process and more than once.
 
 mod discovery;
+mod files;
 mod iter;
 mod memory;
 mod since;
@@ -14,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use discovery::{Discovery, SourceInput};
+pub use files::{DuplicateFiles, InputFiles, Prefix};
 pub use iter::IterSource;
 pub use memory::MemorySource;
 pub use since::Since;
@@ -106,6 +108,12 @@ pub trait Source: Send + Sync + 'static {
     async fn select(&self, _listing: &Discovery, _inputs: Vec<SourceInput>) -> Result<Discovery> {
         Err(Error::invalid("it cannot read just some of its files, so the job cannot be incremental")
             .with_help("implement `Source::select`, or mark it as a lookup"))
+    }
+
+    /// How the job tells that a file was moved, copied or extended. Without this, a file is known by its location too,
+    /// and is always read from its start.
+    fn input_files(&self) -> Option<&dyn InputFiles> {
+        None
     }
 
     /// The settings, other than the schema and the place, that decide which rows an input gives. An incremental job
