@@ -5,6 +5,7 @@
 
 mod committer;
 mod delegate;
+mod deletions;
 mod driver;
 mod finish;
 pub(crate) mod journal;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::deletions::{PreparedRun, count_deleted};
 use super::journal::{Begin, Commit, RunRecords};
 use super::{Driver, MultipleOutputsCommitter};
 use crate::dag::Dag;
@@ -91,6 +92,11 @@ impl Driver<'_> {
 
         self.job.observer.notify(&Event::Phase(Phase::Preparing));
         let mut replaced = std::mem::take(&mut ready.replaced);
+        let (dag, members, reading) = (ready.dag.clone(), ready.members.clone(), ready.briefing.reading);
+        let redeliveries = match &ready.increment {
+            Some(increment) => self.job.unless_stopped(increment.redeliveries(&done)).await?,
+            None => Vec::new(),
+        };
         let state = self.store_state(&run.records, ready, ledger, &mut done).await?;
         merge_replaced(&mut replaced, done.replaced);
         run.committer.replace_partitions(&replaced)?;
@@ -101,7 +107,20 @@ impl Driver<'_> {
         for receipt in &done.receipts {
             *rows.entry(receipt.output().to_owned()).or_default() += receipt.rows();
         }
-        Ok(Commit { plans, state, rows, counters: done.counters })
+        let deleted = count_deleted(&members, &plans, (&rows, &replaced), &self.history);
+        let commit = Commit { plans, state, rows, deleted, counters: done.counters };
+        let prepared = PreparedRun {
+            vertices: &self.job.vertices,
+            dag: &dag,
+            members: &members,
+            reading,
+            history: &self.history,
+            commit: &commit,
+            rejects: &done.rejects,
+            redeliveries: &redeliveries,
+        };
+        prepared.check_deletions()?;
+        Ok(commit)
     }
 
     /// Writes the state that the run leaves if it commits.

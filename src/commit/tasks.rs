@@ -46,9 +46,10 @@ impl Driver<'_> {
             let (stop, (early, accepted)) = (self.stop.child_token(), early_receipts());
             let targets = run.committer.targets();
             let tasks = run_tasks(inputs, &run.context, targets, *limits, early, (host, observer, &stop));
-            let done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
+            let mut done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
 
             let Some(increment) = &mut ready.increment else { return Ok(done) };
+            all.rejects.supersede(std::mem::take(&mut done.rejects));
             increment.absorb(&mut all, done)?;
             let Some((dag, pass)) = self.job.unless_stopped(increment.next_pass(&mut all)).await? else {
                 return Ok(all);

@@ -35,6 +35,11 @@ enum Work {
 
 #[async_trait]
 impl Source for CompileIn {
+    /// Its rows are the edges of what changed, and removing an input leaves none.
+    fn allows_empty(&self) -> bool {
+        true
+    }
+
     async fn discover(&self) -> Result<Discovery> {
         let (layers, mut names) = (&self.compilation.inputs, BTreeSet::new());
         let none = layers.is_empty().then(|| Error::invalid("the compilation has no input layer"));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::{Dependence, Edge, Port, Processor, RejectLimit};
+use super::{Dependence, Edge, Port, PortKind, Processor, RejectLimit};
 use crate::Place;
 use crate::keyed::Keyed;
 use crate::output::Mode;
@@ -144,12 +144,21 @@ impl Dag {
 
     /// For each node, whether its rows can reach this output.
     pub(crate) fn upstream_of(&self, feed: &Feed) -> Vec<bool> {
+        self.reaching(feed, |_| true)
+    }
+
+    /// For each node, whether its rows can reach this output without being rejected on the way.
+    pub(crate) fn passing_rows_to(&self, feed: &Feed) -> Vec<bool> {
+        self.reaching(feed, |port| self.port(port).kind != PortKind::Rejected)
+    }
+
+    fn reaching(&self, feed: &Feed, through: impl Fn(PortId) -> bool) -> Vec<bool> {
         let mut reaches = vec![false; self.nodes.len()];
-        for port in &feed.from {
+        for port in feed.from.iter().filter(|port| through(**port)) {
             reaches[port.node] = true;
         }
         for (index, node) in self.nodes.iter().enumerate().rev() {
-            for link in &node.inputs {
+            for link in node.inputs.iter().filter(|link| through(link.from)) {
                 reaches[link.from.node] |= reaches[index];
             }
         }

@@ -35,6 +35,7 @@ pub struct Vertex {
     pub(crate) parallelism: Option<usize>,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) lookup: bool,
+    pub(crate) allow_empty: bool,
     pub(crate) revision: String,
 }
 
@@ -63,6 +64,7 @@ impl Vertex {
             parallelism: None,
             max_rejected: None,
             lookup: false,
+            allow_empty: false,
             revision: String::new(),
         }
     }
@@ -90,7 +92,8 @@ impl Vertex {
         self
     }
 
-    /// Fails the run if the vertex rejects more rows than this.
+    /// Fails the run if the vertex rejects more rows than this. The default is 50% where the rows that it passes on
+    /// can reach an output that replaces rows or partitions, and otherwise there is no limit.
     #[must_use]
     pub fn max_rejected(mut self, limit: RejectLimit) -> Self {
         self.max_rejected = Some(limit);
@@ -101,6 +104,13 @@ impl Vertex {
     #[must_use]
     pub fn lookup(mut self) -> Self {
         self.lookup = true;
+        self
+    }
+
+    /// Lets a source that has no rows delete those of the outputs that it feeds. By default such a run is refused.
+    #[must_use]
+    pub fn allow_empty(mut self, allow: bool) -> Self {
+        self.allow_empty = allow;
         self
     }
 

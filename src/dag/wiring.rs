@@ -75,6 +75,8 @@ fn settings_mistakes(vertex: &Vertex) -> impl Iterator<Item = Error> {
         (is_source && !vertex.inputs.is_empty())
             .then(|| Error::invalid("a source has no inputs").with_setting("inputs")),
         (!is_source && vertex.lookup).then(|| Error::invalid("only a source can be a lookup").with_setting("lookup")),
+        (!is_source && vertex.allow_empty)
+            .then(|| Error::invalid("only a source can be allowed to be empty").with_setting("allow_empty")),
     ]
     .into_iter()
     .flatten()

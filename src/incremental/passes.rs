@@ -162,6 +162,15 @@ impl Increment {
         Ok(())
     }
 
+    /// What takes the place of the rows that the rebuilds delete.
+    pub(crate) async fn redeliveries(&self, done: &TasksDone) -> Result<Vec<super::Redelivery>> {
+        let (listings, mut all) = (Listings { dag: &self.dag, news: &self.news }, Vec::new());
+        for rebuild in &self.rebuilds {
+            all.extend(rebuild.redeliveries(listings, &self.graph, done).await?);
+        }
+        Ok(all)
+    }
+
     /// The DAG with the files that the ledger must learn of, whose fingerprints are added where they are known.
     pub(crate) fn files_to_record(&self, fingerprints: &mut Fingerprints) -> Dag {
         let mut nodes = self.dag.nodes.clone();

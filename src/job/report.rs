@@ -77,6 +77,13 @@ pub struct OutputReport {
     pub mode: Mode,
     /// The rows that the run committed for it, or in a dry run would have.
     pub rows: u64,
+    /// The earlier rows that the run deleted from it, or in a dry run would have. `None` if there may have been some,
+    /// and they were not counted. An upsert's updates are not deletions.
+    pub deleted: Option<u64>,
+    /// The files that held those rows, where the sink counts files.
+    pub deleted_files: u64,
+    /// The partitions that lost their earlier rows, where the sink counts partitions.
+    pub deleted_partitions: u64,
     /// Whether it was given up on purpose, and so lacks some or all of those rows.
     pub abandoned: bool,
 }
@@ -149,6 +156,10 @@ impl Report {
     pub(crate) fn with_totals(mut self, commit: &Commit) -> Self {
         for output in &mut self.outputs {
             output.rows = commit.rows.get(&output.name).copied().unwrap_or(0);
+            let deleted = commit.deleted.get(&output.name);
+            output.deleted = deleted.map_or((!output.mode.deletes()).then_some(0), |deleted| deleted.rows);
+            output.deleted_files = deleted.and_then(|deleted| deleted.files).unwrap_or(0);
+            output.deleted_partitions = deleted.and_then(|deleted| deleted.partitions).unwrap_or(0);
         }
         Self { counters: commit.counters.clone(), ..self }
     }
@@ -162,6 +173,15 @@ impl Report {
 impl OutputReport {
     pub(super) fn empty(member: &GroupMember) -> Self {
         let (name, location) = (member.name.clone(), member.destination.location().to_owned());
-        Self { name, location, mode: member.mode, rows: 0, abandoned: false }
+        Self {
+            name,
+            location,
+            mode: member.mode,
+            rows: 0,
+            deleted: Some(0),
+            deleted_files: 0,
+            deleted_partitions: 0,
+            abandoned: false,
+        }
     }
 }

@@ -48,6 +48,13 @@ pub enum Mode {
     Upsert,
 }
 
+impl Mode {
+    /// Whether a run deletes rows that it brings no new version of.
+    pub(crate) fn deletes(self) -> bool {
+        matches!(self, Self::Replace | Self::ReplacePartitions)
+    }
+}
+
 /// Where an output's rows go. The journal stores it, so it holds no secrets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Destination {

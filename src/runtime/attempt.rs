@@ -17,7 +17,7 @@ use super::sort::SortSpace;
 use super::spare_cores::{SideThread, SpareCores};
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
-use super::{Briefing, Collector, Input, Inputs, Rows, Schedule};
+use super::{Briefing, Collector, Input, Inputs, Reading, Rows, Schedule};
 use crate::dag::{Node, PortId, PortKind, Work};
 use crate::error::catch_panic;
 use crate::host::{Host, lock};
@@ -98,6 +98,12 @@ fn memory_users(schedule: &Schedule, stage: usize) -> usize {
 impl Attempt {
     pub(super) fn schedule(&self) -> &Schedule {
         &self.worker.schedule
+    }
+
+    /// Whether changed files are read among others, so that the commit must judge each by itself.
+    pub(super) fn counts_by_file(&self) -> bool {
+        self.worker.briefing.reading != Reading::Whole
+            && self.schedule().dag.feeds.iter().any(|feed| feed.mode.deletes())
     }
 
     pub(super) fn check_stopped(&self) -> Result<()> {
@@ -202,8 +208,13 @@ impl Attempt {
                 if !dag.nodes[link.from.node].is_combiner {
                     wiring.rows_read.push((index, read.clone()));
                 }
+                let can_reject = node.ports.iter().any(|port| port.kind == PortKind::Rejected);
+                let by_file = (can_reject && self.counts_by_file()).then(|| self.clone());
                 let rows = rows.inspect_ok(move |rows| {
                     read.fetch_add(rows.len() as u64, Ordering::Relaxed);
+                    if let Some(attempt) = &by_file {
+                        lock(&attempt.result).rejects.count_rows(&attempt.schedule().dag.nodes[index].name, rows);
+                    }
                 });
                 let space = SortSpace { memory, folder: self.worker.exchanges.spill_folder.clone() };
                 let attempt = self.clone();

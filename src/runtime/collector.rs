@@ -12,7 +12,7 @@ use super::exchange::ExchangeWriter;
 use super::rejection::{describe_rows, to_batch};
 use super::sieve::Sieve;
 use super::{Briefing, Rejection, Rows};
-use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, align_columns};
+use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, align_columns};
 use crate::host::lock;
 use crate::keyed::Keyed;
 use crate::names::known_names;
@@ -218,6 +218,10 @@ impl Collector {
         &self.attempt.schedule().dag.nodes[self.node]
     }
 
+    fn is_source(&self) -> bool {
+        matches!(self.node().work, Work::Read { .. })
+    }
+
     fn find_port(&self, name: &str, noun: &str, fits: impl Fn(PortKind) -> bool) -> Result<usize> {
         let ports = &self.node().ports;
         ports.iter().position(|port| port.name == name && fits(port.kind)).ok_or_else(|| {
@@ -245,6 +249,9 @@ impl Collector {
         }
         if !self.node().is_combiner {
             self.count(ROWS, rows.len() as u64);
+        }
+        if self.is_source() && self.attempt.counts_by_file() {
+            lock(&self.attempt.result).rejects.count_rows(self.vertex(), &rows);
         }
         if port.name != MAIN_PORT && port.kind != PortKind::Output {
             self.count_in(PORTS, &port.name, rows.len() as u64);
@@ -276,10 +283,13 @@ impl Collector {
             let counters = result.counters.vertex_mut(self.vertex());
             counters.add(REJECTED, rejections.len() as u64);
             rejections.iter().for_each(|rejection| counters.add_in(REASONS, rejection.reason(), 1));
-            result.add_samples(self.node, &rejections);
+            result.rejects.add_samples(self.vertex(), &rejections);
+            if self.attempt.counts_by_file() {
+                result.rejects.count_rejections(self.vertex(), &rejections, self.is_source());
+            }
             // A share can only be judged at the end, but a count that is passed stays passed.
             if matches!(self.node().max_rejected, Some(RejectLimit::Rows(_))) {
-                result.check_rejected(self.node, self.node(), self.briefing())?;
+                result.check_rejected(&self.attempt.schedule().dag, self.node, self.briefing())?;
             }
         }
         self.send(index, to_batch(&self.attempt.worker.run_id, self.vertex(), &rejections)?.into()).await

@@ -77,6 +77,10 @@ impl Rejection {
     pub(super) fn reason(&self) -> &str {
         &self.0.reason
     }
+
+    pub(super) fn source(&self) -> Option<&str> {
+        self.0.source.as_deref()
+    }
 }
 
 impl fmt::Display for Rejection {

@@ -18,7 +18,7 @@ use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
 use super::pass::Traces;
 use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
-use super::{Briefing, Counters, Schedule};
+use super::{Briefing, Counters, RejectLog, Schedule};
 use crate::dag::Work;
 use crate::host::Host;
 use crate::job::Observer;
@@ -49,6 +49,7 @@ pub(crate) struct RunInputs {
 pub(crate) struct TasksDone {
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) counters: Counters,
+    pub(crate) rejects: RejectLog,
     /// By the source's node and the input's location.
     pub(crate) fingerprints: BTreeMap<(usize, String), u128>,
     pub(crate) changes: StateChanges,
@@ -223,9 +224,7 @@ impl Scheduler<'_> {
                 .for_each(|handle| self.engine.release(handle));
         }
         let nodes = &schedule.stages[stage].stage.nodes;
-        nodes
-            .iter()
-            .try_for_each(|&node| self.total.check_rejected(node, &schedule.dag.nodes[node], &self.worker.briefing))
+        nodes.iter().try_for_each(|&node| self.total.check_rejected(&schedule.dag, node, &self.worker.briefing))
     }
 }
 
@@ -254,7 +253,7 @@ pub(super) fn retry_pause(host: &Host, attempt: u32, error: &Error) -> Duration 
 }
 
 fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
-    let TaskResult { receipts, mut counters, fingerprints: parts, changes, replaced, traces, .. } = total;
+    let TaskResult { receipts, mut counters, rejects, fingerprints: parts, changes, replaced, traces, .. } = total;
     for node in &schedule.dag.nodes {
         if let Work::Read { discovery, .. } = &node.work
             && discovery.lists_inputs()
@@ -267,5 +266,5 @@ fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
         let sum = fingerprints.entry((node, location)).or_default();
         *sum = sum.wrapping_add(part);
     }
-    TasksDone { receipts, counters, fingerprints, changes, replaced, traces }
+    TasksDone { receipts, counters, rejects, fingerprints, changes, replaced, traces }
 }

@@ -7,16 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::exchange::{ExchangeHandle, ExchangeId};
 use super::pass::Traces;
-use super::reject_share::RejectShare;
-use super::{Briefing, Counters, Rejection};
-use crate::dag::Node;
+use super::reject_share::check_rejected;
+use super::{Briefing, Counters, RejectLog};
+use crate::Result;
+use crate::dag::Dag;
 use crate::output::{Receipt, Replaced, merge_replaced};
 use crate::source::Split;
 use crate::state::{StateChanges, merge_changes};
-use crate::{Error, Result};
-
-/// How many rejected rows an error shows.
-const SAMPLES: usize = 5;
 
 /// One attempt at one partition of a stage.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,8 +36,7 @@ pub(super) struct TaskResult {
     pub(super) receipts: Vec<Receipt>,
     pub(super) exchanges: Vec<(ExchangeId, ExchangeHandle)>,
     pub(super) counters: Counters,
-    /// The first rejected rows of each node.
-    samples: BTreeMap<usize, Vec<Rejection>>,
+    pub(super) rejects: RejectLog,
     /// The source's node, the input's location, and a part of its fingerprint.
     pub(super) fingerprints: Vec<(usize, String, u128)>,
     pub(super) changes: StateChanges,
@@ -62,34 +58,15 @@ impl TaskResult {
         for (node, time) in other.latest_events {
             self.add_event(node, time);
         }
-        for (node, samples) in other.samples {
-            self.add_samples(node, &samples);
-        }
+        self.rejects.merge(other.rejects);
     }
 
     pub(super) fn add_event(&mut self, node: usize, time: i64) {
         self.latest_events.entry(node).and_modify(|latest| *latest = time.max(*latest)).or_insert(time);
     }
 
-    pub(super) fn add_samples(&mut self, node: usize, rejections: &[Rejection]) {
-        let samples = self.samples.entry(node).or_default();
-        samples.extend(rejections.iter().take(SAMPLES - samples.len()).cloned());
-    }
-
     /// Fails if a node has rejected more than it may.
-    pub(super) fn check_rejected(&self, index: usize, node: &Node, briefing: &Briefing) -> Result<()> {
-        let Some(limit) = node.max_rejected else { return Ok(()) };
-        let share = RejectShare::to_judge(limit, &node.name, &self.counters, briefing);
-        let Some(RejectShare { rejected, judged }) =
-            share.filter(|share| limit.is_passed(share.rejected, share.judged))
-        else {
-            return Ok(());
-        };
-        let samples: String = self.samples.get(&index).into_iter().flatten().map(|row| format!("\n  {row}")).collect();
-        // Those of earlier epochs are in the quarantine.
-        let lead = if samples.is_empty() { "" } else { "; the first were:" };
-        Err(Error::data(format!("it rejected {rejected} of {judged} rows, and max_rejected is {limit}{lead}{samples}"))
-            .with_help("mend the input, or raise `max_rejected`")
-            .at(node.place()))
+    pub(super) fn check_rejected(&self, dag: &Dag, node: usize, briefing: &Briefing) -> Result<()> {
+        check_rejected(dag, node, (&self.counters, &self.rejects), briefing)
     }
 }

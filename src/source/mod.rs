@@ -93,6 +93,12 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    /// Whether having no rows may delete those of the outputs, whatever
+    /// [`Vertex::allow_empty`](crate::Vertex::allow_empty) says.
+    fn allows_empty(&self) -> bool {
+        false
+    }
+
     /// Finds the schema and the inputs, and refuses what can be known to fail before rows are read.
     async fn discover(&self) -> Result<Discovery>;
 

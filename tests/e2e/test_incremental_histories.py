@@ -13,9 +13,16 @@ STEPS = 10
 DAYS = [f"d{number}" for number in range(7)]
 # The files of `log` are only ever added, so it may feed an append.
 JOB = [
-    files("raw", allow_empty=True),
-    files("log", allow_empty=True),
-    part("transforms", "clean", type="validate", inputs=["raw", "log"], rules={"positive": "amount > 0"}),
+    files("raw", allow_empty=True, max_rejected="100%"),
+    files("log", allow_empty=True, max_rejected="100%"),
+    part(
+        "transforms",
+        "clean",
+        type="validate",
+        inputs=["raw", "log"],
+        rules={"positive": "amount > 0"},
+        max_rejected="100%",
+    ),
     query("sums", "select day, shop, sum(amount) as total from clean group by day, shop", ["clean"]),
     folder("detail", "clean", by=["day"]),
     folder("totals", "sums", by=["day"]),

@@ -99,7 +99,7 @@ def test_json_and_metrics_show_a_run_under_way_and_the_one_before(fanfold, job):
         assert reasons == {"raw": {"invalid_value": 1}, "clean": {MARKUP: 2}}
         (listed,) = status["runs"]
         assert (listed["run"], listed["outcome"], listed["rejected"]) == (earlier["run"], "committed", 3)
-        assert listed["outputs"]["held"] == {"rows": 5, "abandoned": False}
+        assert listed["outputs"]["held"] == {"rows": 5, "deleted": 0, "abandoned": False}
 
         assert all(name.startswith("fanfold_") for name, *_ in metrics)
         assert (metrics["fanfold_run_rows", "clean"], metrics["fanfold_rows_total", "clean"]) == (5, 0)

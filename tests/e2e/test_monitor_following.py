@@ -37,13 +37,14 @@ KEYS = {
     "": "current edges following healthy job lag_seconds last_commit outcomes outputs phase problem retries runs time "
     "unfinished uptime_seconds version vertices",
     "edges": "from port rows rows_per_second to to_role",
-    "outputs": "name rows type",
+    "outputs": "deleted name rows type",
     "runs": "error outcome outputs recovered rejected run seconds sequence started",
     "vertices": "backlog name reasons rejected role rows type",
 }
 METRICS = """
-backlog healthy info lag_seconds last_commit_timestamp_seconds last_run_seconds output_rows_total port_rows_total
-rejected_rows_total rows_total run_rows run_tasks run_tasks_done runs_total task_retries_total unfinished uptime_seconds
+backlog healthy info lag_seconds last_commit_timestamp_seconds last_run_seconds output_deleted_rows_total
+output_rows_total port_rows_total rejected_rows_total rows_total run_rows run_tasks run_tasks_done runs_total
+task_retries_total unfinished uptime_seconds
 """
 
 

@@ -5,6 +5,7 @@ mod commit;
 mod compiler;
 mod conformance;
 mod dag;
+mod deletions;
 mod incremental;
 mod keyed;
 mod memory_output;

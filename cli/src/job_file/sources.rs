@@ -9,7 +9,8 @@ use super::section::{Builder, Keys, Kind, Reader, Section};
 use super::stand_in::Unknown;
 use super::{document, units};
 
-pub(super) const COMMON: Keys = Keys { required: &[], optional: &["parallelism", "max_rejected", "lookup"] };
+pub(super) const COMMON: Keys =
+    Keys { required: &[], optional: &["parallelism", "max_rejected", "lookup", "allow_empty"] };
 
 const FILE_KEYS: Keys = Keys {
     required: &["path"],
@@ -17,7 +18,6 @@ const FILE_KEYS: Keys = Keys {
         "format",
         "schema",
         "null_values",
-        "allow_empty",
         "delimiter",
         "quote",
         "escape",
@@ -45,7 +45,9 @@ pub(super) const KINDS: [Kind<Vertex>; 3] = [
 ];
 
 pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
-    let vertex = keys.part(COMMON, &KINDS).unwrap_or_else(|| {
+    // A file source reads this key too, and a mistake in it is to be reported once.
+    let vertex = keys.part(COMMON, &KINDS).map(|vertex| vertex.with(keys.flag("allow_empty"), Vertex::allow_empty));
+    let vertex = vertex.unwrap_or_else(|| {
         let declared = keys.peek("schema").and_then(|text| schema::parse(&text).ok());
         Vertex::source(keys.name(), Unknown(declared))
     });

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use fanfold::runtime::Counters;
-use fanfold::{Event, Outcome, Phase, Report};
+use fanfold::{Event, Outcome, OutputReport, Phase, Report};
 use serde::Serialize;
 
 use super::health::{Fault, Health, seconds};
@@ -29,6 +29,8 @@ pub(super) struct Board {
     pub(super) rates: Rates,
     /// The rows that this process has committed, by output.
     pub(super) written: BTreeMap<String, u64>,
+    /// The rows that it has deleted, as far as the sinks count them.
+    pub(super) deleted: BTreeMap<String, u64>,
     pub(super) outcomes: BTreeMap<String, u64>,
     pub(super) retries: u64,
     pub(super) last_commit: Option<SystemTime>,
@@ -70,6 +72,7 @@ pub(super) struct Run {
 #[derive(Clone, Serialize)]
 struct RunOutput {
     rows: u64,
+    deleted: Option<u64>,
     abandoned: bool,
 }
 
@@ -87,6 +90,7 @@ impl Board {
             live: Totals::default(),
             rates: Rates::default(),
             written: BTreeMap::new(),
+            deleted: BTreeMap::new(),
             outcomes: [Outcome::Committed, Outcome::Aborted].iter().map(|outcome| (outcome.to_string(), 0)).collect(),
             retries: 0,
             last_commit: None,
@@ -194,6 +198,7 @@ impl Board {
         self.committed.add(&report.counters);
         for output in &report.outputs {
             *self.written.entry(output.name.clone()).or_default() += output.rows;
+            *self.deleted.entry(output.name.clone()).or_default() += output.deleted.unwrap_or(0);
         }
         if self.backlog.values().all(|left| *left == 0) {
             self.caught_up = planned;
@@ -201,7 +206,10 @@ impl Board {
     }
 
     fn list(&mut self, report: &Report, took: Option<Duration>) {
-        let outputs = report.outputs.iter();
+        let output = |output: &OutputReport| {
+            let OutputReport { rows, deleted, abandoned, .. } = *output;
+            (output.name.clone(), RunOutput { rows, deleted, abandoned })
+        };
         let run = Run {
             run: report.run.clone(),
             sequence: report.sequence,
@@ -209,9 +217,7 @@ impl Board {
             started: humantime::format_rfc3339_millis(report.started).to_string(),
             seconds: took.map(seconds),
             recovered: report.recovered,
-            outputs: outputs
-                .map(|output| (output.name.clone(), RunOutput { rows: output.rows, abandoned: output.abandoned }))
-                .collect(),
+            outputs: report.outputs.iter().map(output).collect(),
             rejected: report.counters.iter().map(|(_, counters)| counters.get(REJECTED)).sum(),
             error: report.error.as_ref().map(Fault::of),
         };

@@ -68,6 +68,10 @@ fn of_rows(text: &mut Exposition<'_>, board: &Board) {
     for Part { name, .. } in &board.outline.outputs {
         text.sample(&[("output", name)], board.written.get(name).unwrap_or(&0));
     }
+    text.counter("output_deleted_rows_total", "Rows that committed runs deleted from an output.");
+    for Part { name, .. } in &board.outline.outputs {
+        text.sample(&[("output", name)], board.deleted.get(name).unwrap_or(&0));
+    }
 }
 
 struct Exposition<'a> {

@@ -47,6 +47,7 @@ struct Output {
     name: String,
     r#type: String,
     rows: u64,
+    deleted: u64,
 }
 
 #[derive(Serialize)]
@@ -70,6 +71,7 @@ impl Snapshot {
             name: part.name.clone(),
             r#type: part.kind.clone(),
             rows: board.written.get(&part.name).copied().unwrap_or(0),
+            deleted: board.deleted.get(&part.name).copied().unwrap_or(0),
         };
         let problem = board.health.problem(now);
         Self {

@@ -29,7 +29,27 @@ struct Totals {
     epochs: u64,
     rejected: u64,
     /// By output.
-    rows: BTreeMap<String, u64>,
+    outputs: BTreeMap<String, OutputTotals>,
+}
+
+#[derive(Default)]
+struct OutputTotals {
+    rows: u64,
+    deleted: u64,
+    /// Whether some epoch deleted rows that its sink did not count.
+    has_uncounted: bool,
+}
+
+impl OutputTotals {
+    fn describe(&self, output: &str) -> String {
+        let deleted = match (self.deleted, self.has_uncounted) {
+            (0, false) => String::new(),
+            (0, true) => " (an unknown number deleted)".to_owned(),
+            (rows, false) => format!(" ({} deleted)", number(rows)),
+            (rows, true) => format!(" (at least {} deleted)", number(rows)),
+        };
+        format!("{} to `{output}`{deleted}", counted(self.rows, "row"))
+    }
 }
 
 impl EpochLog {
@@ -65,8 +85,8 @@ impl EpochLog {
 
     /// Tells of the epochs since the last summary.
     pub(super) fn summarize(&mut self) {
-        let Totals { epochs: epochs @ 1.., rejected, rows } = std::mem::take(&mut self.untold) else { return };
-        let written = rows.iter().map(|(output, rows)| format!("{} to `{output}`", counted(*rows, "row")));
+        let Totals { epochs: epochs @ 1.., rejected, outputs } = std::mem::take(&mut self.untold) else { return };
+        let written = outputs.iter().map(|(output, totals)| totals.describe(output));
         let rejected = if rejected == 0 { String::new() } else { format!("; {} rejected", number(rejected)) };
         let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
         let line =
@@ -84,7 +104,10 @@ impl EpochLog {
             self.untold.epochs += 1;
             self.untold.rejected += report.counters.iter().map(|(_, counters)| counters.get("rejected")).sum::<u64>();
             for output in &report.outputs {
-                *self.untold.rows.entry(output.name.clone()).or_default() += output.rows;
+                let totals = self.untold.outputs.entry(output.name.clone()).or_default();
+                totals.rows += output.rows;
+                totals.deleted += output.deleted.unwrap_or(0);
+                totals.has_uncounted |= output.deleted.is_none();
             }
         }
     }

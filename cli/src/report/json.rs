@@ -46,8 +46,16 @@ pub(crate) fn line(report: &Report, is_locked: bool, console: &Console) -> Strin
 
 fn by_name<S: Serializer>(outputs: &[OutputReport], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(outputs.iter().map(|output| {
-        let OutputReport { name, rows, location, mode, abandoned, .. } = output;
-        (name, json!({ "rows": rows, "location": location, "mode": mode, "abandoned": abandoned }))
+        let keys = json!({
+            "rows": output.rows,
+            "deleted": output.deleted,
+            "deleted_files": output.deleted_files,
+            "deleted_partitions": output.deleted_partitions,
+            "location": output.location,
+            "mode": output.mode,
+            "abandoned": output.abandoned,
+        });
+        (&output.name, keys)
     }))
 }
 

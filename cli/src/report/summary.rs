@@ -44,18 +44,31 @@ pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>
 /// A label and lines for each output of a run that has rows.
 pub(crate) fn of_outputs(report: &Report) -> impl Iterator<Item = (String, Vec<String>)> {
     report.outputs.iter().map(|output| {
-        let verb = match report.outcome {
-            Outcome::Committed => "written to",
-            Outcome::DryRun => "would be written to",
-            _ => "for",
+        let (verb, deleted) = match report.outcome {
+            Outcome::Committed => ("written to", "deleted"),
+            Outcome::DryRun => ("would be written to", "would be deleted"),
+            _ => ("for", "to be deleted"),
         };
         let line = if output.abandoned {
             abandoned(output)
         } else {
             format!("{} {verb} {} ({})", counted(output.rows, "row"), output.location, words::mode(output.mode))
         };
-        (Place::Output(output.name.clone()).to_string(), vec![line])
+        let lines = [line].into_iter().chain(deletion(output, deleted).filter(|_| !output.abandoned));
+        (Place::Output(output.name.clone()).to_string(), lines.collect())
     })
+}
+
+fn deletion(output: &OutputReport, verb: &str) -> Option<String> {
+    let units = [(output.deleted_files, "file"), (output.deleted_partitions, "partition")];
+    let units = Vec::from_iter(units.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| counted(*count, unit)));
+    let rows = match output.deleted {
+        Some(0) if units.is_empty() => return None,
+        Some(rows) => counted(rows, "row"),
+        None => "an unknown number of rows".to_owned(),
+    };
+    let units = if units.is_empty() { String::new() } else { format!(", in {}", units.join(" of ")) };
+    Some(format!("  {rows} {verb}{units}"))
 }
 
 fn abandoned(output: &OutputReport) -> String {

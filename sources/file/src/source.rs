@@ -56,7 +56,8 @@ impl FileSource {
         self
     }
 
-    /// Takes a path that matches nothing, or only files of zero bytes, as no rows. This needs a declared schema.
+    /// Takes a path that matches nothing, or only files of zero bytes, as no rows, which needs a declared schema. It
+    /// also has the effect of [`Vertex::allow_empty`](fanfold::Vertex::allow_empty).
     pub fn allow_empty(mut self, allow: bool) -> Self {
         self.settings.allow_empty = allow;
         self
@@ -187,6 +188,10 @@ impl Source for FileSource {
     fn check_settings(&self) -> Result<()> {
         self.settings.check()?;
         self.settings.format.map_or(Ok(()), |format| self.settings.check_for(format))
+    }
+
+    fn allows_empty(&self) -> bool {
+        self.settings.allow_empty
     }
 
     fn would_read(&self, file: &str) -> bool {

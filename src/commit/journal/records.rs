@@ -6,7 +6,7 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::output::{GroupMember, Plan};
+use crate::output::{Deleted, GroupMember, Plan};
 use crate::runtime::Counters;
 use crate::state::State;
 
@@ -106,6 +106,9 @@ pub(crate) struct Commit {
     pub(crate) state: State,
     /// By output.
     pub(crate) rows: BTreeMap<String, u64>,
+    /// By output, for those that can delete. Format version 1 has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) deleted: BTreeMap<String, Deleted>,
     pub(crate) counters: Counters,
 }
 
@@ -114,6 +117,8 @@ pub(crate) struct Commit {
 pub(super) struct PublishedCommit {
     pub(super) state: State,
     pub(super) rows: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub(super) deleted: BTreeMap<String, Deleted>,
     pub(super) counters: Counters,
 }
 

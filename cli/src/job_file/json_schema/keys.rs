@@ -26,7 +26,9 @@ pub(super) fn describe(table: &str, kind: &str, key: &str) -> Option<Described> 
         ("", _) => return top_level(key),
         (_, "inputs") => (Texts, "What it reads: each is `vertex` or `vertex.port`."),
         (_, "parallelism") => (CountOr("auto"), "Its number of tasks; for a source, the most."),
-        (_, "max_rejected") => (Amount, "How many rows may be rejected: a count, or a share such as \"5%\"."),
+        (_, "max_rejected") => {
+            (Amount, "A count, or a share such as \"5%\". Default: 50% before an output that replaces rows.")
+        }
         (_, "schema") => (Text, "SQL columns, such as \"id bigint not null, amount decimal(12,2)\"."),
         ("sources", _) => return source(kind, key),
         ("transforms" | "routes", _) => return transform(kind, key),
@@ -67,7 +69,7 @@ fn source(kind: &str, key: &str) -> Option<Described> {
         (_, "path") => (Text, "A file, a folder or a glob; local or s3://."),
         (_, "format") => (Choice(&["csv", "jsonl", "json", "parquet"]), "Default: by the extension."),
         (_, "null_values") => (Texts, "Texts that mean null, besides the empty unquoted cell."),
-        (_, "allow_empty") => (Flag, "A path that matches nothing gives no rows rather than an error."),
+        (_, "allow_empty") => (Flag, "Having no rows, or no files, may empty the outputs that it feeds."),
         (_, "delimiter") => (Text, "One ASCII character. Default: detected."),
         (_, "quote" | "escape") => (Text, "One ASCII character, or \"\" for none. Default: detected."),
         (_, "header") => (Flag, "Whether a line names the columns. Default: detected."),
