@@ -75,17 +75,21 @@ impl OutputCommitter for SqlCommitter {
             receipts.iter().partition(|receipt| preloaded.contains(receipt.attempt_id()));
         let loading = async {
             let members = Member::all(job, LoadPlan { replaced: replaced.clone(), later_wins, ..LoadPlan::of(left)? })?;
-            load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
+            let deleted = load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
             // A recovery would load these again.
             let loaded = Member::all(job, LoadPlan::of(loaded)?)?;
-            check_present(&loaded[0].scratch, &loaded[0].staged).await
+            check_present(&loaded[0].scratch, &loaded[0].staged).await.map(|()| deleted)
         };
-        if let Err(error) = loading.await {
-            session.close().await;
-            return Err(error);
-        }
+        let deleted = match loading.await {
+            Ok(deleted) => deleted,
+            Err(error) => {
+                session.close().await;
+                return Err(error);
+            }
+        };
         self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
-        Plan::new(&LoadPlan { replaced, later_wins, ..LoadPlan::of(receipts)? })
+        let plan = Plan::new(&LoadPlan { replaced, later_wins, ..LoadPlan::of(receipts)? })?;
+        Ok(deleted.into_iter().fold(plan, |plan, (output, deleted)| plan.deleting(&output, deleted)))
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
@@ -195,7 +199,7 @@ impl SqlCommitter {
         if url.dialect() != target.dialect {
             return Err(other_database());
         }
-        if let Some(session) = self.output.warm.take(target).await {
+        if let Some(session) = self.output.warm.take(job.run().job(), target).await {
             return Ok(session);
         }
         let mut session = Session::open(&url, SqliteAccess::Write).await?;
@@ -234,7 +238,7 @@ impl SqlCommitter {
             };
         }
         if result.is_ok() && job.run().is_epoch() {
-            self.output.warm.keep(session).await;
+            self.output.warm.keep(job.run().job(), session).await;
         } else {
             session.close().await;
         }
@@ -270,9 +274,12 @@ async fn load_again(session: &mut Session, job: &JobContext, members: &[Member])
     let missing = match begin(session, job, members).await? {
         Progress::NotLoaded => members.iter().collect(),
         Progress::Loaded if session.dialect() == Dialect::MySql => {
-            unpublished::unload_stranded(session, job, members).await?
+            let stranded = unpublished::unload_stranded(session, job, members).await?;
+            // The job that took a table's name has cleared this one's mark on it.
+            ledger::advance(session, job, &members[0].target.ledger, &stranded, Vec::new()).await?;
+            stranded
         }
         Progress::Loaded | Progress::Superseded => return Ok(false),
     };
-    load(session, job, members, &missing).await.map(|()| true)
+    load(session, job, members, &missing).await.map(|_| true)
 }

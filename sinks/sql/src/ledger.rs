@@ -1,13 +1,13 @@
 //! `_fanfold_commits`: the last run that each journal's outputs have loaded.
 
 use fanfold::output::JobContext;
-use fanfold::{Error, ErrorKind, Result};
-use fanfold_database::{DatabaseUrl, Dialect, SqliteAccess, TableName};
+use fanfold::{Error, Result};
+use fanfold_database::{Dialect, TableName};
 
-use crate::engine;
 use crate::group::Member;
-use crate::session::Session;
-use crate::target::Target;
+use crate::session::{Row, Session};
+use crate::settings::RESERVED_PREFIX;
+use crate::target::{Target, hash};
 
 pub(crate) const NAME: &str = "_fanfold_commits";
 /// Keeps the primary key within every MySQL's limit. Outputs that it makes alike share a row, and advance it together.
@@ -41,39 +41,84 @@ pub(crate) fn create_statement(ledger: &TableName, dialect: Dialect) -> String {
 
 /// Locks the members' rows, waiting for any commit in flight, and advances them unless the run is already in.
 pub(crate) async fn claim(session: &mut Session, job: &JobContext, members: &[Member]) -> Result<Progress> {
-    let (dialect, run) = (session.dialect(), job.run());
-    let ledger = members[0].target.ledger.quoted(dialect);
-    let [first, second, third, fourth] = placeholders(dialect);
-    let or_lock = match dialect {
-        Dialect::MySql => "ON DUPLICATE KEY UPDATE sequence = sequence",
-        _ => "ON CONFLICT (journal_id, output) DO UPDATE SET journal_id = excluded.journal_id",
-    };
-    let lock = format!(
-        "INSERT INTO {ledger} (journal_id, output, job, table_name, sequence, run_id) \
-         VALUES ({first}, {second}, {third}, '', 0, '') {or_lock}"
-    );
+    let (ledger, run) = (&members[0].target.ledger, job.run());
     for member in members {
-        session.query(&lock, &[run.journal_id(), &row_name(member), run.job()]).await?;
+        lock_row(session, ledger, run.journal_id(), &row_name(member)).await?;
     }
-    let progress = read(session, job, members).await?;
+    let rows = rows_of_journal(session, ledger, run.journal_id()).await?;
+    let progress = progress(session, job, members, &rows)?;
     if progress == Progress::NotLoaded {
-        let advance = format!(
-            "UPDATE {ledger} SET sequence = {}, run_id = {first}, table_name = {second} \
-             WHERE journal_id = {third} AND output = {fourth}",
-            run.sequence()
-        );
-        for member in members {
-            let table = member.target.table.to_string();
-            session.query(&advance, &[run.run_id(), &table, run.journal_id(), &row_name(member)]).await?;
-        }
+        advance(session, job, ledger, &members.iter().collect::<Vec<_>>(), rows).await?;
     }
     Ok(progress)
 }
 
+/// Sets the members' rows to this run. `rows` are those of its journal.
+pub(crate) async fn advance(
+    session: &mut Session,
+    job: &JobContext,
+    ledger: &TableName,
+    members: &[&Member],
+    mut rows: Vec<LedgerRow>,
+) -> Result<()> {
+    let run = job.run();
+    for member in members {
+        let row = LedgerRow {
+            journal_id: run.journal_id().to_owned(),
+            output: row_name(member),
+            job: run.job().to_owned(),
+            table: member.target.table.to_string(),
+            sequence: run.sequence(),
+            run_id: run.run_id().to_owned(),
+        };
+        let old = rows.extract_if(.., |old| old.output == row.output).last();
+        // An output that now leads elsewhere would take its old table's mark with it.
+        if let Some(old) = old.filter(|old| !old.table.is_empty() && (&old.job, &old.table) != (&row.job, &row.table)) {
+            let output = format!("{RESERVED_PREFIX}{:016x}", hash(&format!("{}\0{}", old.job, old.table)));
+            let kept = LedgerRow { output, ..old };
+            if rows.iter().all(|other| other.output != kept.output || other.sequence < kept.sequence) {
+                lock_row(session, ledger, &kept.journal_id, &kept.output).await?;
+                write_row(session, ledger, &kept).await?;
+                rows.push(kept);
+            }
+        }
+        write_row(session, ledger, &row).await?;
+        rows.push(row);
+    }
+    Ok(())
+}
+
+/// Takes other journals' marks off a table that this run creates: their rows went with the table that was dropped.
+pub(crate) async fn clear_marks(
+    session: &mut Session,
+    job: &JobContext,
+    ledger: &TableName,
+    target: &Target,
+) -> Result<()> {
+    let [table, ..] = placeholders(target.dialect);
+    let sql = format!("{} WHERE lower(table_name) = lower({table})", select(ledger, target.dialect));
+    // Row by row, since MySQL would lock every row that one UPDATE looked at.
+    for row in session.query(sql, &[&target.table.to_string()]).await?.iter().map(LedgerRow::of) {
+        if row.journal_id != job.run().journal_id() && row.is_for(target) {
+            let [journal, output, table, ..] = placeholders(target.dialect);
+            let sql = format!(
+                "UPDATE {} SET table_name = '' WHERE journal_id = {journal} AND output = {output} AND table_name = {table}",
+                ledger.quoted(target.dialect)
+            );
+            session.query(sql, &[&row.journal_id, &row.output, &row.table]).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Reads without locking, so the caller must hold the journal's lock.
 pub(crate) async fn read(session: &mut Session, job: &JobContext, members: &[Member]) -> Result<Progress> {
+    let rows = rows_of_journal(session, &members[0].target.ledger, job.run().journal_id()).await?;
+    progress(session, job, members, &rows)
+}
+
+fn progress(session: &Session, job: &JobContext, members: &[Member], rows: &[LedgerRow]) -> Result<Progress> {
     let run = job.run();
-    let rows = rows_of_journal(session, &members[0].target.ledger, run.journal_id()).await?;
     if rows.iter().any(|row| row.sequence > run.sequence()) {
         return Ok(Progress::Superseded);
     }
@@ -86,9 +131,32 @@ pub(crate) async fn read(session: &mut Session, job: &JobContext, members: &[Mem
 }
 
 pub(crate) struct LedgerRow {
+    pub(crate) journal_id: String,
     output: String,
-    sequence: u64,
-    run_id: String,
+    pub(crate) job: String,
+    table: String,
+    pub(crate) sequence: u64,
+    pub(crate) run_id: String,
+}
+
+impl LedgerRow {
+    /// Reads a row of [`select`].
+    pub(crate) fn of(row: &Row) -> Self {
+        let [journal_id, output, job, table, run_id] = [0, 1, 2, 3, 4].map(|index| row.text(index).to_owned());
+        Self { journal_id, output, job, table, run_id, sequence: row.number(5).unwrap_or_default() }
+    }
+
+    pub(crate) fn is_for(&self, target: &Target) -> bool {
+        match target.dialect {
+            Dialect::Sqlite => self.table.eq_ignore_ascii_case(&target.table.to_string()),
+            _ => self.table == target.table.to_string(),
+        }
+    }
+}
+
+pub(crate) fn select(ledger: &TableName, dialect: Dialect) -> String {
+    let columns = ["journal_id", "output", "job", "table_name", "run_id", "sequence"];
+    format!("SELECT {} FROM {}", columns.map(|column| as_text(column, dialect)).join(", "), ledger.quoted(dialect))
 }
 
 pub(crate) async fn rows_of_journal(
@@ -96,51 +164,44 @@ pub(crate) async fn rows_of_journal(
     ledger: &TableName,
     journal_id: &str,
 ) -> Result<Vec<LedgerRow>> {
-    let dialect = session.dialect();
-    let (sequence, [journal, ..]) = (as_text("sequence", dialect), placeholders(dialect));
-    let sql = format!("SELECT output, {sequence}, run_id FROM {} WHERE journal_id = {journal}", ledger.quoted(dialect));
-    let rows = session.query(sql, &[journal_id]).await?;
-    let rows = rows.iter().map(|row| LedgerRow {
-        output: row.text(0).to_owned(),
-        sequence: row.number(1).unwrap_or_default(),
-        run_id: row.text(2).to_owned(),
-    });
-    Ok(rows.collect())
+    let [journal, ..] = placeholders(session.dialect());
+    let sql = format!("{} WHERE journal_id = {journal}", select(ledger, session.dialect()));
+    Ok(session.query(sql, &[journal_id]).await?.iter().map(LedgerRow::of).collect())
 }
 
-/// Whether a job of this name has loaded the table under any journal, and the table is not empty.
-pub(crate) async fn holds_rows_of(url: &DatabaseUrl, job: &str, target: &Target) -> Result<bool> {
-    if !target.existed {
-        return Ok(false);
-    }
-    let (dialect, mut session) = (target.dialect, Session::open(url, SqliteAccess::Write).await?);
-    let asking = async {
-        if engine::catalog(dialect).describe(&mut session, &target.ledger).await?.is_none() {
-            return Ok(false);
-        }
-        let ([first, second, ..], ledger) = (placeholders(dialect), target.ledger.quoted(dialect));
-        let loads = format!("SELECT '' FROM {ledger} WHERE job = {first} AND table_name = {second} LIMIT 1");
-        if session.query(loads, &[job, &target.table.to_string()]).await?.is_empty() {
-            return Ok(false);
-        }
-        match session.query(format!("SELECT '' FROM {} LIMIT 1", target.quoted_table()), &[]).await {
-            // Appending needs no privilege to read.
-            Err(error) if error.kind() != ErrorKind::Transient => Ok(true),
-            rows => rows.map(|rows| !rows.is_empty()),
-        }
+/// Adds the row if it is missing, with no run in it.
+async fn lock_row(session: &mut Session, ledger: &TableName, journal_id: &str, output: &str) -> Result<()> {
+    let dialect = session.dialect();
+    let [first, second, ..] = placeholders(dialect);
+    let or_lock = match dialect {
+        Dialect::MySql => "ON DUPLICATE KEY UPDATE sequence = sequence",
+        _ => "ON CONFLICT (journal_id, output) DO UPDATE SET journal_id = excluded.journal_id",
     };
-    let result = asking.await;
-    session.close().await;
-    result
+    let sql = format!(
+        "INSERT INTO {} (journal_id, output, job, table_name, sequence, run_id) \
+         VALUES ({first}, {second}, '', '', 0, '') {or_lock}",
+        ledger.quoted(dialect)
+    );
+    session.query(sql, &[journal_id, output]).await.map(drop)
+}
+
+async fn write_row(session: &mut Session, ledger: &TableName, row: &LedgerRow) -> Result<()> {
+    let [job, table, run, journal, output] = placeholders(session.dialect());
+    let sql = format!(
+        "UPDATE {} SET job = {job}, table_name = {table}, sequence = {}, run_id = {run} \
+         WHERE journal_id = {journal} AND output = {output}",
+        ledger.quoted(session.dialect()),
+        row.sequence
+    );
+    session.query(sql, &[&row.job, &row.table, &row.run_id, &row.journal_id, &row.output]).await.map(drop)
 }
 
 pub(crate) fn journal_is_behind(session: &Session, job: &JobContext) -> Error {
     let (url, sequence) = (&session.url, job.run().sequence());
     Error::refused(format!("{url} has already loaded run {sequence} of this journal, or a later one")).with_help(
         format!(
-            "another process has taken over the job, or the journal is a copy; to go on from an older copy, delete the \
-         rows with journal_id '{}' from {NAME}",
-            job.run().journal_id()
+            "another process has taken over the job, or the journal is a copy: run the job from one place, with its \
+             latest journal, and leave {NAME} as it is, since it keeps rows from being loaded twice"
         ),
     )
 }
@@ -153,6 +214,6 @@ fn row_name(member: &Member) -> String {
     member.name.chars().take(NAME_CHARS).collect::<String>().trim_end().replace('\0', "?")
 }
 
-fn placeholders(dialect: Dialect) -> [&'static str; 4] {
-    if dialect == Dialect::Postgres { ["$1", "$2", "$3", "$4"] } else { ["?"; 4] }
+pub(crate) fn placeholders(dialect: Dialect) -> [&'static str; 5] {
+    if dialect == Dialect::Postgres { ["$1", "$2", "$3", "$4", "$5"] } else { ["?"; 5] }
 }

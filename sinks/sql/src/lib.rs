@@ -14,6 +14,7 @@
 //! ```
 
 mod committer;
+mod delete;
 mod encode;
 mod engine;
 mod group;
@@ -22,6 +23,7 @@ mod keep_alive;
 mod ledger;
 mod load;
 mod output;
+mod published;
 mod repeats;
 mod session;
 mod settings;

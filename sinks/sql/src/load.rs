@@ -1,33 +1,38 @@
 //! Applies a group's staged rows to its tables, inside the open transaction.
 
-use fanfold::output::{JobContext, Mode};
+use std::collections::BTreeMap;
+
+use fanfold::output::{Deleted, JobContext, Mode};
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result};
-use fanfold_database::Dialect;
+use fanfold_database::{Dialect, TableName};
 
+use crate::delete::{count_rows, delete};
 use crate::engine::{self, INCOMING, Table};
 use crate::group::{Member, parents_first};
-use crate::repeats;
 use crate::session::Session;
 use crate::staging::Frames;
 use crate::target::Column;
 use crate::types::ColumnType;
+use crate::{ledger, repeats};
 
 /// One member, with its table as it is now that it is locked.
-struct Load<'a> {
-    member: &'a Member,
-    table: Table,
+pub(crate) struct Load<'a> {
+    pub(crate) member: &'a Member,
+    pub(crate) table: Table,
     /// The quoted name under which the table is loaded.
-    into: String,
+    pub(crate) into: String,
+    /// The tables that lose rows when this one does.
+    reaches: Vec<TableName>,
 }
 
-/// Loads the `chosen` ones of the group's members.
+/// Loads the `chosen` ones of the group's members, and gives what that deleted, by output.
 pub(crate) async fn load(
     session: &mut Session,
     job: &JobContext,
     members: &[Member],
     chosen: &[&Member],
-) -> Result<()> {
+) -> Result<BTreeMap<String, Deleted>> {
     let loader = engine::loader(session.dialect());
     // Every job locks tables in the same order, so that two cannot deadlock.
     let mut by_name = chosen.to_vec();
@@ -38,24 +43,41 @@ pub(crate) async fn load(
     }
     let mut loads = Vec::new();
     for member in chosen {
-        let load = Load::new(session, job, member).await.map_err(|error| error.at(member.place()))?;
+        let loading = Load::new(session, job, &members[0].target.ledger, member);
+        let mut load = loading.await.map_err(|error| error.at(member.place()))?;
         if member.deletes() {
-            let children = engine::catalog(session.dialect()).cascades_into(session, &member.target.table).await?;
-            member.check_cascades(&children, members)?;
+            load.reaches = engine::catalog(session.dialect()).cascades_into(session, &member.target.table).await?;
+            member.check_cascades(&load.reaches, members)?;
         }
         loads.push(load);
     }
     let loads = parents_first(loads, |child, parent| child.table.parents.contains(&parent.member.target.table));
-    for load in loads.iter().rev().filter(|load| load.member.deletes()) {
-        load.delete(session).await.map_err(|error| error.at(load.member.place()))?;
-        fail_point("sql.deleted");
-    }
+    let deleted =
+        delete_all(session, &loads.iter().rev().filter(|load| load.member.deletes()).collect::<Vec<_>>()).await?;
     for load in loads.iter().filter(|load| !load.member.staged.is_empty()) {
         load.insert(session).await.map_err(|error| error.at(load.member.place()))?;
         fail_point("sql.loaded");
     }
     session.on_failure("the rows break a deferred constraint".to_owned());
-    loader.check_deferred(session, members).await
+    loader.check_deferred(session, members).await.map(|()| deleted)
+}
+
+async fn delete_all(session: &mut Session, loads: &[&Load<'_>]) -> Result<BTreeMap<String, Deleted>> {
+    let mut deleted = BTreeMap::new();
+    for (index, Load { member, into, .. }) in loads.iter().enumerate() {
+        // A DELETE does not count the rows that a cascade took first.
+        if loads[..=index].iter().any(|earlier| earlier.reaches.contains(&member.target.table)) {
+            session.on_failure(format!("cannot count the old rows of table `{}`", member.target.table));
+            let rows = count_rows(session, into).await.map_err(|error| error.at(member.place()))?;
+            deleted.extend(rows.map(|rows| (member.name.clone(), Deleted::new().rows(rows))));
+        }
+    }
+    for load in loads {
+        let counted = delete(session, load).await.map_err(|error| error.at(load.member.place()))?;
+        deleted.entry(load.member.name.clone()).or_insert(counted);
+        fail_point("sql.deleted");
+    }
+    Ok(deleted)
 }
 
 /// Whether several statements give what one would. A row may point at a later one of its own table, and every statement
@@ -73,11 +95,11 @@ pub(crate) async fn can_load_in_parts(session: &mut Session, member: &Member) ->
 pub(crate) async fn insert_only(session: &mut Session, job: &JobContext, member: &Member) -> Result<()> {
     session.on_failure(format!("cannot lock table `{}`", member.target.table));
     engine::loader(session.dialect()).lock(session, member).await?;
-    Load::new(session, job, member).await?.insert(session).await
+    Load::new(session, job, &member.target.ledger, member).await?.insert(session).await
 }
 
 impl<'a> Load<'a> {
-    async fn new(session: &mut Session, job: &JobContext, member: &'a Member) -> Result<Self> {
+    async fn new(session: &mut Session, job: &JobContext, ledger: &TableName, member: &'a Member) -> Result<Self> {
         let target = &member.target;
         let catalog = engine::catalog(target.dialect);
         session.on_failure(format!("cannot open or create table `{}`", target.table));
@@ -87,6 +109,7 @@ impl<'a> Load<'a> {
             None => {
                 let name = engine::loader(target.dialect).create(session, job, target).await?;
                 fail_point("sql.table_created");
+                ledger::clear_marks(session, job, ledger, target).await?;
                 let table = catalog.describe(session, &name).await?;
                 (name, table)
             }
@@ -95,7 +118,7 @@ impl<'a> Load<'a> {
             return Err(Error::refused(format!("table `{}` has gone since the run began", target.table))
                 .with_help("put it back, with the same columns"));
         };
-        let load = Self { member, table, into: name.quoted(target.dialect) };
+        let load = Self { member, table, into: name.quoted(target.dialect), reaches: Vec::new() };
         load.check_unchanged().map(|()| load)
     }
 
@@ -113,24 +136,6 @@ impl<'a> Load<'a> {
         };
         Err(Error::refused(format!("table `{}` has changed since the run began", target.table))
             .with_help(format!("the rows were staged for a column `{name}` of type {declared}")))
-    }
-
-    async fn delete(&self, session: &mut Session) -> Result<()> {
-        let Member { target, scratch, staged, replaced, mode, .. } = self.member;
-        session.on_failure(format!("cannot delete the old rows of table `{}`", target.table));
-        if *mode == Mode::Replace {
-            return session.execute(format!("DELETE FROM {}", self.into)).await;
-        }
-        let files: Vec<_> =
-            staged.iter().filter_map(|staged| staged.partitions.clone()).chain(replaced.clone()).collect();
-        if files.is_empty() {
-            return Ok(());
-        }
-        let (loader, columns) = (engine::loader(target.dialect), target.pick(&target.partition_by));
-        loader.create_incoming(session, &self.into, &columns).await?;
-        loader.copy(session, "INSERT", INCOMING, &columns, Frames::read(scratch.clone(), files)).await?;
-        loader.delete_partitions(session, &self.into, &columns).await?;
-        loader.drop_incoming(session).await
     }
 
     async fn insert(&self, session: &mut Session) -> Result<()> {

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::output::{Destination, Mode, OutputCommitter, OutputFormat, RecordWriter, SinkId, TaskContext};
+use fanfold::output::{Destination, Mode, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext};
 use fanfold_database::{DatabaseUrl, Dialect};
 
 use crate::committer::SqlCommitter;
 use crate::warm::WarmSession;
 use crate::writer::SqlWriter;
-use crate::{inspect, ledger, settings};
+use crate::{inspect, published, settings};
 
 /// A table in SQLite, PostgreSQL, MySQL or MariaDB.
 ///
@@ -32,7 +32,8 @@ pub struct SqlOutput {
 impl SqlOutput {
     /// Appends to `table`, which may be `schema.table`, at a `sqlite:`, `postgres:` or `mysql:` URL.
     pub fn new(url: impl Into<String>, table: impl Into<String>) -> Self {
-        let (url, table, warm) = (url.into(), table.into(), WarmSession::default());
+        let (url, table) = (url.into(), table.into());
+        let warm = WarmSession::of(&url);
         Self { url, folder: None, table, mode: Mode::Append, key: Vec::new(), partition_by: Vec::new(), warm }
     }
 
@@ -96,7 +97,11 @@ impl OutputFormat for SqlOutput {
     }
 
     async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {
-        ledger::holds_rows_of(&self.url()?, job, &destination.details()?).await
+        published::holds_rows_of(self, job, &destination.details()?).await
+    }
+
+    async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
+        published::published(self, job, &destination.details()?).await
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

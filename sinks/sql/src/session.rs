@@ -50,8 +50,14 @@ impl Session {
 
     /// Runs statements in which every name is quoted and every value escaped.
     pub(crate) async fn execute(&mut self, sql: impl Into<String>) -> Result<()> {
+        self.change(sql).await.map(drop)
+    }
+
+    /// Runs one such statement, and gives the number of rows that it inserted, updated or deleted.
+    pub(crate) async fn change(&mut self, sql: impl Into<String>) -> Result<u64> {
         let sql = AssertSqlSafe(sql.into());
-        let result = with_driver!(&mut self.connection, driver => driver.execute(sql).await.map(drop));
+        let result =
+            with_driver!(&mut self.connection, driver => driver.execute(sql).await.map(|done| done.rows_affected()));
         result.map_err(|cause| self.error(cause))
     }
 

@@ -79,6 +79,22 @@ impl Table {
     }
 }
 
+#[derive(Default)]
+pub(crate) struct Located {
+    pub(crate) has_table: bool,
+    /// The ledgers that exist. A group's marks are all in its first member's, which in PostgreSQL may be in any schema.
+    pub(crate) ledgers: Vec<TableName>,
+    pub(crate) has_unreadable_ledger: bool,
+}
+
+impl Located {
+    /// Reads a row that says whether the table exists, and whether the target's own ledger does.
+    fn of(row: &Row, target: &Target) -> Self {
+        let ledgers = row.is_true(1).then(|| target.ledger.clone()).into_iter().collect();
+        Self { has_table: row.is_true(0), ledgers, has_unreadable_ledger: false }
+    }
+}
+
 /// Looks at a database, and changes nothing.
 #[async_trait]
 pub(crate) trait Catalog: Sync {
@@ -95,6 +111,9 @@ pub(crate) trait Catalog: Sync {
 
     /// Where `_fanfold_commits` is, or is to be created.
     async fn find_ledger(&self, session: &mut Session, table: &TableName) -> Result<TableName>;
+
+    /// Whether the target's table exists now, and where its marks may be, in one query.
+    async fn locate(&self, session: &mut Session, target: &Target) -> Result<Located>;
 
     async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()>;
 
@@ -150,25 +169,6 @@ pub(crate) trait Loader: Sync {
         upsert: bool,
     ) -> Result<()>;
 
-    /// Deletes the rows of `table` that match a row of [`INCOMING`], where null matches null and text only the
-    /// same text: a column's collation may join partitions that the run knows to be distinct.
-    async fn delete_partitions(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
-        let dialect = session.dialect();
-        let plain = columns.iter().map(|column| dialect.quote(&column.name));
-        let list = plain.chain(exact_texts(dialect, columns, "")).collect::<Vec<_>>().join(", ");
-        session.execute(format!("DELETE FROM {table} WHERE ({list}) IN (SELECT {list} FROM {INCOMING})")).await?;
-        // No index or hash serves the comparison of nulls, so it is left for the few partitions that need it.
-        let has_null = each(dialect, columns, " OR ", |name| format!("p.{name} IS NULL"));
-        if !session.query(format!("SELECT '' FROM {INCOMING} p WHERE {has_null} LIMIT 1"), &[]).await?.is_empty() {
-            let same = each(dialect, columns, " AND ", |name| format!("t.{name} IS NOT DISTINCT FROM p.{name}"));
-            let texts = exact_texts(dialect, columns, "t.").zip(exact_texts(dialect, columns, "p."));
-            let exactly: String = texts.map(|(old, new)| format!(" AND {old} IS NOT DISTINCT FROM {new}")).collect();
-            let partition = format!("SELECT 1 FROM {INCOMING} p WHERE ({has_null}) AND {same}{exactly}");
-            session.execute(format!("DELETE FROM {table} AS t WHERE EXISTS ({partition})")).await?;
-        }
-        Ok(())
-    }
-
     /// Checks now what COMMIT would check.
     async fn check_deferred(&self, _session: &mut Session, _members: &[Member]) -> Result<()> {
         Ok(())
@@ -202,20 +202,6 @@ fn on_conflict(target: &Target) -> String {
         changes if changes.is_empty() => format!("ON CONFLICT ({key}) DO NOTHING"),
         changes => format!("ON CONFLICT ({key}) DO UPDATE SET {changes}"),
     }
-}
-
-/// Each text column, after `prefix`, as an expression that compares by bytes.
-fn exact_texts(dialect: Dialect, columns: &[Column], prefix: &str) -> impl Iterator<Item = String> {
-    // A SQLite column of any type may hold text, and have a collation.
-    let is_text = move |column: &&Column| dialect == Dialect::Sqlite || matches!(column.holds, ColumnType::Text { .. });
-    columns.iter().filter(is_text).map(move |column| {
-        let name = format!("{prefix}{}", dialect.quote(&column.name));
-        match dialect {
-            Dialect::Sqlite => format!("({name} COLLATE BINARY)"),
-            Dialect::Postgres => format!("({name}::text COLLATE \"C\")"),
-            Dialect::MySql => format!("CAST({name} AS BINARY)"),
-        }
-    })
 }
 
 /// Gathers rows of an index's name, a column's name and a collation into the keys of [`Table::unique_keys`].

@@ -28,9 +28,11 @@ macro_rules! on {
 mod access;
 mod compiler;
 mod conformance;
+mod deletions;
 mod faults;
 mod foreign_keys;
 mod locks;
+mod marks;
 mod modes;
 mod refusals;
 mod support;

@@ -9,7 +9,7 @@ use sqlx::mysql::MySqlDatabaseError;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr};
 
 use super::{MySql, types};
-use crate::engine::{Catalog, INCOMING, Server, Table, TableColumn, unique_keys};
+use crate::engine::{Catalog, INCOMING, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
 use crate::session::{Row, Session};
 use crate::target::{Column, Target, each, names};
@@ -109,6 +109,12 @@ impl Catalog for MySql {
 
     async fn find_ledger(&self, session: &mut Session, _table: &TableName) -> Result<TableName> {
         self.resolve(session, &ledger::name_in(None)).await
+    }
+
+    async fn locate(&self, session: &mut Session, target: &Target) -> Result<Located> {
+        let exists = format!("CAST(EXISTS (SELECT 1 FROM information_schema.tables WHERE {THIS_TABLE}) AS char)");
+        let names = [parts(&target.table), parts(&target.ledger)].concat();
+        Ok(Located::of(&session.query_one(format!("SELECT {exists}, {exists}"), &names).await?, target))
     }
 
     /// No catalog tells a user all their privileges, so the server is asked to prepare statements that never run.

@@ -8,7 +8,7 @@ use fanfold_database::{Dialect, TableName};
 
 use super::catalog::exists;
 use super::{MySql, unpublished};
-use crate::engine::{INCOMING, Limits, Loader, exact_texts};
+use crate::engine::{INCOMING, Limits, Loader};
 use crate::group::Member;
 use crate::ledger::{self, Progress};
 use crate::session::Session;
@@ -104,17 +104,6 @@ impl Loader for MySql {
             insert = format!("{insert} LEFT JOIN {table} t ON {same} WHERE {is_new}");
         }
         session.execute(insert).await
-    }
-
-    async fn delete_partitions(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
-        let list = names(DIALECT, columns);
-        let exact: String = exact_texts(DIALECT, columns, "").map(|text| format!(", {text}")).collect();
-        let partitions = format!("SELECT {list} FROM {INCOMING} GROUP BY {list}{exact}");
-        let (old, new) = (format!("{table}."), format!("{INCOMING}."));
-        let texts = exact_texts(DIALECT, columns, &old).zip(exact_texts(DIALECT, columns, &new));
-        let exactly: String = texts.map(|(old, new)| format!(" AND {old} <=> {new}")).collect();
-        let same = each(DIALECT, columns, " AND ", |name| format!("{table}.{name} <=> {INCOMING}.{name}"));
-        session.execute(format!("DELETE {table} FROM {table} JOIN ({partitions}) {INCOMING} ON {same}{exactly}")).await
     }
 }
 

@@ -7,7 +7,7 @@ use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName};
 
 use super::{Postgres, types};
-use crate::engine::{Catalog, Server, Table, TableColumn, unique_keys};
+use crate::engine::{Catalog, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
 use crate::session::{Row, Session};
 use crate::target::{Column, Target};
@@ -102,6 +102,30 @@ impl Catalog for Postgres {
         );
         let row = session.query_one(sql, &[ledger::NAME, schema_of(table)]).await?;
         Ok(ledger::name_in(Some(row.text(0))))
+    }
+
+    async fn locate(&self, session: &mut Session, target: &Target) -> Result<Located> {
+        // Another schema's table of that name is read only if it is a plain ledger: a view or a policy would run its
+        // owner's code as this role.
+        let sql = format!(
+            "SELECT n.nspname::text, c.relname::text, \
+             (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))::text FROM {RELATIONS} \
+             WHERE (n.nspname = $1 AND c.relname = $2) OR (c.relname = $4 AND (n.nspname = $3 \
+             OR c.relkind = 'r' AND c.relpersistence <> 't' AND NOT c.relrowsecurity AND 6 = (\
+             SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid \
+             AND (attname IN ('journal_id', 'output', 'job', 'table_name', 'run_id') \
+             AND atttypid IN ('text'::regtype, 'varchar'::regtype) OR attname = 'sequence' AND atttypid = 'bigint'::regtype))))"
+        );
+        let names = [schema_of(&target.table), &target.table.name, schema_of(&target.ledger), ledger::NAME];
+        let mut found = Located::default();
+        for row in session.query(sql, &names).await? {
+            match table_name(&row) {
+                name if name == target.table => found.has_table = true,
+                name if name == target.ledger || row.is_true(2) => found.ledgers.push(name),
+                _ => found.has_unreadable_ledger = true,
+            }
+        }
+        Ok(found)
     }
 
     async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()> {

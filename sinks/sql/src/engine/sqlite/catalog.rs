@@ -7,7 +7,7 @@ use fanfold::{Error, Result};
 use fanfold_database::TableName;
 
 use super::Sqlite;
-use crate::engine::{Catalog, Server, Table, TableColumn, unique_keys};
+use crate::engine::{Catalog, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
 use crate::session::{Row, Session};
 use crate::target::{Column, Target};
@@ -66,6 +66,13 @@ impl Catalog for Sqlite {
 
     async fn find_ledger(&self, _session: &mut Session, _table: &TableName) -> Result<TableName> {
         Ok(ledger::name_in(None))
+    }
+
+    async fn locate(&self, session: &mut Session, target: &Target) -> Result<Located> {
+        let exists =
+            "CAST(EXISTS (SELECT 1 FROM sqlite_schema WHERE name = ? COLLATE NOCASE AND type = 'table') AS text)";
+        let row = session.query_one(format!("SELECT {exists}, {exists}"), &[&target.table.name, ledger::NAME]).await?;
+        Ok(Located::of(&row, target))
     }
 
     async fn check_privileges(&self, _session: &mut Session, _target: &Target, _mode: Mode) -> Result<()> {
