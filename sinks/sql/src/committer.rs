@@ -15,6 +15,7 @@ use crate::group::{LoadPlan, Member};
 use crate::keep_alive::KeptAlive;
 use crate::ledger::{self, Progress};
 use crate::load::{can_load_in_parts, insert_only, load};
+use crate::sequences;
 use crate::session::Session;
 use crate::staging::check_present;
 use crate::target::Target;
@@ -29,6 +30,8 @@ pub(crate) struct SqlCommitter {
     loaded: Option<KeptAlive>,
     /// The SQLite file that the transaction has open.
     file: Option<sqlite::FileId>,
+    /// The room on its disk that the COMMIT will need.
+    reserved: Option<sqlite::Reservation>,
     /// The attempts whose rows are in the open transaction, ahead of `prepare_job`.
     preloaded: HashSet<String>,
     /// Set once the table turns out not to suit preloading.
@@ -76,6 +79,9 @@ impl OutputCommitter for SqlCommitter {
         let loading = async {
             let members = Member::all(job, LoadPlan { replaced: replaced.clone(), later_wins, ..LoadPlan::of(left)? })?;
             let deleted = load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
+            if session.dialect() == Dialect::Sqlite {
+                self.reserved = Some(sqlite::reserve(&mut session, Path::new(&members[0].target.database)).await?);
+            }
             // A recovery would load these again.
             let loaded = Member::all(job, LoadPlan::of(loaded)?)?;
             check_present(&loaded[0].scratch, &loaded[0].staged).await.map(|()| deleted)
@@ -103,6 +109,7 @@ impl OutputCommitter for SqlCommitter {
                 }
             }
         }
+        self.reserved = None;
         let mut session = self.connect_to_load(job, &members).await?;
         match load_again(&mut session, job, &members).await {
             Ok(true) => self.commit(session, job, &members).await,
@@ -129,7 +136,7 @@ impl OutputCommitter for SqlCommitter {
 
 impl SqlCommitter {
     pub(crate) fn new(output: SqlOutput) -> Self {
-        Self { output, loaded: None, file: None, preloaded: HashSet::new(), is_loaded_whole: false }
+        Self { output, loaded: None, file: None, reserved: None, preloaded: HashSet::new(), is_loaded_whole: false }
     }
 
     /// The transaction that holds the preloaded rows, or else a new one, and whether it is new.
@@ -157,6 +164,7 @@ impl SqlCommitter {
     }
 
     async fn release(&mut self) {
+        self.reserved = None;
         if let Some(session) = self.take_session().await {
             session.close().await;
             fail_point("sql.rolled_back");
@@ -218,8 +226,12 @@ impl SqlCommitter {
     /// Keeps the transaction for the next try if SQLite is only waiting for its readers.
     async fn commit(&mut self, mut session: Session, job: &JobContext, members: &[Member]) -> Result<()> {
         let (target, limits) = (&members[0].target, Limits::of(job));
-        session.on_failure(format!("cannot commit to {}", target.address));
-        let committing = engine::loader(target.dialect).commit(&mut session);
+        let committing = async {
+            sequences::advance_all(&mut session, members).await?;
+            session.on_failure(format!("cannot commit to {}", target.address));
+            self.reserved = None;
+            engine::loader(target.dialect).commit(&mut session).await
+        };
         let mut result = tokio::time::timeout(limits.idle * COMMIT_PATIENCE, committing)
             .await
             .unwrap_or_else(|_| Err(Error::transient(format!("{} did not answer a COMMIT", target.address))));

@@ -1,13 +1,14 @@
 //! Deletes the rows that a run replaces, and counts them.
 
 use fanfold::output::{Deleted, Mode};
-use fanfold::{ErrorKind, Result};
+use fanfold::{Error, ErrorKind, Result};
 use fanfold_database::Dialect;
 
 use crate::engine::{self, INCOMING};
 use crate::ledger::as_text;
 use crate::load::Load;
 use crate::session::Session;
+use crate::settings::listed;
 use crate::staging::Frames;
 use crate::target::{Column, each, names};
 use crate::types::ColumnType;
@@ -15,7 +16,7 @@ use crate::types::ColumnType;
 pub(crate) async fn delete(session: &mut Session, load: &Load<'_>) -> Result<Deleted> {
     session.on_failure(format!("cannot delete the old rows of table `{}`", load.member.target.table));
     match load.member.mode {
-        Mode::Replace => Ok(Deleted::new().rows(session.change(format!("DELETE FROM {}", load.into)).await?)),
+        Mode::Replace => delete_every_row(session, load).await,
         _ => delete_partitions(session, load).await,
     }
 }
@@ -33,6 +34,22 @@ pub(crate) async fn count_rows(session: &mut Session, table: &str) -> Result<Opt
     }
 }
 
+async fn delete_every_row(session: &mut Session, load: &Load<'_>) -> Result<Deleted> {
+    let rows = session.change(format!("DELETE FROM {}", load.into)).await?;
+    let any_row = format!("SELECT '' FROM {} LIMIT 1", load.into);
+    if !load.table.delete_triggers.is_empty() && !session.query(any_row, &[]).await?.is_empty() {
+        return Err(kept_by_trigger(load));
+    }
+    Ok(Deleted::new().rows(rows))
+}
+
+fn kept_by_trigger(load: &Load<'_>) -> Error {
+    let (triggers, table) = (listed(&load.table.delete_triggers), &load.member.target.table);
+    Error::refused(format!("a trigger ({triggers}) kept rows of table `{table}` that the run replaces"))
+        .with_help("use mode `upsert`, or change the trigger so that it lets rows be deleted")
+        .with_setting("mode")
+}
+
 async fn delete_partitions(session: &mut Session, load: &Load<'_>) -> Result<Deleted> {
     let (member, target) = (load.member, &load.member.target);
     let staged = member.staged.iter().filter_map(|staged| staged.partitions.clone());
@@ -43,10 +60,14 @@ async fn delete_partitions(session: &mut Session, load: &Load<'_>) -> Result<Del
         loader.create_incoming(session, &load.into, &columns).await?;
         loader.copy(session, "INSERT", INCOMING, &columns, Frames::read(member.scratch.clone(), files)).await?;
         for Matching { count, delete } in matching(session, &load.into, &columns).await? {
-            let found: u64 = session.query_one(count, &[]).await?.number(0).unwrap_or_default();
-            if found > 0 {
-                partitions += found;
-                rows += session.change(delete).await?;
+            let found: u64 = session.query_one(&count, &[]).await?.number(0).unwrap_or_default();
+            if found == 0 {
+                continue;
+            }
+            partitions += found;
+            rows += session.change(delete).await?;
+            if !load.table.delete_triggers.is_empty() && session.query_one(count, &[]).await?.number(0) != Some(0) {
+                return Err(kept_by_trigger(load));
             }
         }
         loader.drop_incoming(session).await?;

@@ -83,6 +83,19 @@ impl Member {
         .with_setting("mode")
         .at(self.place()))
     }
+
+    /// Refuses to delete, through a parent, the rows of a partition or child that another output means to keep.
+    pub(crate) fn check_descendants(&self, descendants: &[TableName], members: &[Member]) -> Result<()> {
+        let keeps_rows = |other: &&Member| other.mode != Mode::Replace && descendants.contains(&other.target.table);
+        let Some(other) = members.iter().find(keeps_rows) else { return Ok(()) };
+        Err(Error::refused(format!(
+            "replacing rows of table `{}` would delete those that output `{}` keeps in its child `{}`",
+            self.target.table, other.name, other.target.table
+        ))
+        .with_help("send both outputs' rows to one of the tables, or replace both whole")
+        .with_setting("mode")
+        .at(self.place()))
+    }
 }
 
 /// Sorts tables so that each follows those that it points at. In a cycle, the job's own order decides.

@@ -61,6 +61,10 @@ async fn inspect(output: &SqlOutput, schema: &Schema, url: &DatabaseUrl, name: &
         let table = catalog.describe(&mut session, &name).await.map_err(|error| error.with_setting("table"))?;
         let ledger = catalog.find_ledger(&mut session, &name).await?;
         let mut target = Found { server: &server, ledger, name, table }.into_target(output, schema, url)?;
+        if target.existed {
+            catalog.check_rules(&mut session, &target, output.mode).await?;
+            target.sequences = catalog.sequences(&mut session, &target).await?;
+        }
         catalog.check_privileges(&mut session, &target, output.mode).await?;
         if target.existed && matches!(output.mode, Mode::Replace | Mode::ReplacePartitions) {
             target.cascades_into = catalog.cascades_into(&mut session, &target.table).await?;
@@ -94,6 +98,7 @@ impl Found<'_> {
             key: indexes(&output.key),
             partition_by: indexes(&output.partition_by),
             cascades_into: Vec::new(),
+            sequences: Vec::new(),
         };
         target.columns = match &self.table {
             Some(table) => match_columns(schema, table, &target.table)?,

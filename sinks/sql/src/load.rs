@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use fanfold::output::{Deleted, JobContext, Mode};
+use fanfold::output::{Deleted, JobContext};
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result};
-use fanfold_database::{Dialect, TableName};
+use fanfold_database::TableName;
 
 use crate::delete::{count_rows, delete};
-use crate::engine::{self, INCOMING, Table};
+use crate::engine::{self, Table};
 use crate::group::{Member, parents_first};
+use crate::insert::insert;
+use crate::ledger;
 use crate::session::Session;
-use crate::staging::Frames;
 use crate::target::Column;
 use crate::types::ColumnType;
-use crate::{ledger, repeats};
 
 /// One member, with its table as it is now that it is locked.
 pub(crate) struct Load<'a> {
@@ -48,6 +48,8 @@ pub(crate) async fn load(
         if member.deletes() {
             load.reaches = engine::catalog(session.dialect()).cascades_into(session, &member.target.table).await?;
             member.check_cascades(&load.reaches, members)?;
+            member.check_descendants(&load.table.descendants, members)?;
+            load.reaches.extend(load.table.descendants.iter().cloned());
         }
         loads.push(load);
     }
@@ -55,7 +57,7 @@ pub(crate) async fn load(
     let deleted =
         delete_all(session, &loads.iter().rev().filter(|load| load.member.deletes()).collect::<Vec<_>>()).await?;
     for load in loads.iter().filter(|load| !load.member.staged.is_empty()) {
-        load.insert(session).await.map_err(|error| error.at(load.member.place()))?;
+        insert(session, load).await.map_err(|error| error.at(load.member.place()))?;
         fail_point("sql.loaded");
     }
     session.on_failure("the rows break a deferred constraint".to_owned());
@@ -65,7 +67,7 @@ pub(crate) async fn load(
 async fn delete_all(session: &mut Session, loads: &[&Load<'_>]) -> Result<BTreeMap<String, Deleted>> {
     let mut deleted = BTreeMap::new();
     for (index, Load { member, into, .. }) in loads.iter().enumerate() {
-        // A DELETE does not count the rows that a cascade took first.
+        // A DELETE does not count the rows that a cascade, or the DELETE on a parent, took first.
         if loads[..=index].iter().any(|earlier| earlier.reaches.contains(&member.target.table)) {
             session.on_failure(format!("cannot count the old rows of table `{}`", member.target.table));
             let rows = count_rows(session, into).await.map_err(|error| error.at(member.place()))?;
@@ -95,7 +97,8 @@ pub(crate) async fn can_load_in_parts(session: &mut Session, member: &Member) ->
 pub(crate) async fn insert_only(session: &mut Session, job: &JobContext, member: &Member) -> Result<()> {
     session.on_failure(format!("cannot lock table `{}`", member.target.table));
     engine::loader(session.dialect()).lock(session, member).await?;
-    Load::new(session, job, &member.target.ledger, member).await?.insert(session).await
+    let load = Load::new(session, job, &member.target.ledger, member).await?;
+    insert(session, &load).await
 }
 
 impl<'a> Load<'a> {
@@ -118,6 +121,7 @@ impl<'a> Load<'a> {
             return Err(Error::refused(format!("table `{}` has gone since the run began", target.table))
                 .with_help("put it back, with the same columns"));
         };
+        catalog.check_rules(session, target, member.mode).await?;
         let load = Self { member, table, into: name.quoted(target.dialect), reaches: Vec::new() };
         load.check_unchanged().map(|()| load)
     }
@@ -136,29 +140,5 @@ impl<'a> Load<'a> {
         };
         Err(Error::refused(format!("table `{}` has changed since the run began", target.table))
             .with_help(format!("the rows were staged for a column `{name}` of type {declared}")))
-    }
-
-    async fn insert(&self, session: &mut Session) -> Result<()> {
-        let Member { target, scratch, staged, mode, later_wins, .. } = self.member;
-        let loader = engine::loader(target.dialect);
-        session.on_failure(format!("cannot load table `{}`", target.table));
-        let frames = Frames::read(scratch.clone(), staged.iter().map(|staged| staged.rows.clone()).collect());
-        let insert = if self.table.resolves_conflicts { "INSERT OR ABORT" } else { "INSERT" };
-        let is_upsert = *mode == Mode::Upsert;
-        let has_casts = target.dialect == Dialect::Postgres
-            && target.columns.iter().any(|column| column.holds == ColumnType::Parsed);
-        if !(is_upsert || has_casts || self.table.needs_single_insert) {
-            return loader.copy(session, insert, &self.into, &target.columns, frames).await;
-        }
-        match is_upsert && *later_wins {
-            true => repeats::create_numbered(session, &self.into, target).await?,
-            false => loader.create_incoming(session, &self.into, &target.columns).await?,
-        }
-        loader.copy(session, "INSERT", INCOMING, &target.columns, frames).await?;
-        if is_upsert {
-            repeats::settle(session, target, &self.table, *later_wins).await?;
-        }
-        loader.merge(session, insert, &self.into, target, is_upsert).await?;
-        loader.drop_incoming(session).await
     }
 }

@@ -28,6 +28,12 @@ pub(crate) struct Staged {
     /// The values of `partition_by` that the rows have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) partitions: Option<StagedFile>,
+    /// The number of rows; 0 from a release that did not count them.
+    #[serde(default)]
+    pub(crate) count: u64,
+    /// For each of the target's sequences, the furthest of its values that the rows take.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) furthest: Vec<Option<i64>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use fanfold_database::{Dialect, TableName};
 use serde::{Deserialize, Serialize};
 
+use crate::sequences::Sequence;
 use crate::types::ColumnType;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub(crate) struct Target {
     pub(crate) partition_by: Vec<usize>,
     /// The tables in which the rows that the mode deletes would delete or change others.
     pub(crate) cascades_into: Vec<TableName>,
+    /// The sequences whose columns the rows supply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sequences: Vec<Sequence>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,6 +44,16 @@ pub(crate) struct Column {
 impl Target {
     pub(crate) fn quoted_table(&self) -> String {
         self.table.quoted(self.dialect)
+    }
+
+    /// Whether PostgreSQL has to parse a column from text, which its binary COPY cannot do.
+    pub(crate) fn has_casts(&self) -> bool {
+        self.dialect == Dialect::Postgres && self.columns.iter().any(|column| column.holds == ColumnType::Parsed)
+    }
+
+    /// The index of the rows' column that goes into the table's column of this name.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
     }
 
     pub(crate) fn pick(&self, indexes: &[usize]) -> Vec<Column> {

@@ -18,6 +18,8 @@ pub(crate) struct SqlWriter {
     target: Target,
     rows: FrameWriter,
     partitions: Option<Partitions>,
+    count: u64,
+    furthest: Vec<Option<i64>>,
 }
 
 /// The distinct values of `partition_by`, staged as rows of their own.
@@ -40,7 +42,7 @@ impl SqlWriter {
             let (columns, file) = (target.pick(&target.partition_by), create("partitions").await?);
             partitions = Some(Partitions { columns, file, seen: HashSet::new(), seen_bytes: 0 });
         }
-        Ok(Self { target, rows, partitions })
+        Ok(Self { furthest: vec![None; target.sequences.len()], target, rows, partitions, count: 0 })
     }
 }
 
@@ -54,6 +56,10 @@ impl RecordWriter for SqlWriter {
                 self.rows.flush().await?;
             }
         }
+        self.count += batch.num_rows() as u64;
+        for (sequence, furthest) in self.target.sequences.iter().zip(&mut self.furthest) {
+            *furthest = sequence.furthest(furthest.iter().copied().chain(sequence.furthest_in(&batch)));
+        }
         match &mut self.partitions {
             Some(partitions) => partitions.note(&self.target, &batch.project(&self.target.partition_by)?).await,
             None => Ok(()),
@@ -66,7 +72,7 @@ impl RecordWriter for SqlWriter {
             Some(partitions) => Some(partitions.file.finish().await?),
             None => None,
         };
-        Receipt::new(&Staged { rows, partitions })
+        Receipt::new(&Staged { rows, partitions, count: self.count, furthest: self.furthest })
     }
 }
 

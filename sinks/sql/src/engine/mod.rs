@@ -14,6 +14,7 @@ use fanfold_database::{Dialect, TableName};
 
 pub(crate) use self::mysql::unpublished;
 use crate::group::Member;
+use crate::sequences::Sequence;
 use crate::session::{Row, Session};
 use crate::staging::Frames;
 use crate::target::{Column, Target, each, names};
@@ -56,6 +57,14 @@ pub(crate) struct Table {
     pub(crate) unique_keys: Vec<Vec<(String, String)>>,
     /// The tables that its foreign keys point at.
     pub(crate) parents: Vec<TableName>,
+    /// Its partitions and the tables that inherit from it, at any depth.
+    pub(crate) descendants: Vec<TableName>,
+    /// Those tables inherit, so its unique indexes do not cover their rows.
+    pub(crate) is_inherited: bool,
+    /// The triggers that could keep a row from being inserted.
+    pub(crate) insert_triggers: Vec<String>,
+    /// The triggers that could keep a row from being deleted.
+    pub(crate) delete_triggers: Vec<String>,
     /// Rows must arrive in one `INSERT … SELECT`.
     pub(crate) needs_single_insert: bool,
     /// SQLite would skip or overwrite a row that breaks a constraint, unless told otherwise.
@@ -115,6 +124,16 @@ pub(crate) trait Catalog: Sync {
     /// Whether the target's table exists now, and where its marks may be, in one query.
     async fn locate(&self, session: &mut Session, target: &Target) -> Result<Located>;
 
+    /// The sequences that fill in the target's columns for other writers.
+    async fn sequences(&self, _session: &mut Session, _target: &Target) -> Result<Vec<Sequence>> {
+        Ok(Vec::new())
+    }
+
+    /// Refuses a policy or rule under which the mode's statements would not do what they say.
+    async fn check_rules(&self, _session: &mut Session, _target: &Target, _mode: Mode) -> Result<()> {
+        Ok(())
+    }
+
     async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()>;
 
     /// The type of a new table's column, such that `describe` will find the same. `compared_among` is set for a column
@@ -149,7 +168,7 @@ pub(crate) trait Loader: Sync {
 
     async fn drop_incoming(&self, session: &mut Session) -> Result<()>;
 
-    /// Loads staged rows. `insert` is the verb, for the databases that use one.
+    /// Loads staged rows, and gives the number that the table took. `insert` is the verb, for the databases that use one.
     async fn copy(
         &self,
         session: &mut Session,
@@ -157,9 +176,10 @@ pub(crate) trait Loader: Sync {
         table: &str,
         columns: &[Column],
         frames: Frames,
-    ) -> Result<()>;
+    ) -> Result<u64>;
 
-    /// Adds the rows of [`INCOMING`] to `table`; with `upsert`, in place of those with the same key.
+    /// Adds the rows of [`INCOMING`] to `table`; with `upsert`, in place of those with the same key. Gives the number
+    /// of rows that the table took.
     async fn merge(
         &self,
         session: &mut Session,
@@ -167,7 +187,17 @@ pub(crate) trait Loader: Sync {
         table: &str,
         target: &Target,
         upsert: bool,
-    ) -> Result<()>;
+    ) -> Result<u64>;
+
+    /// A count that rises with each row that this session inserts into the table or its descendants.
+    async fn count_insertions(&self, _session: &mut Session, _table: &TableName) -> Result<u64> {
+        Ok(0)
+    }
+
+    /// Makes the sequence give only values beyond `furthest`, and never moves it back. No rollback undoes this.
+    async fn advance(&self, _session: &mut Session, _sequence: &Sequence, _furthest: i64) -> Result<()> {
+        Ok(())
+    }
 
     /// Checks now what COMMIT would check.
     async fn check_deferred(&self, _session: &mut Session, _members: &[Member]) -> Result<()> {

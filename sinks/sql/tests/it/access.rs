@@ -90,7 +90,10 @@ async fn sequence_of_a_serial_column_needs_its_own_privilege(db: Db) {
     db.sql(&format!("grant create on schema public to {role}")).await;
     let names = db.job("job", &[(SqlOutput::new(&url, "t"), rows("name text", &["ann"]))]);
     assert_refused(names.check().await, &["USAGE ON SEQUENCE", "t_id_seq"]);
-    db.write(SqlOutput::new(&url, "t"), people(&["7|bo"])).await.unwrap();
+    let ids = db.job("job", &[(SqlOutput::new(&url, "t"), people(&["7|bo"]))]);
+    assert_refused(ids.check().await, &["GRANT SELECT, UPDATE ON SEQUENCE", "t_id_seq"]);
+    db.sql(&format!("grant select, update on sequence t_id_seq to {role}")).await;
+    ids.run().await.unwrap();
     assert_eq!(db.sql("select * from t").await, ["7|bo"]);
 }
 

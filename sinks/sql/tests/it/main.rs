@@ -35,6 +35,8 @@ mod locks;
 mod marks;
 mod modes;
 mod refusals;
+mod rules;
+mod sequences;
 mod support;
 mod types;
 mod values;

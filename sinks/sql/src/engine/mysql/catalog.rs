@@ -8,15 +8,16 @@ use fanfold_database::{Connection, Dialect, TableName};
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr};
 
-use super::{MySql, types};
+use super::{MySql, sequences, types};
 use crate::engine::{Catalog, INCOMING, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
+use crate::sequences::Sequence;
 use crate::session::{Row, Session};
 use crate::target::{Column, Target, each, names};
 use crate::types::ColumnType;
 
 const DIALECT: Dialect = Dialect::MySql;
-const THIS_TABLE: &str = "table_schema = ? AND table_name = ?";
+pub(super) const THIS_TABLE: &str = "table_schema = ? AND table_name = ?";
 /// The errors that say that the user may not use a database, a table or a column.
 const DENIED: [u16; 3] = [1044, 1142, 1143];
 
@@ -117,6 +118,10 @@ impl Catalog for MySql {
         Ok(Located::of(&session.query_one(format!("SELECT {exists}, {exists}"), &names).await?, target))
     }
 
+    async fn sequences(&self, session: &mut Session, target: &Target) -> Result<Vec<Sequence>> {
+        sequences::find_all(session, target).await
+    }
+
     /// No catalog tells a user all their privileges, so the server is asked to prepare statements that never run.
     async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()> {
         let (table, ledger) = (target.quoted_table(), target.ledger.quoted(DIALECT));
@@ -132,6 +137,9 @@ impl Catalog for MySql {
         if mode == Mode::Upsert && target.key.len() < target.columns.len() {
             let changes = each(DIALECT, &target.value_columns(), ", ", |name| format!("{name} = NULL"));
             statements.push(format!("UPDATE {table} SET {changes}"));
+        }
+        for sequence in &target.sequences {
+            statements.push(format!("SELECT SETVAL({}, 0)", sequence.name.quoted(DIALECT)));
         }
         statements.push(format!("INSERT INTO {ledger} (sequence) VALUES (0)"));
         statements.push(format!("UPDATE {ledger} SET sequence = 0 WHERE sequence = 0"));
@@ -190,7 +198,7 @@ fn folded(name: &str) -> String {
     format!("IF(@@lower_case_table_names = 0, {name}, lower({name}))")
 }
 
-fn parts(table: &TableName) -> [&str; 2] {
+pub(super) fn parts(table: &TableName) -> [&str; 2] {
     [table.schema.as_deref().unwrap_or_default(), &table.name]
 }
 

@@ -7,10 +7,11 @@ use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName};
 
 use super::catalog::exists;
-use super::{MySql, unpublished};
+use super::{MySql, sequences, unpublished};
 use crate::engine::{INCOMING, Limits, Loader};
 use crate::group::Member;
 use crate::ledger::{self, Progress};
+use crate::sequences::Sequence;
 use crate::session::Session;
 use crate::staging::Frames;
 use crate::target::{Column, Target, each, hash, names};
@@ -68,10 +69,11 @@ impl Loader for MySql {
         table: &str,
         columns: &[Column],
         mut frames: Frames,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let start = format!("INSERT INTO {table} ({}) VALUES ", names(DIALECT, columns));
         let limit =
             session.query_one("SELECT CAST(@@max_allowed_packet AS char)", &[]).await?.number(0).unwrap_or(usize::MAX);
+        let mut taken = 0;
         while let Some(frame) = frames.next().await? {
             let rows =
                 str::from_utf8(&frame).map_err(|cause| Error::refused("the staged rows are damaged").because(cause))?;
@@ -82,14 +84,14 @@ impl Loader for MySql {
                 ))
                 .with_help("raise the server's `max_allowed_packet` to 1 MiB more than twice the largest row"));
             }
-            session.execute([&start, rows.trim_end_matches(',')].concat()).await?;
+            taken += session.change([&start, rows.trim_end_matches(',')].concat()).await?;
         }
         fail_point("sql.copying");
-        Ok(())
+        Ok(taken)
     }
 
     /// ON DUPLICATE KEY UPDATE would also overwrite a row that shares any other unique value.
-    async fn merge(&self, session: &mut Session, _: &str, table: &str, target: &Target, upsert: bool) -> Result<()> {
+    async fn merge(&self, session: &mut Session, _: &str, table: &str, target: &Target, upsert: bool) -> Result<u64> {
         let (list, values) =
             (names(DIALECT, &target.columns), each(DIALECT, &target.columns, ", ", |name| format!("i.{name}")));
         let mut insert = format!("INSERT INTO {table} ({list}) SELECT {values} FROM {INCOMING} i");
@@ -103,7 +105,11 @@ impl Loader for MySql {
             let is_new = each(DIALECT, &key, " AND ", |name| format!("t.{name} IS NULL"));
             insert = format!("{insert} LEFT JOIN {table} t ON {same} WHERE {is_new}");
         }
-        session.execute(insert).await
+        session.change(insert).await
+    }
+
+    async fn advance(&self, session: &mut Session, sequence: &Sequence, furthest: i64) -> Result<()> {
+        sequences::advance(session, sequence, furthest).await
     }
 }
 

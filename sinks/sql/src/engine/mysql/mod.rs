@@ -2,6 +2,7 @@
 
 mod catalog;
 mod load;
+mod sequences;
 mod types;
 pub(crate) mod unpublished;
 

@@ -4,16 +4,18 @@ use async_trait::async_trait;
 use fanfold::arrow::datatypes::DataType;
 use fanfold::output::Mode;
 use fanfold::{Error, Result};
-use fanfold_database::{Dialect, TableName};
+use fanfold_database::TableName;
 
-use super::{Postgres, types};
+use super::rules::{self, Event};
+use super::{Postgres, privileges, sequences, types};
 use crate::engine::{Catalog, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
+use crate::sequences::Sequence;
 use crate::session::{Row, Session};
 use crate::target::{Column, Target};
 use crate::types::ColumnType;
 
-const RELATIONS: &str = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace";
+pub(super) const RELATIONS: &str = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace";
 
 #[async_trait]
 impl Catalog for Postgres {
@@ -77,7 +79,16 @@ impl Catalog for Postgres {
         );
         let unique_keys = unique_keys(&session.query(sql, &[]).await?);
         let parents = linked_tables("k.confrelid", &format!("k.conrelid IN ({})", family(oid)));
+        let sql = format!(
+            "SELECT n.nspname::text, c.relname::text FROM {RELATIONS} WHERE c.oid IN ({}) AND c.oid <> {oid}",
+            family(oid)
+        );
+        let descendants: Vec<_> = session.query(sql, &[]).await?.iter().map(table_name).collect();
         Ok(Some(Table {
+            is_inherited: relation.text(0) == "r" && !descendants.is_empty(),
+            descendants,
+            insert_triggers: rules::triggers(session, oid, Event::Insert).await?,
+            delete_triggers: rules::triggers(session, oid, Event::Delete).await?,
             columns: columns(session, oid, relation.is_true(2)).await?,
             unique_keys,
             parents: session.query(parents, &[]).await?.iter().map(table_name).collect(),
@@ -128,34 +139,16 @@ impl Catalog for Postgres {
         Ok(found)
     }
 
+    async fn sequences(&self, session: &mut Session, target: &Target) -> Result<Vec<Sequence>> {
+        sequences::find_all(session, target).await
+    }
+
+    async fn check_rules(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()> {
+        rules::check(session, target, mode).await
+    }
+
     async fn check_privileges(&self, session: &mut Session, target: &Target, mode: Mode) -> Result<()> {
-        let sql = "SELECT current_user::text, (current_setting('transaction_read_only') = 'on')::text, \
-                   has_database_privilege(current_database(), 'TEMPORARY')::text, current_database()::text";
-        let row = session.query_one(sql, &[]).await?;
-        if row.is_true(1) {
-            return Err(
-                Error::refused(format!("{} is read-only", session.url)).with_help("connect to the primary server")
-            );
-        }
-        let on_table: &[&str] = match mode {
-            Mode::Replace => &["INSERT", "DELETE"],
-            Mode::ReplacePartitions => &["SELECT", "INSERT", "DELETE"],
-            Mode::Upsert => &["SELECT", "INSERT", "UPDATE"],
-            _ => &["INSERT"],
-        };
-        let mut lacking = lacking_on(session, &target.table, on_table).await?;
-        lacking.extend(lacking_on(session, &target.ledger, &["SELECT", "INSERT", "UPDATE"]).await?);
-        lacking.extend(lacking_on_sequences(session, target).await?);
-        let needs_temporary = matches!(mode, Mode::Upsert | Mode::ReplacePartitions)
-            || target.columns.iter().any(|column| column.holds == ColumnType::Parsed);
-        if needs_temporary && !row.is_true(2) {
-            lacking.push((format!("TEMPORARY ON DATABASE {}", quote(row.text(3))), "use a temporary table".to_owned()));
-        }
-        let role = row.text(0);
-        Error::all(lacking.into_iter().map(|(privilege, purpose)| {
-            Error::refused(format!("permission denied: role `{role}` lacks {privilege}, and needs it to {purpose}"))
-                .with_help(format!("GRANT {privilege} TO {}", quote(role)))
-        }))
+        privileges::check(session, target, mode).await
     }
 
     fn declare(&self, data_type: &DataType, _: Option<usize>, _: &Server) -> Option<(String, ColumnType)> {
@@ -164,7 +157,7 @@ impl Catalog for Postgres {
 }
 
 /// Finds a table with its partitions and heirs, all of which a DELETE reaches.
-fn family(oid: u32) -> String {
+pub(super) fn family(oid: u32) -> String {
     format!(
         "WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION \
          SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) SELECT oid FROM family"
@@ -207,54 +200,10 @@ async fn columns(session: &mut Session, oid: u32, has_trigger: bool) -> Result<V
     Ok(columns)
 }
 
-/// The privileges that the role lacks to use or create a table, as GRANT spells them, and what each is for.
-async fn lacking_on(session: &mut Session, table: &TableName, needed: &[&str]) -> Result<Vec<(String, String)>> {
-    let schema = schema_of(table);
-    let oid = find(session, table).await?;
-    let (on_schema, verb): (&[&str], _) =
-        if oid.is_some() { (&["USAGE"], "write") } else { (&["USAGE", "CREATE"], "create") };
-    let mut lacking = Vec::new();
-    for privilege in on_schema {
-        if !session.query_one("SELECT has_schema_privilege($1, $2)::text", &[schema, privilege]).await?.is_true(0) {
-            lacking.push(format!("{privilege} ON SCHEMA {}", quote(schema)));
-        }
-    }
-    if let Some(oid) = oid {
-        let sql =
-            format!("SELECT p FROM unnest(string_to_array($1, ',')) p WHERE NOT has_table_privilege({oid}::oid, p)");
-        let rows = session.query(sql, &[&needed.join(",")]).await?;
-        lacking.extend(rows.iter().map(|row| format!("{} ON {}", row.text(0), table.quoted(Dialect::Postgres))));
-    }
-    Ok(lacking.into_iter().map(|privilege| (privilege, format!("{verb} table `{table}`"))).collect())
-}
-
-/// A `serial` column that the rows lack takes its default from a sequence, which has privileges of its own.
-async fn lacking_on_sequences(session: &mut Session, target: &Target) -> Result<Vec<(String, String)>> {
-    let Some(oid) = find(session, &target.table).await? else { return Ok(Vec::new()) };
-    let sql = format!(
-        "SELECT n.nspname::text, c.relname::text, a.attname::text FROM {RELATIONS} \
-         JOIN pg_depend d ON d.refobjid = c.oid AND d.refclassid = 'pg_class'::regclass \
-         JOIN pg_attrdef f ON f.oid = d.objid AND d.classid = 'pg_attrdef'::regclass \
-         JOIN pg_attribute a ON a.attrelid = f.adrelid AND a.attnum = f.adnum WHERE f.adrelid = {oid} \
-         AND CASE WHEN c.relkind = 'S' THEN NOT has_sequence_privilege(c.oid, 'USAGE, UPDATE') END"
-    );
-    let rows = session.query(sql, &[]).await?;
-    let defaulted = rows.iter().filter(|row| target.columns.iter().all(|column| column.name != row.text(2)));
-    let lack = |row: &Row| {
-        let sequence = table_name(row).quoted(Dialect::Postgres);
-        (format!("USAGE ON SEQUENCE {sequence}"), format!("fill in column `{}`", row.text(2)))
-    };
-    Ok(defaulted.map(lack).collect())
-}
-
-fn table_name(row: &Row) -> TableName {
+pub(super) fn table_name(row: &Row) -> TableName {
     TableName { schema: Some(row.text(0).to_owned()), name: row.text(1).to_owned() }
 }
 
-fn schema_of(table: &TableName) -> &str {
+pub(super) fn schema_of(table: &TableName) -> &str {
     table.schema.as_deref().unwrap_or_default()
-}
-
-fn quote(name: &str) -> String {
-    Dialect::Postgres.quote(name)
 }

@@ -4,15 +4,16 @@ use async_trait::async_trait;
 use fanfold::output::JobContext;
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result};
-use fanfold_database::{Connection, Dialect};
+use fanfold_database::{Connection, Dialect, TableName};
 use sqlx::PgConnection;
 use sqlx::postgres::PgDatabaseError;
 
-use super::Postgres;
-use super::catalog::find;
+use super::catalog::{family, find};
+use super::{Postgres, sequences};
 use crate::engine::{INCOMING, Limits, Loader, on_conflict};
 use crate::group::Member;
 use crate::ledger;
+use crate::sequences::Sequence;
 use crate::session::Session;
 use crate::staging::Frames;
 use crate::target::{Column, Target, hash, names};
@@ -73,9 +74,9 @@ impl Loader for Postgres {
         table: &str,
         columns: &[Column],
         frames: Frames,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let statement = format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", names(DIALECT, columns));
-        copy_in(driver(session)?, &statement, frames).await.map_err(|cause| session.error(cause))??;
+        let taken = copy_in(driver(session)?, &statement, frames).await.map_err(|cause| session.error(cause))??;
         if table == INCOMING {
             let casts = columns.iter().filter(|column| column.holds == ColumnType::Parsed).map(|column| {
                 let (name, declared) = (DIALECT.quote(&column.name), &column.declared);
@@ -87,10 +88,10 @@ impl Loader for Postgres {
             }
             session.execute(format!("ANALYZE {INCOMING}")).await?;
         }
-        Ok(())
+        Ok(taken)
     }
 
-    async fn merge(&self, session: &mut Session, _: &str, table: &str, target: &Target, upsert: bool) -> Result<()> {
+    async fn merge(&self, session: &mut Session, _: &str, table: &str, target: &Target, upsert: bool) -> Result<u64> {
         let list = names(DIALECT, &target.columns);
         // In key order, two upserts lock their rows without a deadlock.
         let ending = match upsert {
@@ -99,7 +100,17 @@ impl Loader for Postgres {
         };
         let sql =
             format!("INSERT INTO {table} ({list}) OVERRIDING SYSTEM VALUE SELECT {list} FROM {INCOMING} {ending}");
-        session.execute(sql).await
+        session.change(sql).await
+    }
+
+    async fn count_insertions(&self, session: &mut Session, table: &TableName) -> Result<u64> {
+        let Some(oid) = find(session, table).await? else { return Ok(0) };
+        let sql = format!("SELECT sum(pg_stat_get_xact_tuples_inserted(oid))::text FROM ({}) tables", family(oid));
+        Ok(session.query_one(sql, &[]).await?.number(0).unwrap_or_default())
+    }
+
+    async fn advance(&self, session: &mut Session, sequence: &Sequence, furthest: i64) -> Result<()> {
+        sequences::advance(session, sequence, furthest).await
     }
 
     async fn check_deferred(&self, session: &mut Session, members: &[Member]) -> Result<()> {
@@ -152,7 +163,7 @@ fn advisory_lock(name: &str) -> String {
 }
 
 /// The inner error is one from the staged files.
-async fn copy_in(connection: &mut PgConnection, statement: &str, mut frames: Frames) -> sqlx::Result<Result<()>> {
+async fn copy_in(connection: &mut PgConnection, statement: &str, mut frames: Frames) -> sqlx::Result<Result<u64>> {
     let mut copy = connection.copy_in_raw(statement).await?;
     copy.send(COPY_HEADER).await?;
     loop {
@@ -164,7 +175,7 @@ async fn copy_in(connection: &mut PgConnection, statement: &str, mut frames: Fra
     }
     fail_point("sql.copying");
     copy.send(COPY_TRAILER).await?;
-    copy.finish().await.map(|_| Ok(()))
+    copy.finish().await.map(Ok)
 }
 
 fn driver(session: &mut Session) -> Result<&mut PgConnection> {

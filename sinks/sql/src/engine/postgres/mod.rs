@@ -2,6 +2,9 @@
 
 mod catalog;
 mod load;
+mod privileges;
+mod rules;
+mod sequences;
 mod types;
 
 pub(super) struct Postgres;

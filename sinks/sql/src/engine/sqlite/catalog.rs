@@ -47,6 +47,8 @@ impl Catalog for Sqlite {
         let parents = format!("SELECT parent.name FROM {FOREIGN_KEYS} WHERE child.name = ?");
         let parents: Vec<_> = session.query(parents, &table).await?.iter().map(table_name).collect();
         let words: Vec<String> = found.text(2).split_whitespace().map(str::to_ascii_lowercase).collect();
+        let sql = "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE ORDER BY 1";
+        let triggers: Vec<_> = session.query(sql, &table).await?.iter().map(|row| row.text(0).to_owned()).collect();
         Ok(Some(Table {
             columns: columns.iter().map(column).collect(),
             unique_keys,
@@ -54,6 +56,10 @@ impl Catalog for Sqlite {
             needs_single_insert: parents.contains(name),
             parents,
             resolves_conflicts: words.windows(2).any(|pair| pair == ["on", "conflict"]),
+            // SQLite's catalog does not say on which statement a trigger fires.
+            insert_triggers: triggers.clone(),
+            delete_triggers: triggers,
+            ..Table::default()
         }))
     }
 

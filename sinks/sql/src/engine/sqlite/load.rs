@@ -22,7 +22,7 @@ const DIALECT: Dialect = Dialect::Sqlite;
 /// Half of SQLite's limit; larger statements are no faster.
 const VALUES_PER_STATEMENT: usize = 16_000;
 const BYTES_PER_STATEMENT: usize = 4 << 20;
-const CACHE_KIB: usize = 32 << 10;
+pub(super) const CACHE_KIB: u64 = 32 << 10;
 const COMMIT_WAIT_MS: usize = 1000;
 
 #[async_trait]
@@ -56,7 +56,7 @@ impl Loader for Sqlite {
         table: &str,
         columns: &[Column],
         frames: Frames,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let mut statements = Statements {
             start: format!("{insert} INTO {table} ({}) VALUES ", names(DIALECT, columns)),
             width: columns.len(),
@@ -64,16 +64,16 @@ impl Loader for Sqlite {
             frame: bytes::Bytes::new(),
             last: None,
         };
-        let mut next = statements.next().await?;
+        let (mut next, mut taken) = (statements.next().await?, 0);
         while let Some((sql, arguments)) = next {
             // SQLite works on a thread of its own, while this one binds the next statement's values.
             let inserting = driver(session)?.execute(sqlx::query_with(sql, arguments));
             let (inserted, following) = futures::join!(inserting, statements.next());
-            inserted.map_err(|cause| session.error(cause))?;
+            taken += inserted.map_err(|cause| session.error(cause))?.rows_affected();
             next = following?;
         }
         fail_point("sql.copying");
-        Ok(())
+        Ok(taken)
     }
 
     async fn merge(
@@ -83,11 +83,11 @@ impl Loader for Sqlite {
         table: &str,
         target: &Target,
         upsert: bool,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let list = names(DIALECT, &target.columns);
         let ending = if upsert { on_conflict(target) } else { String::new() };
         // Without a WHERE, the parser takes ON CONFLICT for a join's.
-        session.execute(format!("{insert} INTO {table} ({list}) SELECT {list} FROM {INCOMING} WHERE 1 {ending}")).await
+        session.change(format!("{insert} INTO {table} ({list}) SELECT {list} FROM {INCOMING} WHERE 1 {ending}")).await
     }
 
     /// Other foreign keys were checked by each statement. Triggers may have written to any table.
@@ -107,7 +107,7 @@ impl Loader for Sqlite {
             if !session.query(sql, &[child, parent]).await?.is_empty() {
                 let message =
                     format!("FOREIGN KEY constraint failed: a row of table `{child}` points at none of `{parent}`");
-                let help = "mend the rows, and any older ones that `PRAGMA foreign_key_check` lists";
+                let help = "fix the rows, and any older ones that `PRAGMA foreign_key_check` lists";
                 return Err(Error::data(message).with_help(help).at(culprit.place()));
             }
         }
@@ -167,7 +167,7 @@ impl Statements {
     }
 }
 
-fn driver(session: &mut Session) -> Result<&mut SqliteConnection> {
+pub(super) fn driver(session: &mut Session) -> Result<&mut SqliteConnection> {
     match &mut session.connection {
         Connection::Sqlite(connection) => Ok(connection),
         _ => Err(Error::invalid("the database is not SQLite")),
