@@ -1,4 +1,4 @@
-//! What fanfold's SQL source and sink share: URLs, connections, errors and quoted names.
+//! What fanfold's SQL source and sink share: URLs, connections and their watchdog, errors and quoted names.
 //!
 //! This crate serves those two alone. Its API may change in any release.
 
@@ -6,8 +6,10 @@ mod address;
 mod connect;
 mod errors;
 mod names;
+mod watchdog;
 
 pub use address::{DatabaseUrl, Dialect};
 pub use connect::{Connection, SqliteAccess};
 pub use errors::database_error;
 pub use names::TableName;
+pub use watchdog::Watchdog;
