@@ -137,7 +137,7 @@ fn build_job(process: &Arc<Process>, setup: &Setup, launch: Launch) -> Job {
         .journal(store_of(process))
         .lease(LEASE)
         .parallelism(2)
-        .vertex(Vertex::source("rows", ModelSource { process: id, tasks: launch.tasks, file }))
+        .vertex(Vertex::source("rows", ModelSource { process: id, tasks: launch.tasks, file }).allow_empty(true))
         .on_event(move |event| {
             if let Event::RunEnded(report) = event {
                 let mut world = lock(&world);

@@ -194,7 +194,7 @@ impl<'a> Trial<'a> {
             let (source, mode) = (format!("source_{index}"), output.format.mode());
             let tasks = [0, 1].map(|task| rows::of_task(self.runs, index, task, mode));
             let batches = [rows::batch(&tasks[0])?, rows::batch(&tasks[1])?];
-            job = job.vertex(Vertex::source(&source, MemorySource::new(rows::schema(), batches)));
+            job = job.vertex(Vertex::source(&source, MemorySource::new(rows::schema(), batches)).allow_empty(true));
             job = job.output(output.input(source));
             rows::publish(&mut self.expected[index], &tasks.concat(), mode);
         }

@@ -60,7 +60,7 @@ impl Place {
     }
 
     pub(crate) fn job(&self, name: &str, output: FileOutput, batches: &[RecordBatch]) -> Job {
-        let source = Vertex::source("rows", MemorySource::new(batches[0].schema(), batches.to_vec()));
+        let source = Vertex::source("rows", MemorySource::new(batches[0].schema(), batches.to_vec())).allow_empty(true);
         let job = Job::new(name).journal(self.journal()).parallelism(2).on_event(|_| {});
         job.vertex(source).output(Output::new("out", output).input("rows"))
     }

@@ -115,7 +115,9 @@ impl Db {
             let half = batch.num_rows() / 2;
             let halves = [batch.slice(0, half), batch.slice(half, batch.num_rows() - half)];
             job = job
-                .vertex(Vertex::source(format!("in{index}"), MemorySource::new(batch.schema(), halves)))
+                .vertex(
+                    Vertex::source(format!("in{index}"), MemorySource::new(batch.schema(), halves)).allow_empty(true),
+                )
                 .output(Output::new(format!("out{index}"), table.clone()).input(format!("in{index}")));
         }
         job
