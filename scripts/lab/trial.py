@@ -19,7 +19,9 @@ JOB = Path(__file__).with_suffix(".toml")
 # The rows of each output, sorted.
 Contents = dict[str, list[tuple[Any, ...]]]
 
-PUBLISHED_FILE = re.compile(r"(folder/shop=\w+|lake|quarantine)/part-[^/]+\.(parquet|jsonl)|\w+/_SUCCESS|trial\.db")
+PUBLISHED_FILE = re.compile(
+    r"(folder/shop=\w+|lake|quarantine)/part-[^/]+\.(parquet|jsonl)|\w+/(_SUCCESS|_COMMIT-[-\w]+)|trial\.db"
+)
 PUBLISHED_FOLDER = re.compile(r"folder(/shop=\w+)?|quarantine")
 # Notes name the uploads of attempts that never reported back, and stay for a grace period.
 JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.(json|table)|notes/.*)")
@@ -110,6 +112,9 @@ class Trial:
             if not allowed.fullmatch(path.relative_to(self.out).as_posix()):
                 leftovers.append(str(path))
         leftovers += [key for key in self._keys("lake") if not PUBLISHED_FILE.fullmatch(f"lake/{key}")]
+        leftovers += sorted(key for key in self._keys("lake") if key.startswith("_COMMIT-"))[1:]
+        for output in ("folder", "quarantine"):
+            leftovers += sorted(map(str, self.out.glob(f"{output}/_COMMIT-*")))[1:]
         leftovers += [key for key in self.journal_files() if not JOURNAL_FILE.fullmatch(key)]
         leftovers += [str(path) for path in self.folder.glob("journal/trial/staging/*")]
         for url in self.databases.values():

@@ -127,6 +127,10 @@ impl Backend for Objects {
         unreachable!("the commit reads whole objects")
     }
 
+    async fn list_names(&self, _: &str, _: &str) -> Result<Vec<String>> {
+        unreachable!("the commit lists whole folders")
+    }
+
     async fn head(&self, _: &str) -> Result<Option<ObjectInfo>> {
         unreachable!("the commit reads whole objects")
     }

@@ -104,6 +104,19 @@ impl Backend for Folder {
         .await
     }
 
+    async fn list_names(&self, folder: &str, start: &str) -> Result<Vec<String>> {
+        let start = start.to_owned();
+        blocking("list", self.path(folder), move |path| {
+            let mut names = Vec::new();
+            for entry in if_present(fs::read_dir(path))?.into_iter().flatten() {
+                let name = entry?.file_name().into_string().ok();
+                names.extend(name.filter(|name| name.starts_with(&start) && path.join(name).is_file()));
+            }
+            Ok(names)
+        })
+        .await
+    }
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         blocking("write", self.path(key), move |path| {
             write_beside(path, &bytes)?.persist(path)?;

@@ -86,6 +86,7 @@ pub(crate) trait Backend: Send + Sync {
     async fn head(&self, key: &str) -> Result<Option<ObjectInfo>>;
     async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>>;
     async fn list_folders(&self, folder: &str) -> Result<Vec<String>>;
+    async fn list_names(&self, folder: &str, start: &str) -> Result<Vec<String>>;
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()>;
     async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put>;
     async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;
@@ -190,6 +191,14 @@ impl Store {
     /// The names of the folders directly inside, in order.
     pub async fn list_folders(&self) -> Result<Vec<String>> {
         let mut names = self.backend.list_folders(&self.prefix).await?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The names of the objects directly inside that start with this text, in order. S3 finds them without listing the
+    /// others, while a folder is read whole.
+    pub async fn list_names(&self, start: &str) -> Result<Vec<String>> {
+        let mut names = self.backend.list_names(&self.prefix, start).await?;
         names.sort();
         Ok(names)
     }

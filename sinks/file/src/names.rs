@@ -9,6 +9,7 @@ pub(crate) const SUCCESS: &str = "_SUCCESS";
 /// Stands for the attempt in the name of a file that only keeps the schema. A real id has no underscore.
 pub(crate) const NO_ROWS: &str = "no_rows";
 
+const MARKER_LEAD: &str = "_COMMIT-";
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What common file systems allow.
 const MAX_FOLDER_BYTES: usize = 255;
@@ -24,6 +25,7 @@ pub(crate) fn hash(text: &str) -> String {
 pub(crate) struct PartName<'a> {
     pub(crate) job_hash: &'a str,
     pub(crate) sequence: u64,
+    pub(crate) run_id: &'a str,
     pub(crate) has_rows: bool,
 }
 
@@ -42,9 +44,45 @@ impl<'a> PartName<'a> {
         let is_whole = number.parse::<u64>().is_ok()
             && crate::Format::of_file(extension).is_some()
             && folders.split_terminator('/').all(|folder| folder.contains('='));
-        let sequence = run.split_once('_')?.0.parse().ok()?;
-        is_whole.then_some(Self { job_hash, sequence, has_rows: attempt != NO_ROWS })
+        let (sequence, run_id) = run.split_once('_')?;
+        is_whole.then_some(Self { job_hash, sequence: sequence.parse().ok()?, run_id, has_rows: attempt != NO_ROWS })
     }
+}
+
+/// An empty file, `_COMMIT-<job hash>-<journal id>-<sequence>_<run>`, that shows a run to have been published.
+#[derive(Debug, Clone)]
+pub(crate) struct Marker {
+    pub(crate) name: String,
+    pub(crate) journal_id: String,
+    pub(crate) sequence: u64,
+    pub(crate) run_id: String,
+}
+
+impl Marker {
+    /// How the names of a job's markers start.
+    pub(crate) fn prefix(job: &str) -> String {
+        format!("{MARKER_LEAD}{}-", hash(job))
+    }
+
+    pub(crate) fn of(run: &RunContext) -> Self {
+        let (journal_id, sequence, run_id) = (run.journal_id().to_owned(), run.sequence(), run.run_id().to_owned());
+        let name = format!("{}{journal_id}-{sequence:06}_{run_id}", Self::prefix(run.job()));
+        Self { name, journal_id, sequence, run_id }
+    }
+
+    /// Gives `None` for what only starts like a marker, such as a copy of one.
+    pub(crate) fn parse(name: String) -> Option<Self> {
+        let (_job_hash, rest) = name.strip_prefix(MARKER_LEAD)?.split_once('-')?;
+        let (journal_id, run) = rest.rsplit_once('-')?;
+        let (sequence, run_id) = run.split_once('_')?;
+        let (journal_id, sequence, run_id) = (journal_id.to_owned(), sequence.parse().ok()?, run_id.to_owned());
+        run_id.bytes().all(|byte| byte.is_ascii_alphanumeric()).then_some(Self { name, journal_id, sequence, run_id })
+    }
+}
+
+/// Whether a file is anything but one that only keeps the schema.
+pub(crate) fn has_rows(key: &str) -> bool {
+    PartName::parse(key).is_none_or(|part| part.has_rows)
 }
 
 /// The part of a key before the file's name: empty, or ending in `/`.

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::{
-    Destination, JobContext, Mode, OutputCommitter, OutputFormat, RecordWriter, SinkId, TaskContext,
+    Destination, JobContext, Mode, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext,
 };
 use fanfold::store::{S3Settings, Store};
 use fanfold::{Error, Result, async_trait};
 
-use crate::commit::{Contents, FileCommitter, KnownFit};
+use crate::commit::{Contents, FileCommitter, KnownFit, MarkCache, Marks};
 use crate::layout::Layout;
 use crate::names::{PartName, hash};
 use crate::target::{self, Target};
@@ -58,6 +58,7 @@ pub struct FileOutput {
     /// Lets the writers and committers share connections and credentials.
     bucket: Arc<OnceLock<Store>>,
     pub(crate) known_fit: KnownFit,
+    pub(crate) mark_cache: MarkCache,
 }
 
 impl FileOutput {
@@ -75,6 +76,7 @@ impl FileOutput {
             s3: S3Settings::from_env(),
             bucket: Arc::default(),
             known_fit: KnownFit::default(),
+            mark_cache: MarkCache::default(),
         }
     }
 
@@ -208,6 +210,9 @@ impl OutputFormat for FileOutput {
     }
 
     async fn destination(&self, job: &str, schema: &SchemaRef) -> Result<Destination> {
+        // Only the epochs of one job share a destination. Between other runs, anything may have happened to it.
+        self.mark_cache.clear();
+        self.known_fit.clear();
         let store = self.store()?;
         let destination = target::describe(&store).await.map_err(|error| error.with_setting("path"))?;
         let target = target::reopen(store, &destination).await?;
@@ -225,6 +230,11 @@ impl OutputFormat for FileOutput {
             .iter()
             .filter_map(|entry| PartName::parse(&entry.key))
             .any(|part| part.has_rows && part.job_hash == own))
+    }
+
+    async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
+        let target = target::reopen(self.open(destination.location())?, destination).await?;
+        Marks::new(self, &*target, job, destination).published().await.map(Some)
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

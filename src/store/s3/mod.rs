@@ -138,6 +138,12 @@ impl Backend for Bucket {
         Ok(names.filter(|name| !name.is_empty()).map(str::to_owned).collect())
     }
 
+    async fn list_names(&self, folder: &str, start: &str) -> Result<Vec<String>> {
+        let listed = self.client().await?.list(&format!("{folder}{start}"), Some("/")).await?.contents;
+        let names = listed.iter().filter_map(|object| object.key.strip_prefix(folder));
+        Ok(names.filter(|name| !name.is_empty() && !name.contains('/')).map(str::to_owned).collect())
+    }
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         self.write(key, bytes.into(), PutMode::Overwrite).await
     }

@@ -2,21 +2,20 @@
 
 use std::io::Read;
 
-use bytes::Bytes;
 use fanfold::Result;
 use fanfold::arrow::datatypes::{DataType, Schema};
 use fanfold::store::{ObjectInfo, Store};
 use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
-use parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::schema::types::SchemaDescriptor;
 use serde_json::Value;
 
+use super::footer::read_footer;
 use crate::encode::csv;
 use crate::{Compression, FileOutput, Format};
 
 /// A first line that is longer than this is not compared.
 const START_BYTES: u64 = 1 << 20;
-const MOST_FOOTER_BYTES: u64 = 64 << 20;
 
 /// A column's name, and its type if that is known.
 type Column = (String, Option<String>);
@@ -31,8 +30,8 @@ pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, schema
     }
     Ok(match format {
         Format::Parquet => {
-            let theirs =
-                footer(store, &file).await?.and_then(|footer| ParquetMetaDataReader::decode_schema(&footer).ok());
+            let footer = read_footer(store, key, &file.stamp, file.size).await?;
+            let theirs = footer.and_then(|footer| ParquetMetaDataReader::decode_schema(&footer).ok());
             let ours = ArrowSchemaConverter::new().convert(schema).ok();
             match theirs.and_then(|theirs| parquet_columns(&theirs).zip(parquet_columns(&ours?))) {
                 Some((theirs, ours)) => difference(&theirs, &ours),
@@ -66,16 +65,6 @@ fn difference(theirs: &[Column], ours: &[Column]) -> Option<String> {
     }
     let (extra, _) = theirs.iter().find(|(name, _)| ours.iter().all(|(other, _)| other != name))?;
     Some(format!("has a column `{extra}`, which the rows lack"))
-}
-
-async fn footer(store: &Store, file: &ObjectInfo) -> Result<Option<Bytes>> {
-    let Some(end) = file.size.checked_sub(8) else { return Ok(None) };
-    let tail = store.get_range(&file.key, &file.stamp, end..file.size).await?;
-    let length = FooterTail::try_from(&*tail).ok().map(|tail| tail.metadata_length() as u64);
-    match length.filter(|&length| length <= end.min(MOST_FOOTER_BYTES)) {
-        Some(length) => store.get_range(&file.key, &file.stamp, end - length..end).await.map(Some),
-        None => Ok(None),
-    }
 }
 
 /// Goes by Parquet's own types, so that another writer's way of holding them in memory makes no difference.

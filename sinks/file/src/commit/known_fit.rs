@@ -29,6 +29,10 @@ impl KnownFit {
         });
     }
 
+    pub(crate) fn clear(&self) {
+        *self.lock() = None;
+    }
+
     /// What was remembered, if it holds for this run too.
     pub(super) fn latest_sequence(&self, job: &JobContext) -> Option<u64> {
         let holds = |fit: &&Fit| {

@@ -1,21 +1,24 @@
 //! Takes a file output through the commit.
 
 mod contents;
+mod deleted;
 mod fit;
+mod footer;
 mod known_fit;
+mod marks;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
-use fanfold::output::{JobContext, OutputCommitter, Plan, Receipt, TaskContext};
-use fanfold::testing::fail_point;
+use fanfold::output::{Deleted, JobContext, Mode, OutputCommitter, Plan, Receipt, TaskContext};
 use fanfold::{Error, Result, async_trait};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::contents::Contents;
 pub(crate) use self::known_fit::KnownFit;
+pub(crate) use self::marks::{MarkCache, Marks};
 use crate::FileOutput;
 use crate::layout::Layout;
-use crate::names::{PartName, folder_of, hash};
+use crate::names::{PartName, folder_of, has_rows, hash};
 use crate::target::{Entry, Scope, StagedFile, Target};
 use crate::write::{folders_of, stage_schema_file};
 
@@ -27,7 +30,7 @@ pub(crate) struct FileCommitter {
 #[derive(Serialize, Deserialize)]
 struct FilePlan {
     publish: Vec<StagedFile>,
-    /// Files of fanfold's, whose names are never used again.
+    /// Part files and markers, whose names are never used again.
     delete: Vec<String>,
     /// Others' files, which are deleted only while they are the ones that were seen.
     delete_foreign: Vec<Entry>,
@@ -56,6 +59,11 @@ impl OutputCommitter for FileCommitter {
         let target = self.output.recorded_target(job).await?;
         let layout = Layout::new(&self.output, job.schema())?;
         let mut publish = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<StagedFile>>>>()?.concat();
+        let marks = Marks::new(&self.output, &*target, job.run().job(), job.destination());
+        let writes_nothing = publish.is_empty() && self.output.known_fit.latest_sequence(job).is_some();
+        if job.mode() != Mode::Replace && !writes_nothing {
+            marks.check_not_deleted().await?;
+        }
         if let Some(latest) = self.output.known_fit.latest_sequence(job) {
             target.verify(&publish, &[]).await?;
             let latest_sequence = latest.max(job.run().sequence());
@@ -75,29 +83,36 @@ impl OutputCommitter for FileCommitter {
             self.output.known_fit.remember(job, change.latest_sequence);
         }
 
-        let (parts, foreign): (Vec<_>, _) =
+        let deleted = match job.mode() {
+            Mode::Append => Deleted::new(),
+            _ => deleted::count(&*target, &change.doomed).await?,
+        };
+        let (parts, delete_foreign): (Vec<_>, _) =
             change.doomed.into_iter().partition(|entry| PartName::parse(&entry.key).is_some());
-        Plan::new(&FilePlan {
-            publish,
-            delete: parts.into_iter().map(|entry| entry.key).collect(),
-            delete_foreign: foreign,
-            latest_sequence: change.latest_sequence.max(job.run().sequence()),
-        })
+        let mut delete: Vec<_> = parts.into_iter().map(|entry| entry.key).collect();
+        if job.mode() == Mode::Replace {
+            // Their rows go too. The plan names them, so that a stale driver cannot take those of a later journal.
+            delete.extend(marks.of_other_journals(job).await?);
+        }
+        let latest_sequence = change.latest_sequence.max(job.run().sequence());
+        Ok(Plan::new(&FilePlan { publish, delete, delete_foreign, latest_sequence })?.deleting(job.output(), deleted))
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
         let (target, plan) = (self.output.recorded_target(job).await?, plan.decode::<FilePlan>()?);
-        if plan.publish.is_empty() && plan.delete.is_empty() && plan.delete_foreign.is_empty() {
+        let is_marked = job.mode() != Mode::Append || plan.publish.iter().any(|file| has_rows(file.key()));
+        if !is_marked && plan.publish.is_empty() {
             return Ok(());
         }
         let missing = target.publish(&plan.publish).await?;
-        if !missing.is_empty() {
-            return plan.account_for(&missing, &*target, job).await;
+        if !missing.is_empty() && plan.is_superseded(&missing, &*target, job).await? {
+            return Ok(());
         }
         plan.delete_old_files(&*target).await?;
-        target.mark_success().await?;
-        fail_point("file.marked");
-        Ok(())
+        if !is_marked {
+            return target.mark_success(None).await;
+        }
+        Marks::new(&self.output, &*target, job.run().job(), job.destination()).leave(job).await
     }
 
     async fn abort_job(&mut self, job: &JobContext) -> Result<()> {
@@ -113,24 +128,24 @@ impl FilePlan {
     async fn delete_old_files(&self, target: &dyn Target) -> Result<()> {
         let mut keys: Vec<_> = self.delete.iter().map(String::as_str).collect();
         if !self.delete_foreign.is_empty() {
-            let present: HashSet<_> = target.list().await?.into_iter().collect();
-            let unchanged = self.delete_foreign.iter().filter(|entry| present.contains(entry));
+            let present: HashMap<_, _> = target.list().await?.into_iter().map(|file| (file.key, file.stamp)).collect();
+            let unchanged = self.delete_foreign.iter().filter(|entry| present.get(&entry.key) == Some(&entry.stamp));
             keys.extend(unchanged.map(|entry| entry.key.as_str()));
         }
         if keys.is_empty() { Ok(()) } else { target.delete(&keys).await }
     }
 
-    /// Files may be missing because they were published and have since been replaced. Anything else is a loss.
-    async fn account_for(&self, missing: &[String], target: &dyn Target, job: &JobContext) -> Result<()> {
+    /// Whether files are missing because a later run of the job has replaced them. It is an error if rows are lost.
+    async fn is_superseded(&self, missing: &[String], target: &dyn Target, job: &JobContext) -> Result<bool> {
         let (present, own) = (target.list().await?, hash(job.run().job()));
         let parts = || present.iter().filter_map(|entry| PartName::parse(&entry.key));
         if parts().any(|part| part.job_hash == own && part.sequence > self.latest_sequence) {
-            return Ok(());
+            return Ok(true);
         }
         // Another job's rows take the place of a file that only keeps the schema.
-        let had_no_rows = missing.iter().all(|key| PartName::parse(key).is_some_and(|part| !part.has_rows));
+        let had_no_rows = !missing.iter().any(|key| has_rows(key));
         if had_no_rows && parts().any(|part| part.job_hash != own && part.has_rows) {
-            return self.delete_old_files(target).await;
+            return Ok(false);
         }
         let (location, all) = (job.destination().location(), self.publish.len());
         let first = missing.iter().min().map_or("", String::as_str);

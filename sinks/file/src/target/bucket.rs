@@ -1,8 +1,8 @@
 //! An S3 prefix. Files are uploaded to their final keys, and published by completing the uploads.
 
 use bytes::Bytes;
-use fanfold::output::JobContext;
-use fanfold::store::{Completion, PendingUpload, Store, UploadWriter, Uploads};
+use fanfold::output::{JobContext, Published};
+use fanfold::store::{Completion, ObjectInfo, PendingUpload, Store, UploadWriter, Uploads};
 use fanfold::testing::fail_point;
 use fanfold::{Result, async_trait};
 
@@ -32,7 +32,14 @@ impl Target for Bucket {
 
     async fn list(&self) -> Result<Vec<Entry>> {
         let visible = self.store.list().await?.into_iter().filter(|object| !object.key.split('/').any(is_hidden));
-        Ok(visible.map(|object| Entry { key: object.key, stamp: object.stamp }).collect())
+        let entry =
+            |ObjectInfo { key, stamp, size, modified, .. }| Entry { key, stamp, size, modified: Some(modified) };
+        Ok(visible.map(entry).collect())
+    }
+
+    async fn when_bare(&self) -> Result<Published> {
+        let bare = Published::new(Vec::new());
+        Ok(if self.store.list().await?.is_empty() { bare.missing() } else { bare })
     }
 
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage> {
@@ -60,11 +67,11 @@ impl Target for Bucket {
         Ok(())
     }
 
-    async fn mark_success(&self) -> Result<()> {
-        match self.store.head(SUCCESS).await? {
-            Some(marker) if marker.size == 0 => Ok(()),
-            _ => self.store.put(SUCCESS, Bytes::new()).await,
-        }
+    async fn mark_success(&self, marker: Option<&str>) -> Result<()> {
+        let has_success = self.store.head(SUCCESS).await?.is_some_and(|success| success.size == 0);
+        let names = marker.into_iter().chain((!has_success).then_some(SUCCESS));
+        let puts: Vec<_> = names.map(|name| self.store.put(name, Bytes::new())).collect();
+        concurrently(puts).await.map(drop)
     }
 
     async fn discard(&self, job: &JobContext, scope: Scope<'_>) -> Result<()> {

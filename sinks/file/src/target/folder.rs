@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use fanfold::output::JobContext;
+use fanfold::output::{JobContext, Published};
 use fanfold::store::Store;
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result, async_trait};
@@ -41,6 +41,29 @@ impl Target for Folder {
         sample(self.root.clone()).await
     }
 
+    async fn stat(&self, files: Vec<Entry>) -> Result<Vec<Entry>> {
+        let stat = |folder: &Self, file: &Entry| {
+            let path = folder.root.join(&file.key);
+            let found = if_present(path.symlink_metadata()).map_err(failed("look at", &path))?;
+            Ok(found.map(|found| Entry { size: found.len(), modified: found.modified().ok(), ..file.clone() }))
+        };
+        Ok(self.for_each(files, stat).await?.into_iter().flatten().collect())
+    }
+
+    async fn when_bare(&self) -> Result<Published> {
+        let (root, bare) = (self.root.clone(), Published::new(Vec::new()));
+        blocking(move || {
+            let Some(mut entries) = if_present(fs::read_dir(&root)).map_err(failed("list", &root))? else {
+                return Ok(bare.missing());
+            };
+            Ok(match root.metadata().and_then(|folder| folder.created()) {
+                Ok(time) if entries.next().is_none() => bare.empty_and_created_at(time),
+                _ => bare,
+            })
+        })
+        .await
+    }
+
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage> {
         Box::new(FolderStage::new(&self.staging_in, AttemptFolders::new(STAGING_LEAD, job).name(attempt)))
     }
@@ -64,13 +87,17 @@ impl Target for Folder {
         self.sync_above(keys.to_vec(), &self.root).await
     }
 
-    async fn mark_success(&self) -> Result<()> {
-        let (root, marker) = (self.root.clone(), self.root.join(SUCCESS));
+    async fn mark_success(&self, marker: Option<&str>) -> Result<()> {
+        let root = self.root.clone();
+        let paths: Vec<_> = marker.into_iter().chain([SUCCESS]).map(|name| root.join(name)).collect();
         blocking(move || {
-            if size_of_file(&marker)? != Some(0) {
-                // Truncating would follow a link, and empty whatever it points to.
-                if_present(fs::remove_file(&marker)).map_err(failed("replace", &marker))?;
-                File::create(&marker).and_then(|file| file.sync_all()).map_err(failed("create", &marker))?;
+            for path in paths {
+                if size_of_file(&path)? != Some(0) {
+                    // Truncating would follow a link, and empty whatever it points to.
+                    if_present(fs::remove_file(&path)).map_err(failed("replace", &path))?;
+                    // A folder that has been deleted stays so, for the next run to notice.
+                    if_present(File::create(&path)).map_err(failed("create", &path))?;
+                }
             }
             sync_folder(&root)
         })

@@ -78,10 +78,11 @@ impl Listing {
         if kind.is_dir() {
             self.folders.push((entry.path(), key + "/"));
         } else if PartName::parse(&key).is_some() {
-            self.files.push(Entry { key, stamp: String::new() });
+            self.files.push(Entry { key, ..Entry::default() });
         } else if let Some(file) = if_present(entry.metadata())? {
             let written = file.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
-            self.files.push(Entry { key, stamp: format!("{}-{}", file.len(), written.as_nanos()) });
+            let stamp = format!("{}-{}", file.len(), written.as_nanos());
+            self.files.push(Entry { key, stamp, ..Entry::default() });
         }
         Ok(())
     }

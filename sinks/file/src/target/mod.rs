@@ -9,9 +9,10 @@ mod notes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use fanfold::output::{Destination, JobContext};
+use fanfold::output::{Destination, JobContext, Published};
 use fanfold::store::{PendingUpload, Store};
 use fanfold::{Error, ErrorKind, Result, async_trait};
 use futures::{StreamExt, stream};
@@ -20,14 +21,19 @@ use serde::{Deserialize, Serialize};
 use crate::names::hash;
 
 /// Syncs and requests mostly wait, so many more run at once than there are cores.
-const AT_ONCE: usize = 32;
+pub(crate) const AT_ONCE: usize = 32;
 
 /// A file that readers of the destination see.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) key: String,
     /// Changes when the file is written again. It may be empty for a file of fanfold's, which never is.
     pub(crate) stamp: String,
+    /// This and the time are known once [`Target::stat`] has been asked.
+    #[serde(skip)]
+    pub(crate) size: u64,
+    #[serde(skip)]
+    pub(crate) modified: Option<SystemTime>,
 }
 
 /// A whole, durable file that no reader sees yet. Receipts and plans hold these.
@@ -75,6 +81,14 @@ pub(crate) trait Target: Send + Sync {
         self.list().await
     }
 
+    /// Adds the sizes and times that a listing left out, and drops the files that have gone since.
+    async fn stat(&self, files: Vec<Entry>) -> Result<Vec<Entry>> {
+        Ok(files)
+    }
+
+    /// What the destination shows when its listing is empty.
+    async fn when_bare(&self) -> Result<Published>;
+
     /// Where one attempt stages its files. It does no I/O yet.
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage>;
 
@@ -87,8 +101,8 @@ pub(crate) trait Target: Send + Sync {
     /// Deletes files, and the folders that this empties.
     async fn delete(&self, keys: &[&str]) -> Result<()>;
 
-    /// Makes sure of an empty `_SUCCESS`.
-    async fn mark_success(&self) -> Result<()>;
+    /// Makes sure of an empty `_SUCCESS`, and of the marker with this name.
+    async fn mark_success(&self, marker: Option<&str>) -> Result<()>;
 
     async fn discard(&self, job: &JobContext, scope: Scope<'_>) -> Result<()>;
 }

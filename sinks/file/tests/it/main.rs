@@ -21,7 +21,9 @@ macro_rules! in_both_places {
 }
 
 mod conformance;
+mod deletions;
 mod faults;
+mod marks;
 mod modes;
 mod readers;
 mod relay;

@@ -10,7 +10,7 @@ use fanfold_sink_file::{Compression, Format};
 use crate::support::{Place, assert_fails, batch, columns, owned};
 
 in_both_places![
-    committed_folder_holds_only_parts_and_an_empty_marker,
+    committed_folder_holds_only_parts_and_empty_markers,
     replace_partitions_keeps_the_others_and_replace_removes_them,
     replace_refuses_the_files_of_others_unless_told,
     replace_partitions_minds_only_foreign_files_in_its_partitions,
@@ -19,14 +19,18 @@ in_both_places![
     zero_rows_leave_one_schema_file_which_later_rows_remove,
 ];
 
-async fn committed_folder_holds_only_parts_and_an_empty_marker(place: Place) {
+async fn committed_folder_holds_only_parts_and_empty_markers(place: Place) {
     place.base.put("events/_SUCCESS", "{}").await.unwrap();
     let batches = [batch(&[(1, "a")]), batch(&[]), batch(&[(2, "b")])];
     let report = place.job("job", place.output(), &batches).run().await.unwrap();
     let keys = place.keys().await;
-    assert_eq!(keys[0], "events/_SUCCESS");
-    assert_eq!(place.base.get(&keys[0]).await.unwrap().unwrap(), "");
-    for key in &keys[1..] {
+    assert!(keys[0].starts_with("events/_COMMIT-a8cb4167536acdd9-"), "{keys:?}");
+    assert!(keys[0].ends_with(&format!("-000001_{}", report.run)), "{keys:?}");
+    assert_eq!(keys[1], "events/_SUCCESS");
+    for key in &keys[..2] {
+        assert_eq!(place.base.get(key).await.unwrap().unwrap(), "");
+    }
+    for key in &keys[2..] {
         // Ownership rests on this hash, so it may never change.
         assert!(key.starts_with(&format!("events/part-a8cb4167536acdd9-000001_{}-", report.run)), "{key}");
         assert!(key.ends_with("-00000.parquet"), "{key}");
@@ -60,7 +64,7 @@ async fn replace_refuses_the_files_of_others_unless_told(place: Place) {
     place.run(output.replace_foreign(true), batch(&[(2, "b")])).await.unwrap();
     assert_eq!(place.rows().await, owned(&[(2, "b")]));
     let keys = place.keys().await;
-    assert!(keys.len() == 3 && keys[0] == "events/.keep", "{keys:?}");
+    assert!(keys.len() == 5 && place.parts().await.len() == 1 && keys[0] == "events/.keep", "{keys:?}");
 }
 
 async fn replace_partitions_minds_only_foreign_files_in_its_partitions(place: Place) {
@@ -127,7 +131,7 @@ async fn zero_rows_leave_one_schema_file_which_later_rows_remove(place: Place) {
 
     for _ in 0..2 {
         place.run(output.clone().mode(Mode::Replace), batch(&[])).await.unwrap();
-        assert_eq!((schema_files().await, place.keys().await.len()), (1, 2));
+        assert_eq!((schema_files().await, place.keys().await.len()), (1, 3));
     }
     place.job("other", output, &[batch(&[(2, "b")])]).run().await.unwrap();
     assert_eq!(schema_files().await, 0);

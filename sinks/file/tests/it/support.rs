@@ -83,6 +83,11 @@ impl Place {
         self.base.list().await.unwrap().into_iter().map(|object| object.key).collect()
     }
 
+    /// The keys of the part files.
+    pub(crate) async fn parts(&self) -> Vec<String> {
+        self.keys().await.into_iter().filter(|key| key.contains("/part-")).collect()
+    }
+
     pub(crate) async fn rows(&self) -> Vec<Row> {
         self.rows_at("events").await
     }

@@ -19,7 +19,7 @@ in_both_places![file_size_cuts_files_and_keeps_the_rows_in_order, file_of_severa
 async fn text_of(output: impl FnOnce(&Place) -> FileOutput, rows: fanfold::arrow::array::RecordBatch) -> String {
     let place = Place::folder();
     place.run(output(&place), rows).await.unwrap();
-    let file = place.base.get(&place.keys().await[1]).await.unwrap().unwrap();
+    let file = place.base.get(&place.parts().await[0]).await.unwrap().unwrap();
     String::from_utf8(file.to_vec()).unwrap()
 }
 
@@ -34,7 +34,7 @@ async fn file_size_cuts_files_and_keeps_the_rows_in_order(place: Place) {
         let name = format.to_string();
         place.run(place.output_at(&name, format).file_size(50_000), batch_of(&rows)).await.unwrap();
         let sizes: Vec<_> = place.base.child(&name).list().await.unwrap().iter().map(|file| file.size).collect();
-        let [0, full @ .., last] = &sizes[..] else { panic!("{sizes:?}") };
+        let [0, 0, full @ .., last] = &sizes[..] else { panic!("{sizes:?}") };
         assert!(
             full.len() >= 3 && full.iter().all(|size| (40_000..62_500).contains(size)) && *last < 62_500,
             "{sizes:?}"
@@ -47,7 +47,7 @@ async fn file_of_several_parts_comes_out_whole(place: Place) {
     let filler = "x".repeat(100_000);
     let rows: Vec<_> = (0..120).map(|id| (id, format!("{id}{filler}"))).collect();
     place.run(place.output().compression(Compression::None), batch_of(&rows)).await.unwrap();
-    assert!(place.base.list().await.unwrap()[1].size > 10 << 20);
+    assert!(place.base.list().await.unwrap()[2].size > 10 << 20);
     assert!(place.rows().await == rows);
 }
 
@@ -58,7 +58,7 @@ async fn many_partitions_beyond_the_memory_get_one_file_each_in_order() {
     let batches: Vec<_> = rows.chunks(8000).map(batch_of).collect();
     let job = place.job("job", place.output().partition_by(["label"]), &batches);
     job.parallelism(1).memory(1 << 20).run().await.unwrap();
-    assert_eq!(place.keys().await.len(), 301);
+    assert_eq!(place.parts().await.len(), 300);
     let mut expected = rows;
     expected.sort_by(|a, b| a.1.cmp(&b.1));
     assert!(place.rows_as_stored("events").await == expected);
@@ -88,7 +88,7 @@ async fn dictionary_is_kept_for_few_values_and_dropped_for_many() {
     let all = columns([("id", rows["id"].clone()), ("label", rows["label"].clone()), ("few", few)]);
     let small_batches: Vec<_> = (0..50).map(|at| all.slice(at * 100, 100)).collect();
     place.job("job", place.output(), &small_batches).parallelism(1).run().await.unwrap();
-    let file = place.base.get(&place.keys().await[1]).await.unwrap().unwrap();
+    let file = place.base.get(&place.parts().await[0]).await.unwrap().unwrap();
     let footer = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
     let chunks = footer.row_group(0).columns();
     assert_eq!(
@@ -103,7 +103,7 @@ async fn parquet_of(text: Vec<Option<String>>) -> Bytes {
     let place = Place::folder();
     let rows = columns([("text", Arc::new(StringArray::from(text)) as ArrayRef)]);
     place.job("job", place.output(), &[rows]).parallelism(1).run().await.unwrap();
-    place.base.get(&place.keys().await[1]).await.unwrap().unwrap()
+    place.base.get(&place.parts().await[0]).await.unwrap().unwrap()
 }
 
 #[tokio::test]
