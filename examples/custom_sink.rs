@@ -1,8 +1,10 @@
 //! A sink that appends JSON Lines files to a folder, built on the public API alone.
 //!
-//! Each attempt writes one file in a sibling folder, and publishing renames the accepted ones into place.
+//! Each attempt writes one file in a sibling folder, and publishing renames the accepted ones into place. An empty
+//! file in `_commits` then shows the job's latest run, so that a lost journal or folder is noticed.
 //! Run it with `cargo run --example custom_sink -- FOLDER`, and test it with `cargo test --example custom_sink`.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
@@ -12,7 +14,8 @@ use fanfold::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::arrow::json::LineDelimitedWriter;
 use fanfold::output::{
-    Destination, JobContext, OutputCommitter, OutputFormat, Plan, Receipt, RecordWriter, SinkId, TaskContext,
+    CommitMark, Destination, JobContext, OutputCommitter, OutputFormat, Plan, Published, Receipt, RecordWriter, SinkId,
+    TaskContext,
 };
 use fanfold::source::MemorySource;
 use fanfold::store::{Store, resolve_path};
@@ -28,6 +31,20 @@ impl OutputFormat for JsonFolder {
 
     async fn destination(&self, _job: &str, _schema: &SchemaRef) -> Result<Destination> {
         Ok(Destination::new(resolve_path(&self.0)?.to_string_lossy()))
+    }
+
+    async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
+        let mut latest = BTreeMap::new();
+        // The names come in order, so each journal's last is its latest.
+        for name in marks(job, destination)?.list_names("").await? {
+            if let [journal, sequence, run] = name.split('-').collect::<Vec<_>>()[..]
+                && let Ok(sequence) = sequence.parse()
+            {
+                latest.insert(journal.to_owned(), CommitMark::new(journal, sequence, run));
+            }
+        }
+        let published = Published::new(latest.into_values().collect());
+        Ok(Some(if Path::new(destination.location()).exists() { published } else { published.missing() }))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
@@ -92,7 +109,14 @@ impl OutputCommitter for Committer {
                 _ => {}
             }
         }
-        sync(folder).map_err(failed)
+        sync(folder).map_err(failed)?;
+
+        let (run, marks) = (job.run(), marks(job.run().job(), job.destination())?);
+        marks.put(&format!("{}-{:020}-{}", run.journal_id(), run.sequence(), run.run_id()), "").await?;
+        // The highest stays, even if this is a stale driver's call.
+        let mut earlier = marks.list_names(&format!("{}-", run.journal_id())).await?;
+        earlier.pop();
+        marks.delete_many(&earlier).await
     }
 
     async fn abort_job(&mut self, job: &JobContext) -> Result<()> {
@@ -102,6 +126,10 @@ impl OutputCommitter for Committer {
     async fn sweep(&mut self, job: &JobContext) -> Result<()> {
         unstage(job, |sequence, _| sequence <= job.run().sequence()).map_err(failed)
     }
+}
+
+fn marks(job: &str, destination: &Destination) -> Result<Store> {
+    Ok(Store::local(destination.location())?.child("_commits").child(job))
 }
 
 fn staging(job: &JobContext) -> PathBuf {
@@ -174,7 +202,8 @@ mod tests {
         }
 
         async fn rows(&self) -> Result<Vec<(i64, String)>> {
-            let text: String = self.files("out").map(|file| fs::read_to_string(file).unwrap()).collect();
+            let text: String =
+                self.files("out").filter(|path| path.is_file()).map(|file| fs::read_to_string(file).unwrap()).collect();
             let objects = text.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
             Ok(objects.map(|row| (row["id"].as_i64().unwrap(), row["label"].as_str().unwrap().to_owned())).collect())
         }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{Host, lock};
 use crate::output::{
-    Destination, JobContext, Mode, OutputCommitter, OutputFormat, PartitionKey, Partitioning, Plan, Receipt,
-    RecordWriter, SinkId, TaskContext,
+    CommitMark, Deleted, Destination, JobContext, Mode, OutputCommitter, OutputFormat, PartitionKey, Partitioning,
+    Plan, Published, Receipt, RecordWriter, SinkId, TaskContext,
 };
 use crate::{Error, Result};
 
@@ -34,6 +34,8 @@ struct Table {
     staged: BTreeMap<StagedKey, Vec<RecordBatch>>,
     /// The last sequence number published, by journal id.
     last_published: BTreeMap<String, u64>,
+    /// By job, and then by journal id.
+    marks: BTreeMap<String, BTreeMap<String, CommitMark>>,
 }
 
 /// The journal's id, the run's sequence number and the attempt's id.
@@ -109,6 +111,11 @@ impl OutputFormat for MemoryOutput {
         Ok(!lock(&self.table).published.is_empty())
     }
 
+    async fn published(&self, job: &str, _: &Destination) -> Result<Option<Published>> {
+        let marks = lock(&self.table).marks.get(job).cloned().unwrap_or_default();
+        Ok(Some(Published::new(marks.into_values().collect())))
+    }
+
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
         Ok(Box::new(Writer { table: self.table.clone(), key: staged_key(task.job(), task.attempt_id()) }))
     }
@@ -151,14 +158,17 @@ impl OutputCommitter for Committer {
 
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
         let attempts: Vec<String> = receipts.iter().map(|receipt| receipt.attempt_id().to_owned()).collect();
-        let batches = lock(&*table_of(job)?).staged_by(job, &attempts)?;
+        let table = table_of(job)?;
+        let table = lock(&table);
+        let batches = table.staged_by(job, &attempts)?;
         let mut replaced = BTreeSet::new();
         if job.mode() == Mode::ReplacePartitions {
             for batch in batches.iter().chain(job.partitions_to_replace()) {
                 replaced.extend(partitioning(job, batch)?.split(batch)?.0);
             }
         }
-        Plan::new(&MemoryPlan { attempts, replaced })
+        let deleted = table.deleted_by(job, &replaced)?;
+        Ok(Plan::new(&MemoryPlan { attempts, replaced })?.deleting(job.output(), deleted))
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
@@ -171,11 +181,16 @@ impl OutputCommitter for Committer {
         let batches = table.staged_by(job, &attempts)?;
         if job.mode() == Mode::Replace {
             table.published.clear();
+            table.marks.remove(run.job());
         }
         if !replaced.is_empty() {
             let kept = |batch| partitioning(job, batch)?.filter(batch, |key| !replaced.contains(key));
             let kept = table.published.iter().map(kept).collect::<Result<Vec<_>>>()?;
             table.published = kept.into_iter().filter(|batch| batch.num_rows() > 0).collect();
+        }
+        if job.mode() != Mode::Append || !batches.is_empty() {
+            let mark = CommitMark::new(run.journal_id(), run.sequence(), run.run_id());
+            table.marks.entry(run.job().to_owned()).or_default().insert(run.journal_id().to_owned(), mark);
         }
         table.published.extend(batches);
         table.last_published.insert(run.journal_id().to_owned(), run.sequence());
@@ -192,6 +207,23 @@ impl OutputCommitter for Committer {
 }
 
 impl Table {
+    fn deleted_by(&self, job: &JobContext, replaced: &BTreeSet<PartitionKey>) -> Result<Deleted> {
+        match job.mode() {
+            Mode::Replace => Ok(Deleted::new().rows(self.published.iter().map(|batch| batch.num_rows() as u64).sum())),
+            Mode::ReplacePartitions => {
+                let (mut rows, mut partitions) = (0, BTreeSet::new());
+                for batch in &self.published {
+                    let partitioning = partitioning(job, batch)?;
+                    let gone = partitioning.filter(batch, |key| replaced.contains(key))?;
+                    rows += gone.num_rows() as u64;
+                    partitions.extend(partitioning.split(&gone)?.0);
+                }
+                Ok(Deleted::new().rows(rows).partitions(partitions.len() as u64))
+            }
+            _ => Ok(Deleted::new()),
+        }
+    }
+
     fn staged_by(&self, job: &JobContext, attempts: &[String]) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
         for attempt in attempts {

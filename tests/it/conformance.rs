@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use fanfold::arrow::array::{AsArray, RecordBatch};
 use fanfold::arrow::datatypes::{Int64Type, SchemaRef};
 use fanfold::output::{
-    Destination, JobContext, Mode, OutputCommitter, OutputFormat, Plan, Receipt, RecordWriter, SinkId, TaskContext,
+    CommitMark, Deleted, Destination, JobContext, Mode, OutputCommitter, OutputFormat, Plan, Published, Receipt,
+    RecordWriter, SinkId, TaskContext,
 };
 use fanfold::testing::{MemoryOutput, SinkFixture, assert_no_leftovers, check_commit_group, check_sink};
 use fanfold::{Error, Result, async_trait};
@@ -48,6 +49,11 @@ enum Flaw {
     IgnoresTheJournalId,
     ServesOneMemberOnly,
     KeepsEmptiedPartitions,
+    MarksInPrepare,
+    MarksEveryCall,
+    ShowsEveryJobsMarks,
+    KeepsOneJournalsMark,
+    CountsNewRowsAsDeleted,
 }
 
 /// One table of a toy database. It is its own format, committer and fixture.
@@ -65,6 +71,8 @@ struct Database {
     tables: BTreeMap<String, Vec<Row>>,
     staged: BTreeMap<Staged, Vec<Row>>,
     loaded: BTreeSet<(String, u64)>,
+    /// By job and journal.
+    marks: BTreeMap<(String, String), CommitMark>,
 }
 
 /// The journal, the sequence number, the table and the attempt.
@@ -93,6 +101,13 @@ impl Table {
         (journal, sequence, table.location().to_owned(), attempt.to_owned())
     }
 
+    fn mark(&self, marks: &mut BTreeMap<(String, String), CommitMark>, job: &JobContext) {
+        let run = job.run();
+        let journal = if self.has(Flaw::KeepsOneJournalsMark) { "" } else { run.journal_id() };
+        let mark = CommitMark::new(run.journal_id(), run.sequence(), run.run_id());
+        marks.insert((run.job().to_owned(), journal.to_owned()), mark);
+    }
+
     fn unstage(&self, job: &JobContext, chosen: impl Fn(u64, &str) -> bool) -> Result<()> {
         let (journal, table) = (self.run_of(job).0, job.destination().location());
         let staged = &mut self.database.lock().unwrap().staged;
@@ -118,6 +133,13 @@ impl OutputFormat for Table {
 
     async fn destination(&self, _: &str, _: &SchemaRef) -> Result<Destination> {
         Ok(Destination::new(self.name).in_group("database"))
+    }
+
+    /// The sound table does not answer, and counts no deletions, which a sink need not do.
+    async fn published(&self, job: &str, _: &Destination) -> Result<Option<Published>> {
+        let mut marks = self.database.lock().unwrap().marks.clone();
+        marks.retain(|(owner, _), _| owner == job || self.has(Flaw::ShowsEveryJobsMarks));
+        Ok(self.flaw.map(|_| Published::new(marks.into_values().collect())))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
@@ -160,7 +182,10 @@ impl OutputCommitter for Table {
 
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
         self.prepared_here = true;
-        let staged = &self.database.lock().unwrap().staged;
+        let Database { staged, marks, .. } = &mut *self.database.lock().unwrap();
+        if self.has(Flaw::MarksInPrepare) {
+            self.mark(marks, job);
+        }
         let mut keys = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Staged>>>()?;
         if self.has(Flaw::PublishesAListing) {
             keys = staged.keys().filter(|key| (key.0.clone(), key.1) == self.run_of(job)).cloned().collect();
@@ -168,12 +193,17 @@ impl OutputCommitter for Table {
         if !self.has(Flaw::PreparesBlindly) && !keys.iter().all(|key| staged.contains_key(key)) {
             return Err(Error::refused("staged rows are gone"));
         }
-        Plan::new(&keys)
+        let mut deleted = Deleted::new();
+        deleted.rows = self.has(Flaw::CountsNewRowsAsDeleted).then(|| receipts.iter().map(Receipt::rows).sum());
+        Ok(Plan::new(&keys)?.deleting(job.output(), deleted))
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
-        let Database { tables, staged, loaded } = &mut *self.database.lock().unwrap();
+        let Database { tables, staged, loaded, marks } = &mut *self.database.lock().unwrap();
         let is_repeat = !loaded.insert(self.run_of(job)) && !self.has(Flaw::IsNotIdempotent);
+        if !is_repeat || self.has(Flaw::MarksEveryCall) {
+            self.mark(marks, job);
+        }
         if is_repeat || (self.has(Flaw::NeedsItsOwnMemory) && !self.prepared_here) {
             return Ok(());
         }
@@ -257,6 +287,11 @@ async fn each_broken_sink_fails_the_case_that_is_about_its_flaw() {
         (Flaw::CleansUpOtherRuns, "a_stale_driver_with_a_plan_changes_nothing: staged rows are gone"),
         (Flaw::IgnoresTheJournalId, "another_job_is_left_alone: staged rows are gone"),
         (Flaw::ServesOneMemberOnly, "a_real_job_publishes_its_rows: after the job: a reader misses rows"),
+        (Flaw::MarksInPrepare, "only_publishing_leaves_a_mark: after prepare_job: `published` shows the wrong"),
+        (Flaw::MarksEveryCall, "a_stale_driver_never_takes_a_mark_back: after a stale commit_job"),
+        (Flaw::ShowsEveryJobsMarks, "each_job_and_journal_has_its_own_mark: for a job that never ran"),
+        (Flaw::KeepsOneJournalsMark, "each_job_and_journal_has_its_own_mark: after a new journal's commit"),
+        (Flaw::CountsNewRowsAsDeleted, "nothing_is_visible_before_commit_job: publishing deleted 0 rows"),
     ];
     let checks = cases.map(async |(flaw, failure)| {
         let failures = check_commit_group(async || Table::new(Mode::Append, Some(flaw)).with_sibling()).await;

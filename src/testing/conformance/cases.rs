@@ -5,6 +5,10 @@ use std::task::Poll;
 
 use futures::future::{LocalBoxFuture, join, poll_fn};
 
+use super::marks::{
+    a_replace_without_rows_leaves_a_mark, a_stale_driver_never_takes_a_mark_back,
+    each_job_and_journal_has_its_own_mark, only_publishing_leaves_a_mark,
+};
 use super::trial::Trial;
 use crate::output::Mode;
 use crate::{Error, Result};
@@ -34,6 +38,10 @@ pub(super) const CASES: &[Case] = named![
     another_job_is_left_alone,
     a_new_journal_starts_afresh,
     named_partitions_are_replaced_without_rows,
+    only_publishing_leaves_a_mark,
+    a_replace_without_rows_leaves_a_mark,
+    a_stale_driver_never_takes_a_mark_back,
+    each_job_and_journal_has_its_own_mark,
 ];
 
 /// At which of its waits a call is dropped.

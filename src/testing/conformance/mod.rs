@@ -1,6 +1,7 @@
 //! The conformance kit: puts any sink through the commit contract.
 
 mod cases;
+mod marks;
 mod rows;
 mod trial;
 

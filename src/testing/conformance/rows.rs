@@ -1,11 +1,12 @@
 //! The rows that the kit writes, and what each mode makes of them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use crate::output::Mode;
+use crate::output::{Deleted, Mode};
 use crate::{Error, Result};
 
 pub(super) type Row = (i64, String);
@@ -33,15 +34,29 @@ pub(super) fn label(number: i64) -> String {
     format!("p{number}")
 }
 
-/// Changes `rows` as publishing `new` should.
-pub(super) fn publish(rows: &mut Vec<Row>, new: &[Row], mode: Mode) {
-    rows.retain(|(old_id, old_label)| match mode {
-        Mode::Append => true,
-        Mode::Replace => false,
-        Mode::ReplacePartitions => new.iter().all(|(_, label)| label != old_label),
-        Mode::Upsert => new.iter().all(|(id, _)| id != old_id),
+/// Changes `rows` as publishing `new` should, and gives those that it deletes. An upsert deletes none.
+pub(super) fn publish(rows: &mut Vec<Row>, new: &[Row], mode: Mode) -> Vec<Row> {
+    let gone = rows.extract_if(.., |(old_id, old_label)| match mode {
+        Mode::Append => false,
+        Mode::Replace => true,
+        Mode::ReplacePartitions => new.iter().any(|(_, label)| label == old_label),
+        Mode::Upsert => new.iter().any(|(id, _)| id == old_id),
     });
+    let deleted = gone.filter(|_| mode != Mode::Upsert).collect();
     rows.extend_from_slice(new);
+    deleted
+}
+
+/// Compares what a plan said that it deletes with the rows that went. A plan that gives no count passes.
+pub(super) fn compare_deleted(said: Deleted, gone: &[Row], mode: Mode) -> Result<()> {
+    let (rows, labels) = (gone.len() as u64, gone.iter().map(|(_, label)| label).collect::<BTreeSet<_>>().len() as u64);
+    let is_right = said.is_nothing() == gone.is_empty()
+        && said.rows.is_none_or(|said| said == rows)
+        && (mode != Mode::ReplacePartitions || said.partitions.is_none_or(|said| said == labels));
+    if is_right || said == Deleted::new() {
+        return Ok(());
+    }
+    Err(Error::refused(format!("publishing deleted {rows} rows with {labels} labels, but the plan said {said:?}")))
 }
 
 /// Compares rows in any order, counting repeats.

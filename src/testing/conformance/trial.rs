@@ -9,13 +9,13 @@ use super::rows::{self, Row};
 use crate::commit::find_destinations;
 use crate::host::Host;
 use crate::output::{
-    GroupMember, Mode, MultipleOutputs, MultipleOutputsCommitter, PartitionKey, Plan, Receipt, RunContext,
+    CommitMark, GroupMember, Mode, MultipleOutputs, MultipleOutputsCommitter, PartitionKey, Plan, Receipt, RunContext,
 };
 use crate::source::MemorySource;
 use crate::store::Store;
 use crate::{Error, Job, Output, Place, Result, Vertex};
 
-const JOB: &str = "conformance";
+pub(super) const JOB: &str = "conformance";
 const RETRY_FOR: Duration = Duration::from_secs(3);
 /// A dropped writer or call may leave work running that a real crash would have ended, so sweeps get a few tries.
 const SWEEPS: u32 = 5;
@@ -56,6 +56,10 @@ impl<'a> Trial<'a> {
 
     pub(super) fn expects_no_rows(&self) -> bool {
         self.expected.iter().all(Vec::is_empty)
+    }
+
+    pub(super) fn expects_rows_in(&self, member: &GroupMember) -> bool {
+        !self.expected[member.number].is_empty()
     }
 
     /// Whether every output can be told which partitions to replace.
@@ -110,7 +114,7 @@ impl<'a> Trial<'a> {
         })
     }
 
-    fn outputs(&self) -> Vec<Output> {
+    pub(super) fn outputs(&self) -> Vec<Output> {
         self.fixtures.iter().enumerate().map(|(index, fixture)| Output::shared(name(index), fixture.format())).collect()
     }
 
@@ -153,13 +157,22 @@ impl<'a> Trial<'a> {
 
     pub(super) async fn publish(&mut self, run: &mut Run) -> Result<()> {
         run.committer.commit_job(&run.plans).await?;
+        let mut deleted = Vec::new();
         for ((rows, new), member) in
             self.expected.iter_mut().zip(run.accepted.take().unwrap_or_default()).zip(&run.members)
         {
-            rows.retain(|(_, label)| !run.replaced.contains(label));
-            rows::publish(rows, &new, member.mode);
+            let mut gone: Vec<_> = rows.extract_if(.., |(_, label)| run.replaced.contains(label)).collect();
+            gone.extend(rows::publish(rows, &new, member.mode));
+            deleted.push((member, gone));
         }
-        self.check_rows("after commit_job").await
+        self.check_rows("after commit_job").await?;
+        for (member, gone) in deleted {
+            // The members form one group, so there is one plan.
+            let said = run.plans.first().map(|plan| plan.deleted(&member.name)).unwrap_or_default();
+            let compared = rows::compare_deleted(said, &gone, member.mode);
+            compared.map_err(|error| error.at(Place::Output(member.name.clone())))?;
+        }
+        Ok(())
     }
 
     pub(super) async fn clean_up(&self, run: &mut Run) -> Result<()> {
@@ -231,6 +244,11 @@ impl<'a> Trial<'a> {
 impl Run {
     pub(super) fn holds_locks(&self) -> bool {
         self.members.iter().any(|member| member.destination.holds_locks())
+    }
+
+    /// The mark that publishing the run leaves.
+    pub(super) fn mark(&self) -> CommitMark {
+        CommitMark::new(self.context.journal_id(), self.context.sequence(), self.context.run_id())
     }
 
     pub(super) fn members(&self) -> &[GroupMember] {
