@@ -18,7 +18,7 @@ use fanfold::output::{
     TaskContext,
 };
 use fanfold::source::MemorySource;
-use fanfold::store::{Store, resolve_path};
+use fanfold::store::{Store, create_private_folder, resolve_path};
 use fanfold::{Error, Job, Output, Result, Vertex, async_trait};
 
 struct JsonFolder(PathBuf);
@@ -78,7 +78,9 @@ struct Committer;
 #[async_trait]
 impl OutputCommitter for Committer {
     async fn setup_job(&mut self, job: &JobContext) -> Result<()> {
-        fs::create_dir_all(staging(job)).map_err(failed)
+        let staging = staging(job);
+        staging.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
+        create_private_folder(&staging).or_else(|cause| if staging.is_dir() { Ok(()) } else { Err(failed(cause)) })
     }
 
     async fn abort_task(&mut self, task: &TaskContext) -> Result<()> {
@@ -99,9 +101,12 @@ impl OutputCommitter for Committer {
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
-        let folder = Path::new(job.destination().location());
+        let (folder, names) = (Path::new(job.destination().location()), plan.decode::<Vec<String>>()?);
+        if names.is_empty() {
+            return Ok(());
+        }
         fs::create_dir_all(folder).map_err(failed)?;
-        for name in plan.decode::<Vec<String>>()? {
+        for name in names {
             let published = folder.join(&name).with_extension("jsonl");
             // Names are never reused, so a file that is in place was put there by an earlier call.
             match fs::rename(staging(job).join(&name), &published) {

@@ -193,7 +193,7 @@ impl Job {
     /// The job's own folder in the journal's store.
     pub(crate) fn journal_store(&self) -> Result<Store> {
         self.check_settings()?;
-        Ok(self.journal.clone().map_or_else(|| Store::local(".fanfold"), Ok)?.child(&self.name))
+        Ok(self.journal.clone().map_or_else(|| Store::local(".fanfold"), Ok)?.child(&self.name).private())
     }
 
     fn check_settings(&self) -> Result<()> {

@@ -61,6 +61,8 @@ pub struct Receipt {
     pub(crate) task: String,
     pub(crate) attempt: String,
     pub(crate) rows: u64,
+    #[serde(default)]
+    pub(crate) marked_cells: u64,
     value: Payload,
 }
 
@@ -68,7 +70,22 @@ impl Receipt {
     /// Wraps the sink's own value. The commit fills in the rest.
     pub fn new(value: &impl Serialize) -> Result<Self> {
         let (output, task, attempt) = Default::default();
-        Ok(Self { sink: SinkId::default(), output, task, attempt, rows: 0, value: Payload::new(value)? })
+        Ok(Self {
+            sink: SinkId::default(),
+            output,
+            task,
+            attempt,
+            rows: 0,
+            marked_cells: 0,
+            value: Payload::new(value)?,
+        })
+    }
+
+    /// Says how many cells the writer marked as text, so that a spreadsheet does not run them. The run's report adds
+    /// up those of the accepted attempts.
+    #[must_use]
+    pub fn with_marked_cells(self, marked_cells: u64) -> Self {
+        Self { marked_cells, ..self }
     }
 
     /// The sink's own value.

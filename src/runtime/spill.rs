@@ -13,6 +13,7 @@ use arrow::ipc::writer::StreamWriter;
 use super::Rows;
 use crate::host::lock;
 use crate::output::RunContext;
+use crate::store::create_private_folders;
 use crate::{Error, Result};
 
 /// A run's folder for spilling, made when it is first needed and removed on drop.
@@ -32,7 +33,7 @@ impl SpillFolder {
     }
 
     pub(super) fn path(&self) -> Result<PathBuf> {
-        fs::create_dir_all(&self.0).map_err(|cause| failed(&self.0, cause))?;
+        create_private_folders(&self.0).map_err(|cause| failed(&self.0, cause))?;
         Ok(self.0.clone())
     }
 

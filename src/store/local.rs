@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::private::{Audience, close_to_others};
 use super::{Backend, ObjectInfo, ObjectWriter, Put};
 use crate::{Error, Result};
 
@@ -33,17 +34,64 @@ pub fn resolve_path(path: &Path) -> Result<PathBuf> {
     Ok(resolved)
 }
 
+/// Opens a lock file at the top of a private folder, and makes sure that the folder exists and is private.
+pub(crate) fn open_lock_file(path: &Path) -> io::Result<File> {
+    let folder = Folder::private(parent(path));
+    folder.create_folder(&folder.root)?;
+    close_to_others(&folder.root);
+    folder.audience_of(path).files().create(true).append(true).open(path)
+}
+
+#[derive(Clone)]
 pub(super) struct Folder {
-    root: PathBuf,
+    root: Arc<Path>,
+    is_private: bool,
 }
 
 impl Folder {
     pub(super) fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root: root.into(), is_private: false }
+    }
+
+    pub(super) fn private(root: &Path) -> Self {
+        Self { root: root.into(), is_private: true }
     }
 
     fn path(&self, key: &str) -> PathBuf {
-        if key.is_empty() { self.root.clone() } else { self.root.join(key) }
+        if key.is_empty() { self.root.to_path_buf() } else { self.root.join(key) }
+    }
+
+    /// The folders above the root may hold outputs too, so they are never private.
+    fn audience_of(&self, path: &Path) -> Audience {
+        if !self.is_private || !path.starts_with(&self.root) {
+            Audience::Anyone
+        } else if *path == *self.root {
+            Audience::of_new_folder_in(parent(path))
+        } else {
+            Audience::inside(parent(path))
+        }
+    }
+
+    /// Creates a folder and those above it, syncing each new one into its own parent.
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        if folder.is_dir() {
+            return Ok(());
+        }
+        self.create_folder(parent(folder))?;
+        match self.audience_of(folder).folders().create(folder) {
+            Err(error) if !(error.kind() == io::ErrorKind::AlreadyExists && folder.is_dir()) => Err(error),
+            _ => sync_parent(folder),
+        }
+    }
+
+    fn write_beside(&self, path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+        self.create_folder(parent(path))?;
+        // A temporary file would be readable by its owner alone, whoever the store is for.
+        let create = |partial: &Path| self.audience_of(path).files().write(true).create_new(true).open(partial);
+        let mut file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).make_in(parent(path), create)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        Ok(file)
     }
 }
 
@@ -118,16 +166,18 @@ impl Backend for Folder {
     }
 
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let folder = self.clone();
         blocking("write", self.path(key), move |path| {
-            write_beside(path, &bytes)?.persist(path)?;
+            folder.write_beside(path, &bytes)?.persist(path)?;
             sync_parent(path)
         })
         .await
     }
 
     async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put> {
+        let folder = self.clone();
         blocking("write", self.path(key), move |path| {
-            Ok(match write_beside(path, &bytes)?.persist_noclobber(path) {
+            Ok(match folder.write_beside(path, &bytes)?.persist_noclobber(path) {
                 Ok(_) => sync_parent(path).map(|()| Put::Created)?,
                 Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => Put::AlreadyExists,
                 Err(failure) => return Err(failure.error),
@@ -137,8 +187,11 @@ impl Backend for Folder {
     }
 
     async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
-        let path = self.path(key);
-        let file = blocking("create", path.clone(), |path| create_parents(path).and_then(|()| File::create(path)));
+        let (folder, path) = (self.clone(), self.path(key));
+        let file = blocking("create", path.clone(), move |path| {
+            folder.create_folder(parent(path))?;
+            folder.audience_of(path).files().write(true).create(true).truncate(true).open(path)
+        });
         Ok(Box::new(FileWriter { file: Arc::new(file.await?), path }))
     }
 
@@ -227,29 +280,6 @@ fn stamp_of(file: &Metadata) -> String {
 #[cfg(not(unix))]
 fn stamp_of(file: &Metadata) -> String {
     format!("{}-{:?}", file.len(), file.modified().ok())
-}
-
-fn write_beside(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
-    create_parents(path)?;
-    // `File::create_new` follows the umask, where a temporary file would be readable by its owner alone.
-    let mut file =
-        tempfile::Builder::new().prefix(PARTIAL_PREFIX).make_in(parent(path), |path| File::create_new(path))?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    Ok(file)
-}
-
-/// Creates the folders above `path`, syncing each new one into its own parent.
-pub(crate) fn create_parents(path: &Path) -> io::Result<()> {
-    let folder = parent(path);
-    if folder.is_dir() {
-        return Ok(());
-    }
-    create_parents(folder)?;
-    match fs::create_dir(folder) {
-        Err(error) if !(error.kind() == io::ErrorKind::AlreadyExists && folder.is_dir()) => Err(error),
-        _ => sync_parent(folder),
-    }
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! A folder or an S3 prefix, behind one set of calls.
 
 pub(crate) mod local;
+mod private;
 mod s3;
 
 use std::fmt;
@@ -15,6 +16,8 @@ use async_trait::async_trait;
 pub use bytes::Bytes;
 
 pub use local::resolve_path;
+pub use private::create_private_folder;
+pub(crate) use private::create_private_folders;
 pub use s3::{Completion, PendingUpload, S3Settings, UploadWriter, Uploads};
 
 use crate::{Error, Result};
@@ -129,6 +132,11 @@ impl Store {
         Self { backend, prefix: String::new() }
     }
 
+    /// The same place, where a folder and all that is written to it are kept from other users.
+    pub(crate) fn private(self) -> Self {
+        self.local_path().map_or(self, |folder| Self::on(Arc::new(local::Folder::private(&folder))))
+    }
+
     /// The store for a subfolder.
     #[must_use]
     pub fn child(&self, name: &str) -> Self {
@@ -212,6 +220,23 @@ impl Store {
     #[doc(hidden)]
     pub async fn put_if_absent(&self, key: &str, bytes: impl Into<Bytes>) -> Result<Put> {
         self.backend.put_if_absent(&self.whole(key), bytes.into()).await
+    }
+
+    /// Refuses an S3 server that lets [`Store::put_if_absent`] overwrite an object.
+    pub(crate) async fn check_writes_once(&self) -> Result<()> {
+        const PROBE: &str = "probe";
+        let Some(bucket) = self.backend.bucket() else { return Ok(()) };
+        let puts = [self.put_if_absent(PROBE, "1").await?, self.put_if_absent(PROBE, "2").await?];
+        self.delete(PROBE).await?;
+        if puts[1] == Put::AlreadyExists {
+            return Ok(());
+        }
+        let server = bucket.endpoint().await?.unwrap_or_else(|| "the S3 server".to_owned());
+        let location = self.location();
+        Err(Error::refused(format!(
+            "{server} ignores `If-None-Match`, so a journal at {location} could both commit and abort a run"
+        ))
+        .with_help("set `journal` to a folder, or to a server with conditional writes; outputs may stay on this one"))
     }
 
     /// Starts an object that is too large to hold in memory. What a drop or a crash leaves, `delete_all` removes.

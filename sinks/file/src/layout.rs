@@ -8,7 +8,8 @@ use fanfold::arrow::compute::{CastOptions, cast_with_options};
 use fanfold::arrow::datatypes::{DataType, Date64Type, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use fanfold::{Error, Result};
 
-use crate::{FileOutput, encode};
+use crate::FileOutput;
+use crate::encode::{self, Marking};
 
 const MILLISECONDS_PER_DAY: i64 = 86_400_000;
 
@@ -20,6 +21,7 @@ pub(crate) struct Layout {
     pub(crate) stored: SchemaRef,
     pub(crate) stored_columns: Vec<usize>,
     pub(crate) partition_columns: Vec<usize>,
+    pub(crate) marking: Marking,
 }
 
 impl Layout {
@@ -51,7 +53,8 @@ impl Layout {
             }
         }
         Error::all(mistakes)?;
-        Ok(Self { stored: Arc::new(all.project(&stored_columns)?), all, stored_columns, partition_columns })
+        let marking = Marking::new(output.spreadsheet_safe, &all);
+        Ok(Self { stored: Arc::new(all.project(&stored_columns)?), all, stored_columns, partition_columns, marking })
     }
 
     /// Casts a batch to the plain types.

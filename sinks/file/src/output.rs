@@ -51,7 +51,7 @@ pub struct FileOutput {
     pub(crate) compression: Compression,
     pub(crate) partition_by: Vec<String>,
     pub(crate) file_size: u64,
-    pub(crate) spreadsheet_safe: bool,
+    pub(crate) spreadsheet_safe: Option<bool>,
     pub(crate) mode: Mode,
     pub(crate) replace_foreign: bool,
     s3: S3Settings,
@@ -70,7 +70,7 @@ impl FileOutput {
             compression: if format == Format::Parquet { Compression::Snappy } else { Compression::None },
             partition_by: Vec::new(),
             file_size: 512 << 20,
-            spreadsheet_safe: false,
+            spreadsheet_safe: None,
             mode: Mode::Append,
             replace_foreign: false,
             s3: S3Settings::from_env(),
@@ -101,10 +101,11 @@ impl FileOutput {
         self
     }
 
-    /// For CSV, puts `'` before text that a spreadsheet would run as a formula.
+    /// For CSV, puts `'` before all text that a spreadsheet would take for a formula, or before none. By default that
+    /// is done in rejected rows, and elsewhere only where the formula would call a function or a program.
     #[must_use]
     pub fn spreadsheet_safe(mut self, safe: bool) -> Self {
-        self.spreadsheet_safe = safe;
+        self.spreadsheet_safe = Some(safe);
         self
     }
 
@@ -174,7 +175,7 @@ impl FileOutput {
         );
         check(self.file_size == 0, "file_size", "`file_size` must be above zero", "give a size such as \"128MiB\"");
         check(
-            self.spreadsheet_safe && self.format != Format::Csv,
+            self.spreadsheet_safe == Some(true) && self.format != Format::Csv,
             "spreadsheet_safe",
             "`spreadsheet_safe` applies to CSV only",
             "remove it, or set `format` to `csv`",

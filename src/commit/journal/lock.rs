@@ -58,8 +58,7 @@ impl JobLock {
 
 async fn lock_file(path: &Path) -> Result<Option<File>> {
     let failed = |cause| Error::io(format!("cannot lock {}", path.display()), cause);
-    local::create_parents(path).map_err(failed)?;
-    let file = File::options().create(true).append(true).open(path).map_err(failed)?;
+    let file = local::open_lock_file(path).map_err(failed)?;
     for _ in 0..TRIES {
         match file.try_lock() {
             Ok(()) => return Ok(Some(file)),

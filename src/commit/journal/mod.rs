@@ -59,6 +59,7 @@ impl Journal {
         if let Some(journal) = Self::open(store, host).await? {
             return Ok(journal);
         }
+        host.retry(|| store.check_writes_once()).await.map_err(|error| error.at(Place::Journal))?;
         let nameless = Self { store: store.clone(), id: String::new(), host: host.clone() };
         let Identity { id } = nameless.write_once(Kind::Identity.at(0), Identity { id: host.new_id() }).await?;
         Ok(Self { id, ..nameless })

@@ -122,7 +122,7 @@ impl RunIdentity {
     /// Reaches the journal with this process's own credentials.
     pub(super) fn open(&self) -> Result<RunContext> {
         let Self { job, journal, journal_id, sequence, run_id, lease, is_epoch, is_incremental } = self.clone();
-        let store = Store::open(&journal)?;
+        let store = Store::open(&journal)?.private();
         Ok(RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental })
     }
 }

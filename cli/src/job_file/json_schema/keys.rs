@@ -131,7 +131,10 @@ fn output(kind: &str, key: &str) -> Option<Described> {
         (_, "format") => (Choice(&["parquet", "csv", "jsonl"]), "The kind of file to write."),
         (_, "compression") => (Choice(COMPRESSIONS), "Default: \"snappy\" for Parquet, and otherwise \"none\"."),
         (_, "file_size") => (Amount, "A new file starts at about this size. Default: \"512MiB\"."),
-        (_, "spreadsheet_safe") => (Flag, "Keep a spreadsheet from reading a CSV file's text as formulas."),
+        (_, "spreadsheet_safe") => (
+            Flag,
+            "Mark all formulas in a CSV file as text, or none. Unset, those that call a function, and all in rejected rows.",
+        ),
         (_, "replace_foreign") => (Flag, "Let a replace delete files that this job did not write."),
         (_, "url") => (Text, "A sqlite:, postgres: or mysql: URL."),
         (_, "table") => (Text, "`name` or `schema.name`; created if missing."),

@@ -145,7 +145,7 @@ impl<'a> Contents<'a> {
         let by_writer = earlier.iter().map(|file| (file.part.as_ref().map(|part| part.job_hash), &file.entry.key));
         let last_of_each: BTreeMap<_, _> = by_writer.collect();
         for key in last_of_each.into_values().take(MOST_FILES_COMPARED) {
-            if let Some(problem) = fit::misfit(self.target.store(), key, self.output, &self.layout.stored).await? {
+            if let Some(problem) = fit::misfit(self.target.store(), key, self.output, self.layout).await? {
                 return Err(self.misfit(&format!("{key} {problem}")).with_setting("path"));
             }
         }

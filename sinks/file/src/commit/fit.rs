@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use fanfold::Result;
-use fanfold::arrow::datatypes::{DataType, Schema};
+use fanfold::arrow::datatypes::DataType;
 use fanfold::store::{ObjectInfo, Store};
 use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::footer::read_footer;
 use crate::encode::csv;
+use crate::layout::Layout;
 use crate::{Compression, FileOutput, Format};
 
 /// A first line that is longer than this is not compared.
@@ -21,7 +22,8 @@ const START_BYTES: u64 = 1 << 20;
 type Column = (String, Option<String>);
 
 /// Says what is wrong, as the rest of a sentence about the file.
-pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, schema: &Schema) -> Result<Option<String>> {
+pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, layout: &Layout) -> Result<Option<String>> {
+    let schema = &layout.stored;
     let (Some((format, compression)), Some(file)) = (Format::of_file(key), store.head(key).await?) else {
         return Ok(None);
     };
@@ -40,7 +42,7 @@ pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, schema
         }
         Format::Csv => {
             let theirs = csv_columns(&start(store, &file, compression).await?);
-            let ours = csv_columns(&csv::header(schema, output.spreadsheet_safe));
+            let ours = csv_columns(&csv::header(schema, layout.marking));
             theirs.zip(ours).filter(|(theirs, ours)| theirs != ours).map(|(theirs, ours)| {
                 difference(&theirs, &ours).unwrap_or_else(|| "has its columns in another order".to_owned())
             })

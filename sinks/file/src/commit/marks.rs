@@ -21,7 +21,7 @@ type Whose = (String, String);
 
 #[derive(Debug, Clone)]
 enum Seen {
-    /// At least one.
+    /// At least one. They are taken to be all for as long as they are there, since a later run would delete its own.
     Markers(Vec<Marker>),
     /// No marker. That is taken to hold for as long as the file `witness` is there.
     Files { witness: String, inferred: Option<CommitMark> },
@@ -109,15 +109,12 @@ impl<'a> Marks<'a> {
     }
 
     async fn markers(&self) -> Result<Vec<Marker>> {
-        let store = self.target.store();
-        // S3 lists by the start of a key, but a folder would be read whole.
-        if store.local_path().is_some()
-            && let Some(Seen::Markers(markers)) = self.seen()
+        if let Some(Seen::Markers(markers)) = self.seen()
             && self.are_present(&markers).await?
         {
             return Ok(markers);
         }
-        let names = store.list_names(&Marker::prefix(self.job)).await?;
+        let names = self.target.store().list_names(&Marker::prefix(self.job)).await?;
         let markers: Vec<_> = names.into_iter().filter_map(Marker::parse).collect();
         self.remember((!markers.is_empty()).then(|| Seen::Markers(markers.clone())));
         Ok(markers)

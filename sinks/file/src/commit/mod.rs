@@ -18,7 +18,7 @@ pub(crate) use self::known_fit::KnownFit;
 pub(crate) use self::marks::{MarkCache, Marks};
 use crate::FileOutput;
 use crate::layout::Layout;
-use crate::names::{PartName, folder_of, has_rows, hash};
+use crate::names::{Marker, PartName, folder_of, has_rows, hash};
 use crate::target::{Entry, Scope, StagedFile, Target};
 use crate::write::{folders_of, stage_schema_file};
 
@@ -60,12 +60,13 @@ impl OutputCommitter for FileCommitter {
         let layout = Layout::new(&self.output, job.schema())?;
         let mut publish = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<StagedFile>>>>()?.concat();
         let marks = Marks::new(&self.output, &*target, job.run().job(), job.destination());
+        let marker = Marker::of(job.run()).name;
         let writes_nothing = publish.is_empty() && self.output.known_fit.latest_sequence(job).is_some();
         if job.mode() != Mode::Replace && !writes_nothing {
             marks.check_not_deleted().await?;
         }
         if let Some(latest) = self.output.known_fit.latest_sequence(job) {
-            target.verify(&publish, &[]).await?;
+            target.verify(&publish, &[], &marker).await?;
             let latest_sequence = latest.max(job.run().sequence());
             return Plan::new(&FilePlan { publish, delete: Vec::new(), delete_foreign: Vec::new(), latest_sequence });
         }
@@ -78,7 +79,7 @@ impl OutputCommitter for FileCommitter {
             publish = stage_schema_file(&self.output, &layout, &*target, job).await?;
         }
         let doomed: Vec<_> = change.doomed.iter().map(|entry| entry.key.as_str()).collect();
-        target.verify(&publish, &doomed).await?;
+        target.verify(&publish, &doomed, &marker).await?;
         if change.has_only_rows {
             self.output.known_fit.remember(job, change.latest_sequence);
         }

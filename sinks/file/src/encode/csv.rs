@@ -7,9 +7,9 @@ use fanfold::arrow::error::ArrowError;
 use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
 use fanfold::{Error, Result};
 
+use super::Marking;
+
 const FORMAT: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
-/// Some spreadsheets take the full-width forms too.
-const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 struct Column<'a> {
     nulls: Option<NullBuffer>,
@@ -34,19 +34,20 @@ impl<'a> Column<'a> {
         Ok(Self { nulls: array.logical_nulls(), cells })
     }
 
-    fn write(&self, row: usize, spreadsheet_safe: bool, out: &mut String) -> Result<(), ArrowError> {
+    /// Says whether the cell was marked as text.
+    fn write(&self, row: usize, marking: Marking, out: &mut String) -> Result<bool, ArrowError> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            return Ok(());
+            return Ok(false);
         }
         match &self.cells {
-            Cells::Text(text) => write_text(text.value(row), spreadsheet_safe, out),
+            Cells::Text(text) => return Ok(write_text(text.value(row), marking, out)),
             Cells::Bytes(digits) => {
                 out.push_str("\\x");
                 digits.value(row).write(out)?;
             }
             Cells::Bare(values) => values.value(row).write(out)?,
         }
-        Ok(())
+        Ok(false)
     }
 }
 
@@ -54,41 +55,45 @@ pub(super) fn can_store(field: &Field) -> bool {
     !field.data_type().is_nested() && Column::new(&new_empty_array(field.data_type())).is_ok()
 }
 
-pub(crate) fn header(schema: &Schema, spreadsheet_safe: bool) -> Vec<u8> {
+pub(crate) fn header(schema: &Schema, marking: Marking) -> Vec<u8> {
     let mut line = String::new();
     for field in schema.fields() {
-        write_text(field.name(), spreadsheet_safe, &mut line);
+        write_text(field.name(), marking, &mut line);
         line.push(',');
     }
     line.pop();
     (line + "\n").into_bytes()
 }
 
-pub(super) fn lines_of(batch: &RecordBatch, spreadsheet_safe: bool) -> Result<Vec<u8>> {
+/// Gives the number of cells that were marked as text too.
+pub(super) fn lines_of(batch: &RecordBatch, marking: Marking) -> Result<(Vec<u8>, u64)> {
+    let mut marked = 0;
     let columns = batch.columns().iter().map(Column::new).collect::<Result<Vec<_>, _>>()?;
     let mut lines = String::with_capacity(2 * crate::layout::bytes_in(batch));
     for row in 0..batch.num_rows() {
         for (index, column) in columns.iter().enumerate() {
-            column.write(row, spreadsheet_safe, &mut lines).map_err(|cause| {
+            let is_marked = column.write(row, marking, &mut lines).map_err(|cause| {
                 let name = batch.schema_ref().field(index).name();
                 Error::data(format!("cannot write a value of the column `{name}` as text")).because(cause)
             })?;
+            marked += u64::from(is_marked);
             lines.push(if index + 1 == columns.len() { '\n' } else { ',' });
         }
     }
-    Ok(lines.into_bytes())
+    Ok((lines.into_bytes(), marked))
 }
 
-fn write_text(text: &str, spreadsheet_safe: bool, out: &mut String) {
-    let is_formula =
-        spreadsheet_safe && (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(FORMULA_STARTS));
+/// Says whether the text was marked.
+fn write_text(text: &str, marking: Marking, out: &mut String) -> bool {
+    let is_formula = marking.marks(text);
     // Readers that guess the separator would split at the last three, and others trim spaces or a byte order mark.
     let needs_quotes = text.is_empty()
         || text.starts_with([' ', '\u{feff}'])
         || text.ends_with(' ')
         || text.bytes().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t' | b'|'));
     if !needs_quotes && !is_formula {
-        return out.push_str(text);
+        out.push_str(text);
+        return false;
     }
     out.push_str(if is_formula { "\"'" } else { "\"" });
     for piece in text.split_inclusive('"') {
@@ -98,4 +103,5 @@ fn write_text(text: &str, spreadsheet_safe: bool, out: &mut String) {
         }
     }
     out.push('"');
+    is_formula
 }

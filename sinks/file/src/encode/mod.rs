@@ -1,6 +1,7 @@
 //! Turns batches into a file's bytes, with no I/O.
 
 pub(crate) mod csv;
+mod formula;
 mod jsonl;
 mod parquet;
 mod text;
@@ -12,6 +13,7 @@ use fanfold::Result;
 use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::datatypes::{FieldRef, SchemaRef};
 
+pub(crate) use self::formula::Marking;
 use self::parquet::{ParquetEncoder, ParquetSettings};
 use self::text::TextEncoder;
 use crate::{Compression, FileOutput, Format};
@@ -30,6 +32,11 @@ pub(crate) trait Encoder: Send {
         Ok(())
     }
 
+    /// How many cells it has marked as text, so that a spreadsheet does not run them.
+    fn marked_cells(&self) -> u64 {
+        0
+    }
+
     /// Takes the bytes that are ready.
     fn take(&mut self) -> Vec<Bytes>;
 
@@ -45,17 +52,17 @@ pub(crate) struct Encoders {
 
 enum Kind {
     Parquet(ParquetSettings),
-    Csv { compression: Compression, spreadsheet_safe: bool },
+    Csv { compression: Compression, marking: Marking },
     Jsonl(Compression),
 }
 
 impl Encoders {
     /// An encoder holds about `memory` bytes at most.
-    pub(crate) fn new(output: &FileOutput, schema: &SchemaRef, memory: usize) -> Self {
-        let FileOutput { compression, spreadsheet_safe, .. } = *output;
+    pub(crate) fn new(output: &FileOutput, schema: &SchemaRef, marking: Marking, memory: usize) -> Self {
+        let compression = output.compression;
         let kind = match output.format {
             Format::Parquet => Kind::Parquet(ParquetSettings::new(compression, memory)),
-            Format::Csv => Kind::Csv { compression, spreadsheet_safe },
+            Format::Csv => Kind::Csv { compression, marking },
             Format::Jsonl => Kind::Jsonl(compression),
         };
         Self { schema: schema.clone(), kind }
@@ -64,11 +71,14 @@ impl Encoders {
     pub(crate) fn start(&self) -> Result<Box<dyn Encoder>> {
         Ok(match self.kind {
             Kind::Parquet(ref settings) => Box::new(ParquetEncoder::new(&self.schema, settings)),
-            Kind::Csv { compression, spreadsheet_safe } => {
-                let rows = move |batch: &RecordBatch| csv::lines_of(batch, spreadsheet_safe);
-                Box::new(TextEncoder::new(compression, &csv::header(&self.schema, spreadsheet_safe), rows)?)
+            Kind::Csv { compression, marking } => {
+                let rows = move |batch: &RecordBatch| csv::lines_of(batch, marking);
+                Box::new(TextEncoder::new(compression, &csv::header(&self.schema, marking), rows)?)
             }
-            Kind::Jsonl(compression) => Box::new(TextEncoder::new(compression, b"", jsonl::lines_of)?),
+            Kind::Jsonl(compression) => {
+                let rows = |batch: &RecordBatch| Ok((jsonl::lines_of(batch)?, 0));
+                Box::new(TextEncoder::new(compression, b"", rows)?)
+            }
         })
     }
 }

@@ -11,8 +11,10 @@ use super::{Chunks, Encoder};
 use crate::Compression;
 
 pub(super) struct TextEncoder<F> {
+    /// Gives the number of marked cells too.
     lines_of: F,
     out: Compressor,
+    marked_cells: u64,
 }
 
 enum Compressor {
@@ -29,7 +31,7 @@ impl<F> TextEncoder<F> {
             _ => Compressor::None(Chunks::default()),
         };
         out.write(header)?;
-        Ok(Self { lines_of, out })
+        Ok(Self { lines_of, out, marked_cells: 0 })
     }
 }
 
@@ -44,9 +46,15 @@ impl Compressor {
     }
 }
 
-impl<F: Fn(&RecordBatch) -> Result<Vec<u8>> + Send> Encoder for TextEncoder<F> {
+impl<F: Fn(&RecordBatch) -> Result<(Vec<u8>, u64)> + Send> Encoder for TextEncoder<F> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.out.write(&(self.lines_of)(batch)?)
+        let (lines, marked_cells) = (self.lines_of)(batch)?;
+        self.marked_cells += marked_cells;
+        self.out.write(&lines)
+    }
+
+    fn marked_cells(&self) -> u64 {
+        self.marked_cells
     }
 
     fn size(&self) -> u64 {

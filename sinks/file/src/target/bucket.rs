@@ -47,11 +47,15 @@ impl Target for Bucket {
         Box::new(BucketStage { uploads, run_id, notes: Notes::new(job, attempt) })
     }
 
-    async fn verify(&self, files: &[StagedFile], doomed: &[&str]) -> Result<()> {
+    async fn verify(&self, files: &[StagedFile], doomed: &[&str], marker: &str) -> Result<()> {
         concurrently(uploads(files)?.into_iter().map(|upload| self.uploads.verify(upload)).collect()).await?;
         // The store cannot name some keys that others can write, and that must show before the outcome.
         for key in doomed.iter().filter(|key| key.contains("//") || key.contains(char::is_control)) {
             self.store.head(key).await?;
+        }
+        // The uploads show that keys of their length are allowed.
+        if !files.is_empty() && files.iter().all(|file| file.key().len() < marker.len()) {
+            self.store.head(marker).await?;
         }
         if doomed.is_empty() { Ok(()) } else { self.store.delete(PROBE).await }
     }

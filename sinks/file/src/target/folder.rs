@@ -9,9 +9,7 @@ use fanfold::store::Store;
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result, async_trait};
 
-use super::disk::{
-    blocking, check_writable, failed, if_present, nearest_existing, share_mount, size_of_file, sync_folder,
-};
+use super::disk::{blocking, failed, if_present, size_of_file, sync_folder};
 use super::folder_list::{list, sample};
 use super::folder_stage::FolderStage;
 use super::{AT_ONCE, AttemptFolders, Entry, LocalFile, Scope, Stage, StagedFile, Target, concurrently, mismatch};
@@ -65,14 +63,11 @@ impl Target for Folder {
     }
 
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage> {
-        Box::new(FolderStage::new(&self.staging_in, AttemptFolders::new(STAGING_LEAD, job).name(attempt)))
+        Box::new(FolderStage::new(&self.root, &self.staging_in, AttemptFolders::new(STAGING_LEAD, job).name(attempt)))
     }
 
-    async fn verify(&self, files: &[StagedFile], doomed: &[&str]) -> Result<()> {
-        self.for_each(local(files)?, Self::verify_file).await?;
-        let folders: BTreeSet<_> = doomed.iter().map(|key| folder_of(key)).chain([""]).collect();
-        let folders = folders.into_iter().map(|folder| self.root.join(folder)).collect();
-        self.for_each(folders, |_, folder| check_writable(nearest_existing(folder)?)).await.map(drop)
+    async fn verify(&self, files: &[StagedFile], doomed: &[&str], marker: &str) -> Result<()> {
+        self.check(local(files)?, doomed, marker).await
     }
 
     async fn publish(&self, files: &[StagedFile]) -> Result<Vec<String>> {
@@ -109,7 +104,8 @@ impl Target for Folder {
         let names = match scope {
             Scope::Attempt(attempt) => vec![self.staging_in.join(folders.name(attempt))],
             Scope::Run => self.for_each(vec![self.staging_in.clone()], |_, place| staging_in(place)).await?.concat(),
-            // An earlier run may have staged higher up, before the folders in between existed.
+            // An earlier run may have staged higher up, before the folders in between existed, or died while its
+            // staging folder was still inside the output.
             Scope::RunAndEarlier => {
                 let places = self.root.ancestors().map(Path::to_owned).collect();
                 self.for_each(places, |_, place| Ok(staging_in(place).unwrap_or_default())).await?.concat()
@@ -128,7 +124,7 @@ impl Target for Folder {
 
 impl Folder {
     /// Shares blocking steps among a few threads. The results come in any order.
-    async fn for_each<I: Send + 'static, T: Send + 'static>(
+    pub(super) async fn for_each<I: Send + 'static, T: Send + 'static>(
         &self,
         mut items: Vec<I>,
         step: fn(&Self, &I) -> Result<T>,
@@ -141,30 +137,8 @@ impl Folder {
         Ok(concurrently(shares).await?.into_iter().flatten().collect())
     }
 
-    fn verify_file(&self, file: &LocalFile) -> Result<()> {
-        if !self.is_staged(file)? {
-            let staged = self.staging_in.join(&file.staged_as);
-            return Err(Error::refused(format!("the staged file {} is gone", staged.display()))
-                .with_help("keep other programs away from .fanfold-* folders, and run the job again"));
-        }
-        // With a slash at its end, a link's path would stand for the folder behind it.
-        let folder = self.root.join(folder_of(&file.key).trim_end_matches('/'));
-        // Listing does not follow a link, so a replace would miss the files behind it.
-        if let Some(link) = folder.ancestors().take_while(|above| *above != self.root).find(|above| above.is_symlink())
-        {
-            return Err(Error::refused(format!("the partition folder {} is a link", link.display()))
-                .with_help("put a real folder in its place"));
-        }
-        let nearest = nearest_existing(&folder)?;
-        if !share_mount(nearest, &self.staging_in) {
-            return Err(Error::refused(format!("{} is on another file system", nearest.display()))
-                .with_help("keep all of an output's partitions on one file system"));
-        }
-        check_writable(nearest)
-    }
-
     /// It is an error if the file is there but has been altered.
-    fn is_staged(&self, file: &LocalFile) -> Result<bool> {
+    pub(super) fn is_staged(&self, file: &LocalFile) -> Result<bool> {
         has_size(&self.staging_in.join(&file.staged_as), file.size)
     }
 

@@ -1,16 +1,17 @@
 //! Stages files in a hidden folder of the attempt's own, under names without a data extension.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use fanfold::store::create_private_folder;
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result, async_trait};
 use tokio::task::JoinHandle;
 
-use super::disk::{blocking, check_writable, failed, nearest_existing, share_mount, sync_folder};
+use super::disk::{blocking, check_writable, failed, inheritance, nearest_existing, share_mount, sync_folder};
 use super::{LocalFile, Stage, StagedFile, StagingFile};
 
 /// Syncing as the file grows leaves little to wait for at its end.
@@ -28,6 +29,7 @@ pub(super) fn choose_place(output: &Path) -> Result<PathBuf> {
 }
 
 pub(super) struct FolderStage {
+    output: PathBuf,
     place: PathBuf,
     name: String,
     files: u64,
@@ -39,12 +41,32 @@ struct OpenFile {
     described: LocalFile,
     synced: u64,
     /// Its result must be seen, since the system reports a failed write to one sync only.
-    syncing: Option<JoinHandle<std::io::Result<()>>>,
+    syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl FolderStage {
-    pub(super) fn new(place: &Path, name: String) -> Self {
-        Self { place: place.to_owned(), name, files: 0 }
+    pub(super) fn new(output: &Path, place: &Path, name: String) -> Self {
+        Self { output: output.to_owned(), place: place.to_owned(), name, files: 0 }
+    }
+
+    /// A file takes its group and ACL from the folder in which it is made, and keeps them when it is moved. So where
+    /// the output would give others than the staging place, the folder is made in the output and moved out empty.
+    fn create_folder(&self, folder: &Path) -> Result<()> {
+        let model = nearest_existing(&self.output)?;
+        if inheritance(model) != inheritance(&self.place) {
+            let inside = model.join(&self.name);
+            match create_private_folder(&inside) {
+                // A task on a cluster may run as a user who can write beside the output, and not to it.
+                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {}
+                created => {
+                    created.map_err(failed("create", &inside))?;
+                    fail_point("file.staging_created_inside");
+                    let moved = fs::rename(&inside, folder).inspect_err(|_| drop(fs::remove_dir(&inside)));
+                    return moved.map_err(failed("create", folder));
+                }
+            }
+        }
+        create_private_folder(folder).map_err(failed("create", folder))
     }
 }
 
@@ -53,7 +75,7 @@ impl Stage for FolderStage {
     fn create(&mut self, key: &str) -> Result<Box<dyn StagingFile>> {
         let folder = self.place.join(&self.name);
         if self.files == 0 && !folder.is_dir() {
-            fs::create_dir(&folder).map_err(failed("create", &folder))?;
+            self.create_folder(&folder)?;
             fail_point("file.staging_created");
         }
         let described = LocalFile { key: key.to_owned(), staged_as: format!("{}/{}", self.name, self.files), size: 0 };

@@ -3,6 +3,7 @@
 mod bucket;
 mod disk;
 mod folder;
+mod folder_check;
 mod folder_list;
 mod folder_stage;
 mod notes;
@@ -92,8 +93,8 @@ pub(crate) trait Target: Send + Sync {
     /// Where one attempt stages its files. It does no I/O yet.
     fn stage(&self, job: &JobContext, attempt: &str) -> Box<dyn Stage>;
 
-    /// Refuses unless these files could be published now, and these keys deleted.
-    async fn verify(&self, files: &[StagedFile], doomed: &[&str]) -> Result<()>;
+    /// Refuses unless these files could be published now, these keys deleted, and a marker of this name left.
+    async fn verify(&self, files: &[StagedFile], doomed: &[&str], marker: &str) -> Result<()>;
 
     /// Makes the files visible, durably. Gives the keys of those that are neither staged nor visible.
     async fn publish(&self, files: &[StagedFile]) -> Result<Vec<String>>;

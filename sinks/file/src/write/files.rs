@@ -10,7 +10,7 @@ use fanfold::{Error, Result};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::FileOutput;
-use crate::encode::{Encoder, Encoders};
+use crate::encode::{Encoder, Encoders, Marking};
 use crate::layout::slices;
 use crate::names::PartName;
 use crate::target::{Stage, StagedFile, StagingFile, Target};
@@ -34,6 +34,8 @@ pub(super) struct Files {
     ending: VecDeque<(u64, AbortOnDropHandle<Result<StagedFile>>)>,
     most_bytes_ending: u64,
     ended: Vec<StagedFile>,
+    /// In the files that are no longer open.
+    marked_cells: u64,
 }
 
 struct OpenFile {
@@ -44,14 +46,14 @@ struct OpenFile {
 impl Files {
     pub(super) fn new(
         output: &FileOutput,
-        schema: &SchemaRef,
+        (schema, marking): (&SchemaRef, Marking),
         target: &dyn Target,
         (job, attempt): (&JobContext, &str),
         memory: usize,
     ) -> Self {
         Self {
             stage: target.stage(job, attempt),
-            encoders: Encoders::new(output, schema, memory / 2),
+            encoders: Encoders::new(output, schema, marking, memory / 2),
             stem: PartName::stem(job.run(), attempt),
             extension: output.format.extension(output.compression).unwrap_or_default(),
             file_size: output.file_size,
@@ -61,6 +63,7 @@ impl Files {
             ending: VecDeque::new(),
             most_bytes_ending: MOST_BYTES_ENDING.min(memory / 4) as u64,
             ended: Vec::new(),
+            marked_cells: 0,
         }
     }
 
@@ -105,6 +108,7 @@ impl Files {
     pub(super) async fn end_file(&mut self) -> Result<()> {
         let Some(OpenFile { encoder, mut staging }) = self.open.take() else { return Ok(()) };
         let size = encoder.size();
+        self.marked_cells += encoder.marked_cells();
         for chunk in encoder.finish()? {
             staging.write(chunk).await?;
         }
@@ -116,6 +120,10 @@ impl Files {
         }
         self.ending.push_back((size, AbortOnDropHandle::new(tokio::spawn(staging.finish()))));
         Ok(())
+    }
+
+    pub(super) fn marked_cells(&self) -> u64 {
+        self.marked_cells + self.open.as_ref().map_or(0, |file| file.encoder.marked_cells())
     }
 
     /// Makes every file durable if `written` is a success, and otherwise leaves nothing running.

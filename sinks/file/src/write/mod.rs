@@ -37,7 +37,8 @@ impl FileWriter {
             memory /= 2;
             partitioned = Some((Partitions::new(&layout)?, PendingRows::new(&task.scratch(), memory)));
         }
-        let files = Files::new(output, &layout.stored, target, (task.job(), task.attempt_id()), memory);
+        let files =
+            Files::new(output, (&layout.stored, layout.marking), target, (task.job(), task.attempt_id()), memory);
         Ok(Self { layout, files, partitioned })
     }
 
@@ -74,7 +75,8 @@ impl RecordWriter for FileWriter {
 
     async fn close(mut self: Box<Self>) -> Result<Receipt> {
         let written = self.write_partitions().await;
-        Receipt::new(&self.files.close_after(written).await?)
+        let marked_cells = self.files.marked_cells();
+        Ok(Receipt::new(&self.files.close_after(written).await?)?.with_marked_cells(marked_cells))
     }
 
     async fn abort(self: Box<Self>) {
@@ -89,7 +91,7 @@ pub(crate) async fn stage_schema_file(
     target: &dyn Target,
     job: &JobContext,
 ) -> Result<Vec<StagedFile>> {
-    let mut files = Files::new(output, &layout.all, target, (job, NO_ROWS), LEAST_MEMORY);
+    let mut files = Files::new(output, (&layout.all, layout.marking), target, (job, NO_ROWS), LEAST_MEMORY);
     let written = files.write_empty().await;
     files.close_after(written).await
 }
