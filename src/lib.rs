@@ -53,6 +53,7 @@ mod graph;
 mod host;
 mod incremental;
 mod job;
+mod json;
 pub mod keyed;
 mod names;
 pub mod output;

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use super::compile_in::COMPILE_IN;
 use super::emitter::EdgeRow;
 use super::plan::{Plan, Scope};
-use super::stored::{GRAPH, update_output};
+use super::stored::{EMPTIED, GRAPH, remember_emptied, update_output};
 use super::{Compilation, Key};
 use crate::dag::{Blueprint, Dependence, Edge, InputSchemas, Processor, Transform, align_columns};
 use crate::runtime::{Collector, Inputs};
@@ -101,6 +101,9 @@ impl CompileOut {
         let partition = layer.partition_of(&output)?;
         let built = if values.is_empty() { None } else { self.compilation.compiler.run_out(&output, values).await? };
         let Some(rows) = built.filter(|rows| rows.num_rows() > 0) else {
+            let mut edits = Changes::default();
+            remember_emptied(&mut edits, &output);
+            out.change_table(EMPTIED, edits);
             out.replace_partitions(layer.name(), [partition]);
             return Ok(());
         };

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::{Plan, Scope};
 use super::{Compilation, Key};
 use crate::function::{Encoder, schema_of};
+use crate::json::to_exact_json;
 use crate::runtime::Collector;
 use crate::{Error, Result};
 
@@ -23,7 +24,7 @@ impl<V: Serialize + Send> Emitter<V> {
     /// Hands a value to an output, which thereby depends on the input.
     pub async fn emit(&mut self, input: &Key, output: &Key, value: V) -> Result<()> {
         let encode = move || {
-            let json = serde_json::to_string(&value);
+            let json = to_exact_json(&value);
             json.map(Some).map_err(|cause| Error::data("cannot write a value as JSON").because(cause))
         };
         self.edges.edge(input, output, encode).await

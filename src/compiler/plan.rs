@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::compile_in::COMPILE_IN;
 use super::erased::Carrying;
-use super::stored::{self, GRAPH, INPUTS, SETUP, Seen, Setup};
+use super::stored::{self, EMPTIED, GRAPH, INPUTS, SETUP, Seen, Setup};
 use super::{Change, Compilation, DepGraph, Input, Inputs, Key};
 use crate::commit::{Driver, ReadyRun};
 use crate::dag::{Reach, resolve};
@@ -67,8 +67,9 @@ impl Compilation {
         let planning = async {
             let mut plan = Plan { inputs: self.list_inputs(job).await?, ..Plan::default() };
             let (changes, mut restamped) = compare(job, &plan.inputs, stored::load_inputs(&tables)?).await?;
+            ready.changes.entry(EMPTIED.to_owned()).or_default().clear();
             if builds_all {
-                self.start_over(former.unwrap_or(&tables), former.is_some(), &setup, ready)?;
+                self.start_over(former.unwrap_or(&tables), former.is_some(), lost_rows, &setup, ready)?;
                 plan.groups = self.group(&plan.inputs);
             } else if !changes.is_empty() {
                 self.follow_changes(&mut plan, &changes, &tables, ready).await?;
@@ -123,7 +124,14 @@ impl Compilation {
     }
 
     /// Drops the graph, and replaces every partition in it that is still at one of the job's destinations.
-    fn start_over(&self, tables: &Tables, is_reset: bool, setup: &Setup, ready: &mut ReadyRun) -> Result<()> {
+    fn start_over(
+        &self,
+        tables: &Tables,
+        is_reset: bool,
+        lost_rows: bool,
+        setup: &Setup,
+        ready: &mut ReadyRun,
+    ) -> Result<()> {
         // By destination, since a layer may have been renamed.
         let (earlier, mut heirs) = (Setup::load(tables)?, BTreeMap::new());
         for (name, old) in earlier.iter().flat_map(|earlier| &earlier.outputs) {
@@ -138,7 +146,8 @@ impl Compilation {
                     .at(Place::Output(heir.clone())));
             }
         }
-        for output in stored::load_outputs(tables)? {
+        let left_behind = if lost_rows { stored::load_emptied(tables)? } else { Vec::new() };
+        for output in stored::load_outputs(tables)?.into_iter().chain(left_behind) {
             if let Some(heir) = heirs.get(output.layer()) {
                 self.replace(&Key::new(heir, output.name()), ready)?;
             }
@@ -186,6 +195,7 @@ impl Compilation {
     fn replace(&self, output: &Key, ready: &mut ReadyRun) -> Result<()> {
         let partition = self.layer_of(output)?.partition_of(output)?;
         ready.replaced.entry(output.layer().to_owned()).or_default().insert(partition);
+        stored::remember_emptied(ready.changes.entry(EMPTIED.to_owned()).or_default(), output);
         Ok(())
     }
 

@@ -14,6 +14,8 @@ use crate::state::{Changes, Table, Tables, decode, encode};
 pub(super) const INPUTS: &str = "inputs/compile_in";
 /// An output's key to the keys of its inputs, one after another.
 pub(super) const GRAPH: &str = "graph/compile_out";
+/// The keys of the outputs that the latest commit may have emptied. They still have rows if it was abandoned.
+pub(super) const EMPTIED: &str = "emptied/compile_out";
 /// The empty key to the [`Setup`].
 pub(super) const SETUP: &str = "setup/compile_out";
 
@@ -80,7 +82,19 @@ pub(super) fn forget_input(edits: &mut Changes, input: &Key) {
 }
 
 pub(super) fn load_outputs(tables: &Tables) -> Result<Vec<Key>> {
-    tables.get(GRAPH).with_prefix(b"").map(|(output, _)| read_key(&mut &output[..])).collect()
+    keys_of(&tables.get(GRAPH))
+}
+
+pub(super) fn load_emptied(tables: &Tables) -> Result<Vec<Key>> {
+    keys_of(&tables.get(EMPTIED))
+}
+
+pub(super) fn remember_emptied(edits: &mut Changes, output: &Key) {
+    edits.put(key_bytes(output), Vec::new());
+}
+
+fn keys_of(table: &Table) -> Result<Vec<Key>> {
+    table.with_prefix(b"").map(|(output, _)| read_key(&mut &output[..])).collect()
 }
 
 pub(crate) fn load_graph(tables: &Tables) -> Result<DepGraph> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::layout::{from_sortable, malformed, micros, sortable};
+use crate::json::to_exact_json;
 use crate::{Error, Result};
 
 const NEVER: i64 = i64::MAX;
@@ -94,12 +95,8 @@ impl<T: DeserializeOwned> Value<T> {
                 .because(cause)
                 .with_help("keep floats finite, and key maps by text or numbers")
         };
-        let json = serde_json::to_vec(value).map_err(unfit)?;
-        // A float that is not finite becomes null, which would fail every later run that reads it.
-        if json.windows(4).any(|word| word == b"null") {
-            serde_json::from_slice::<T>(&json).map_err(unfit)?;
-        }
-        Ok([&self.version.to_be_bytes()[..], &sortable(expiry.unwrap_or(NEVER)), &json].concat().into())
+        let json = to_exact_json(value).map_err(unfit)?;
+        Ok([&self.version.to_be_bytes()[..], &sortable(expiry.unwrap_or(NEVER)), json.as_bytes()].concat().into())
     }
 }
 

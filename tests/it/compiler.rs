@@ -11,9 +11,11 @@ use fanfold::function::{from_batch, schema_of, to_batch};
 use fanfold::output::Mode;
 use fanfold::store::Store;
 use fanfold::testing::{MemoryOutput, check_compiler};
-use fanfold::{Error, Job, Outcome, Report, Result, RunOptions, async_trait};
+use fanfold::{Error, ErrorKind, Job, Outcome, Report, Result, RunOptions, async_trait};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+
+use crate::commit::faulty::{Call, Fault, Faulty};
 
 #[derive(Serialize, Deserialize)]
 struct Word {
@@ -247,6 +249,31 @@ async fn a_new_version_or_destination_a_reset_or_force_builds_everything() {
     site.store("pages").delete("b").await.unwrap();
     assert_eq!(built(site.job(site.compilation(true)).run_with(RunOptions::new().reset_state(true)).await), 3);
     assert_eq!(site.rows(), "3=1 fox=Fox red=Fox");
+}
+
+#[tokio::test]
+async fn a_partition_whose_removal_was_abandoned_goes_with_the_next_run() {
+    for is_incremental in [false, true] {
+        let (site, mut words) = (Site::new(), Faulty::default());
+        words.memory = site.words.clone();
+        let job = || {
+            let index = site.index.clone();
+            let compilation = (if is_incremental { Compilation::incremental(index) } else { Compilation::new(index) })
+                .input(InputLayer::new("pages", site.store("pages")))
+                .output(OutputLayer::new("words", schema_of::<Word>().unwrap(), words.clone()))
+                .output(OutputLayer::new("lengths", schema_of::<Length>().unwrap(), site.lengths.clone()));
+            site.job(compilation)
+        };
+        job().run().await.unwrap();
+        site.store("pages").delete("c").await.unwrap();
+        words.always(Call::CommitJob, Fault::Fails(ErrorKind::Refused));
+        job().run().await.unwrap_err();
+        job().recover_abandoning(&["words".to_owned()]).await.unwrap();
+        assert!(site.rows().contains("owl=c"));
+        words.mend();
+        job().run().await.unwrap();
+        assert_eq!(site.rows(), "2=1 3=1 fox=a hen=b red=a+b");
+    }
 }
 
 #[tokio::test]

@@ -95,6 +95,9 @@ async fn a_value_expires_unless_it_is_set_again() {
 async fn a_value_that_could_not_be_read_back_is_refused_when_it_is_set() {
     let function = without_timers(|_, state| state.set(&Value::new("mean"), &f64::NAN).map(|()| None));
     assert!(Stream::new().refusal(function, &[("a", 0)]).await.starts_with("the value `mean` cannot be stored"));
+    let function =
+        without_timers(|_, state| state.set(&Value::new("means"), &vec![None, Some(f32::INFINITY)]).map(|()| None));
+    assert!(Stream::new().refusal(function, &[("a", 0)]).await.starts_with("the value `means` cannot be stored"));
 }
 
 #[tokio::test]
