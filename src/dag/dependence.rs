@@ -54,7 +54,7 @@ impl Dependence {
         Self::needing(Need::OneRowInOrder)
     }
 
-    /// Each row comes from one input row, but in any order and without its origin, as in a join with a lookup.
+    /// Each row comes from one input row, but in any order and perhaps without its origin, as in a join with a lookup.
     #[doc(hidden)]
     pub fn row_by_row_unordered() -> Self {
         Self::needing(Need::OneRow)

@@ -1,15 +1,19 @@
 //! A checked DAG, and its division into stages.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::{Dependence, Edge, Port, PortKind, Processor, RejectLimit};
+use super::{
+    Dependence, Edge, OriginsKept, Port, PortKind, Processor, ProgramFile, RejectLimit, VolatileCall, Volatility,
+};
 use crate::Place;
 use crate::keyed::Keyed;
 use crate::output::Mode;
 use crate::source::{Discovery, Source, SourceInput};
 
+#[derive(Clone)]
 pub(crate) struct Dag {
     /// Each after those that it reads.
     pub(crate) nodes: Vec<Node>,
@@ -41,8 +45,11 @@ pub(crate) struct Node {
     /// Whether its rows are made from lookups alone.
     pub(crate) is_lookup: bool,
     pub(crate) dependence: Dependence,
-    /// Changes whenever the same input may give other rows.
+    pub(crate) origins_kept: OriginsKept,
+    pub(crate) volatility: Volatility,
+    /// Changes whenever the same input may give other rows, unless that is the doing of `files`.
     pub(crate) definition: String,
+    pub(crate) files: Vec<ProgramFile>,
 }
 
 #[derive(Clone)]
@@ -90,6 +97,15 @@ impl Node {
         }
     }
 
+    /// The location of a source's file, if it has just one.
+    pub(crate) fn only_file(&self) -> Option<&str> {
+        match self.listing() {
+            // An executor has a nameless stand-in for a longer listing.
+            [only] if !only.location().is_empty() => Some(only.location()),
+            _ => None,
+        }
+    }
+
     pub(crate) fn place(&self) -> Place {
         match self.work {
             Work::Read { .. } => Place::Source(self.name.clone()),
@@ -112,6 +128,13 @@ impl Dag {
 
     pub(crate) fn port(&self, id: PortId) -> &Port {
         &self.nodes[id.node].ports[id.port]
+    }
+
+    /// The columns of a port that depend on the time or on chance.
+    pub(crate) fn volatile_columns(&self, id: PortId) -> BTreeMap<String, VolatileCall> {
+        let (port, mut columns) = (self.port(id), self.nodes[id.node].volatility.columns.clone());
+        columns.retain(|name, _| port.kind != PortKind::Rejected && port.schema.index_of(name).is_ok());
+        columns
     }
 
     /// The stages, each after those that it reads.
@@ -144,17 +167,21 @@ impl Dag {
 
     /// For each node, whether its rows can reach this output.
     pub(crate) fn upstream_of(&self, feed: &Feed) -> Vec<bool> {
-        self.reaching(feed, |_| true)
+        self.reaching(feed.from.iter().copied(), |_| true)
     }
 
     /// For each node, whether its rows can reach this output without being rejected on the way.
     pub(crate) fn passing_rows_to(&self, feed: &Feed) -> Vec<bool> {
-        self.reaching(feed, |port| self.port(port).kind != PortKind::Rejected)
+        self.reaching(feed.from.iter().copied(), |port| self.port(port).kind != PortKind::Rejected)
     }
 
-    fn reaching(&self, feed: &Feed, through: impl Fn(PortId) -> bool) -> Vec<bool> {
+    pub(super) fn reaching(
+        &self,
+        ends: impl IntoIterator<Item = PortId>,
+        through: impl Fn(PortId) -> bool,
+    ) -> Vec<bool> {
         let mut reaches = vec![false; self.nodes.len()];
-        for port in feed.from.iter().filter(|port| through(**port)) {
+        for port in ends.into_iter().filter(|port| through(*port)) {
             reaches[port.node] = true;
         }
         for (index, node) in self.nodes.iter().enumerate().rev() {

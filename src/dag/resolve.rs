@@ -9,8 +9,8 @@ use super::transform::InputSchema;
 use super::vertex::Role;
 use super::wiring::{planning_order, split_input};
 use super::{
-    Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, MAIN_PORT, Node, Output, Port, PortId, PortKind,
-    Transform, Vertex, Work, unknown_input,
+    Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, MAIN_PORT, Node, OriginsKept, Output, Port, PortId,
+    PortKind, Transform, Vertex, Volatility, Work, unknown_input,
 };
 use crate::error::catch_panic;
 use crate::keyed::Keying;
@@ -108,6 +108,9 @@ impl Resolver<'_> {
             source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
             is_lookup: vertex.lookup,
             dependence: Dependence::row_by_row(),
+            origins_kept: OriginsKept::All,
+            volatility: Volatility::default(),
+            files: Vec::new(),
             definition: format!("{}\n{}", vertex.revision, source.definition()),
             work: Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
         }))
@@ -120,6 +123,7 @@ impl Resolver<'_> {
             schema: self.dag.port(*port).schema.clone(),
             source_bytes: self.dag.nodes[port.node].source_bytes,
             is_lookup: self.dag.nodes[port.node].is_lookup,
+            volatile_columns: self.dag.volatile_columns(*port),
         };
         let inputs = InputSchemas {
             inputs: vertex.inputs.iter().zip(&ports).map(describe).collect(),
@@ -164,6 +168,7 @@ impl Resolver<'_> {
         let keyed = blueprint.keying.as_ref().filter(|_| mistakes.is_empty()).map(|keying| keying.bind(carried));
         let keyed = keyed.and_then(|keyed| keyed.map_err(|mistake| mistakes.push(mistake)).ok()).map(Arc::new);
         self.mistakes.extend(mistakes.into_iter().map(|mistake| mistake.at(vertex.place())));
+        blueprint.volatility.get_or_insert_with(|| inputs.volatility());
         let node = self.processing_node(vertex, blueprint, links, parallelism);
         Ok(Some(Node { max_rejected: vertex.max_rejected, keyed, ..node }))
     }
@@ -202,6 +207,9 @@ impl Resolver<'_> {
             reads_only: None,
             is_lookup: inputs.iter().all(|link| upstream(link).is_lookup),
             dependence: blueprint.dependence,
+            origins_kept: blueprint.origins_kept,
+            volatility: blueprint.volatility.unwrap_or_default().of_vertex(&vertex.name),
+            files: blueprint.files,
             definition: format!("{}\n{}", vertex.revision, blueprint.definition),
             keyed: None,
             source_bytes: inputs

@@ -1,6 +1,7 @@
 //! The traits behind every vertex that is not a source.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -8,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
 use super::columns::union_schema;
-use super::{Dependence, Edge, MAIN_PORT, REJECTED_PORT};
+use super::{Dependence, Edge, MAIN_PORT, OriginsKept, ProgramFile, REJECTED_PORT, VolatileCall, Volatility};
 use crate::keyed::Keying;
 use crate::names::known_names;
 use crate::runtime::{Collector, Inputs, rejected_schema};
@@ -71,6 +72,7 @@ pub(crate) struct InputSchema {
     pub(crate) schema: SchemaRef,
     pub(crate) source_bytes: Option<u64>,
     pub(crate) is_lookup: bool,
+    pub(crate) volatile_columns: BTreeMap<String, VolatileCall>,
 }
 
 impl InputSchemas {
@@ -102,6 +104,19 @@ impl InputSchemas {
         self.inputs.iter().find(|input| input.name == name)?.source_bytes
     }
 
+    /// The call from which an input's column comes, if that depends on the time or on chance.
+    #[doc(hidden)]
+    pub fn volatile_call(&self, name: &str, column: &str) -> Option<&VolatileCall> {
+        self.inputs.iter().find(|input| input.name == name)?.volatile_columns.get(column)
+    }
+
+    /// The volatility of a vertex that passes on its inputs' columns under their names, and adds none.
+    #[doc(hidden)]
+    pub fn volatility(&self) -> Volatility {
+        let columns = self.inputs.iter().flat_map(|input| input.volatile_columns.clone()).collect();
+        Volatility { columns, ..Volatility::default() }
+    }
+
     /// The time for a transform that puts it in rows. A cluster plans the transform again for each task, and gives
     /// each the same time.
     pub fn now(&self) -> SystemTime {
@@ -125,7 +140,11 @@ pub struct Blueprint {
     pub(crate) holds_rows: bool,
     pub(crate) reads_only: Option<Vec<usize>>,
     pub(crate) dependence: Dependence,
+    pub(crate) origins_kept: OriginsKept,
+    /// `None` stands for [`InputSchemas::volatility`].
+    pub(crate) volatility: Option<Volatility>,
     pub(crate) definition: String,
+    pub(crate) files: Vec<ProgramFile>,
     pub(crate) keying: Option<Keying>,
 }
 
@@ -169,7 +188,10 @@ impl Blueprint {
             holds_rows: false,
             reads_only: None,
             dependence: Dependence::undeclared(),
+            origins_kept: OriginsKept::All,
+            volatility: None,
             definition: String::new(),
+            files: Vec::new(),
             keying: None,
         }
     }
@@ -242,6 +264,28 @@ impl Blueprint {
     /// state keeps a digest of it, so the same settings must always give the same text.
     pub fn defined_by(mut self, settings: impl Into<String>) -> Self {
         self.definition = settings.into();
+        self
+    }
+
+    /// Makes a file's content part of the definition, while it exists. One that the vertex `may_write` counts only if
+    /// it turns out not to.
+    #[doc(hidden)]
+    pub fn defined_by_file(mut self, name: impl Into<String>, path: PathBuf, may_write: bool) -> Self {
+        self.files.push(ProgramFile::new(name.into(), path, may_write));
+        self
+    }
+
+    /// Says which rows of the main port keep their origins, so that a check can tell where rejected rows have none.
+    #[doc(hidden)]
+    pub fn keeps_origins(mut self, kept: OriginsKept) -> Self {
+        self.origins_kept = kept;
+        self
+    }
+
+    /// Says what depends on the time or on chance, so that an incremental job can refuse what would lose rows.
+    #[doc(hidden)]
+    pub fn volatility(mut self, volatility: Volatility) -> Self {
+        self.volatility = Some(volatility);
         self
     }
 

@@ -11,6 +11,8 @@ const LOOKUP: &str = "lookup";
 /// Stands for a lookup whose content a plain run or a check did not identify.
 const UNKNOWN: &str = "";
 const OUTPUT: &str = "output/";
+/// Before a vertex's name, a dot, and one of its program's files. Older records have none of these parts.
+const PROGRAM: &str = "program/";
 
 /// A digest of each part upstream of an output, and of its own inputs. `lookups` identifies their content, by node.
 pub(super) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>) -> Result<BTreeMap<String, String>> {
@@ -27,6 +29,10 @@ pub(super) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>
         let is_unknown = matches!(node.work, Work::Read { lookup: true, .. }) && !lookups.contains_key(&index);
         let part = if is_unknown { UNKNOWN.to_owned() } else { digest(&encode(&(&node.definition, facts))?) };
         parts.insert(format!("{kind}/{}", node.name), part);
+        for file in &node.files {
+            let part = |digest| (format!("{PROGRAM}{}.{}", node.name, file.name), format!("{digest:032x}"));
+            parts.extend(file.digest.map(part));
+        }
     }
     let name = |port: &PortId| (&dag.nodes[port.node].name, &dag.port(*port).name);
     parts.insert(OUTPUT.to_owned(), digest(&encode(&feed.from.iter().map(name).collect::<BTreeSet<_>>())?));
@@ -41,14 +47,26 @@ fn columns(source: &Node) -> String {
 pub(super) fn differences(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<String> {
     let parts: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
     let describe = |part: &String| match part.split_once('/') {
+        Some((_, name)) if part.starts_with(PROGRAM) => {
+            let (vertex, file) = name.split_once('.').unwrap_or_default();
+            format!("the file `{file}` of {}", in_words("transform", vertex))
+        }
         Some((kind, name)) if !name.is_empty() => in_words(kind, name),
         _ => "its inputs".to_owned(),
     };
     let differs = |part: &&String| match (then.get(*part), now.get(*part)) {
         (Some(then), Some(now)) => then != UNKNOWN && now != UNKNOWN && then != now,
-        _ => true,
+        _ => !part.starts_with(PROGRAM),
     };
     parts.into_iter().filter(differs).map(describe).collect()
+}
+
+/// Whether rows that were made by the parts of `then` would be made in the same way now.
+pub(super) fn is_same(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> bool {
+    then.keys().chain(now.keys()).all(|part| match (then.get(part), now.get(part)) {
+        (Some(then), Some(now)) => then == now,
+        _ => part.starts_with(PROGRAM),
+    })
 }
 
 fn in_words(kind: &str, name: &str) -> String {

@@ -6,6 +6,7 @@
 //! [`rules`] refuses a job for which that would not give what a full run does.
 
 mod definitions;
+mod drift;
 mod flow;
 mod foresee;
 mod graph;

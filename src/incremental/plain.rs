@@ -16,7 +16,7 @@ use crate::state::{StateChanges, Tables};
 /// Records what makes the rows that the run adds. It does not trace files to partitions, so the next incremental run
 /// builds them all, but it does note the partitions of outputs that incremental runs have been keeping.
 pub(crate) async fn plan_plain_records(tables: &Tables, ready: &mut ReadyRun) -> Result<()> {
-    let (dag, mut graph) = (&ready.dag, Graph::new(tables));
+    let (dag, mut graph) = (&Dag::clone(&ready.dag).with_program_digests(tables).await?, Graph::new(tables));
     let (mut records, mut gates, mut lookups) = (Vec::new(), Vec::new(), None);
     let can_go_on = dag.nodes.iter().any(|node| match &node.work {
         Work::Read { discovery, lookup: false, .. } => discovery.lists_inputs() || discovery.has_news.is_some(),

@@ -194,7 +194,7 @@ impl Job {
         let dag = self.with_settings_checked(resolve_found(&self.vertices, &self.outputs, found).await)?;
         check_rules(&dag, if limit.is_some() { Reading::Epoch } else { Reading::Incremental }, true)?;
         keyed::check_fit(&dag, tables)?;
-        Ok(Ok(dag))
+        dag.with_program_digests(tables).await.map(Ok)
     }
 
     async fn find_destinations_once(&self, dag: &Dag, known: &mut Known) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Refuses a job whose incremental runs would not leave what a full run does.
 
+use super::drift::check_drift;
 use super::flow::{Cause, Flow, flows};
 use super::taps_of;
 use crate::dag::{Dag, Feed, Work};
@@ -29,6 +30,7 @@ pub(crate) fn check_rules(dag: &Dag, reading: Reading, has_asked_sources: bool) 
                 .with_help("use `append`, `upsert`, or `replace_partitions` with `partition_by`")),
             Mode::ReplacePartitions => check_partitions(dag, feed, &changing),
         };
+        let checked = checked.and_then(|()| check_drift(dag, feed));
         checked.err().map(|mistake| mistake.at(Place::Output(feed.output.clone())))
     });
     let verdict =

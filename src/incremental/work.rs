@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Increment;
-use super::definitions::{differences, has_lost_source, parts_of, unchanged_lookups};
+use super::definitions::{differences, has_lost_source, is_same, parts_of, unchanged_lookups};
 use super::flow::flows;
 use super::graph::{Graph, OutputId, OutputRecord};
 use super::news::{News, rewritten_input};
@@ -105,7 +105,8 @@ impl Assessment<'_> {
         let sources = self.file_sources(member);
         let news = || sources.iter().map(|source| &self.news[source]);
         let has_changes = news().any(|news| !news.changed.is_empty() || !news.removed.is_empty());
-        let is_current = then.is_some_and(|then| then.parts == now.parts && then.partition_by == now.partition_by)
+        let is_current = then
+            .is_some_and(|then| is_same(&then.parts, &now.parts) && then.partition_by == now.partition_by)
             && !self.abandoned[member.number]
             && !self.options.force;
         if is_current && !has_changes {

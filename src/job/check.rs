@@ -4,7 +4,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::Job;
 use crate::commit::journal::{History, Journal};
-use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, resolve};
+use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, check_quarantines, resolve};
 use crate::incremental::{check_rules, foresee};
 use crate::keyed::check_nothing_discarded;
 use crate::names::quoted;
@@ -101,7 +101,11 @@ impl Job {
     }
 
     pub(super) async fn resolve(&self, reach: Reach) -> Result<Dag> {
-        self.with_settings_checked(resolve(&self.vertices, &self.outputs, reach).await)
+        let dag = self.with_settings_checked(resolve(&self.vertices, &self.outputs, reach).await)?;
+        if reach == Reach::Online && !self.is_incremental {
+            check_quarantines(&dag)?;
+        }
+        Ok(dag)
     }
 
     pub(crate) fn with_settings_checked(&self, dag: Result<Dag>) -> Result<Dag> {

@@ -176,6 +176,7 @@ impl Attempt {
             }
         };
         self.remember(catch_panic(work).await, node)?;
+        out.judge_program_files();
         out.close().await;
         Ok(())
     }

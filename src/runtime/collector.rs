@@ -11,8 +11,11 @@ use super::counters::{PORTS, REASONS, REJECTED, ROWS};
 use super::exchange::ExchangeWriter;
 use super::rejection::{describe_rows, to_batch};
 use super::sieve::Sieve;
-use super::{Briefing, Rejection, Rows};
-use crate::dag::{MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, align_columns};
+use super::{Briefing, Reading, Rejection, Rows};
+use crate::dag::{
+    MAIN_PORT, Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, align_columns, judge_program_files,
+    verdicts_table,
+};
 use crate::host::lock;
 use crate::keyed::Keyed;
 use crate::names::known_names;
@@ -155,6 +158,12 @@ impl Collector {
         self.attempt.worker.exchanges.spill_folder.path()
     }
 
+    /// Whether a vertex downstream may reject the rows, so that it is worth some work to keep their origins.
+    #[doc(hidden)]
+    pub fn needs_origins(&self) -> bool {
+        self.attempt.schedule().dag.needs_origins_of(self.node)
+    }
+
     pub(crate) fn briefing(&self) -> &Briefing {
         &self.attempt.worker.briefing
     }
@@ -203,6 +212,14 @@ impl Collector {
     /// Fails the attempt, whatever the processor does with the error.
     pub(crate) fn fail(&self, error: Error) -> Error {
         self.attempt.fail(error, self.node())
+    }
+
+    /// Notes which of its files the vertex's program has written.
+    pub(super) fn judge_program_files(&self) {
+        if let files @ [_, ..] = &self.node().files[..] {
+            let table = verdicts_table(self.vertex());
+            self.change_table(&table, judge_program_files(files, &self.table(&table)));
+        }
     }
 
     /// Tells the fused vertices downstream that all rows have been sent.
@@ -272,7 +289,13 @@ impl Collector {
         Ok(())
     }
 
-    async fn send_rejections(&self, rejections: Vec<Rejection>) -> Result<()> {
+    async fn send_rejections(&self, mut rejections: Vec<Rejection>) -> Result<()> {
+        if self.briefing().reading == Reading::Whole
+            && rejections.iter().any(Rejection::lacks_source)
+            && let Some(source) = self.attempt.schedule().dag.default_source(self.node)?
+        {
+            rejections.iter_mut().for_each(|rejection| rejection.default_to(source));
+        }
         let Some(first) = rejections.first() else { return Ok(()) };
         let index = self.find_port(REJECTED_PORT, "port", |kind| kind == PortKind::Rejected)?;
         if self.routes[index].is_empty() {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::StringBuilder;
 use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, Int32Builder, Int64Array, StringArray};
-use arrow::datatypes::{Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Int32Type, Int64Type};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Where one row came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,8 @@ pub struct Origin<'a> {
     pub source: &'a str,
     /// The line on which the record starts, from 1; the row's number in an input that has no lines.
     pub line: i64,
-    /// Tells the records of one input apart, even those that share a line.
+    /// Tells the records of one input apart, even those that share a line. It is negative after a join, which gives
+    /// the rows of one record in no fixed order.
     pub position: i64,
 }
 
@@ -37,6 +38,24 @@ impl Origins {
         let keys = Int32Array::from(vec![0; lines.len()]);
         let sources = DictionaryArray::try_new(keys, Arc::new(StringArray::from(vec![source])))?;
         Ok(Self([Arc::new(sources), Arc::new(lines), Arc::new(positions)]))
+    }
+
+    /// The types of the source and the line.
+    pub(super) fn place_types() -> [DataType; 2] {
+        [DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)), DataType::Int64]
+    }
+
+    /// Origins that have no position.
+    pub(super) fn from_places([sources, lines]: [ArrayRef; 2]) -> Result<Self> {
+        if Self::place_types().iter().ne([sources.data_type(), lines.data_type()]) {
+            return Err(Error::invalid("the columns of a batch's origins have changed their types"));
+        }
+        // Kernels may move a null from the keys to the values, and only the keys are looked at here.
+        let packed = sources.as_dictionary::<Int32Type>();
+        let keys = Int32Array::try_new(packed.keys().values().clone(), packed.logical_nulls())?;
+        let sources = DictionaryArray::try_new(keys, packed.values().clone())?;
+        let positions = Int64Array::from_value(-1, lines.len());
+        Ok(Self([Arc::new(sources), lines, Arc::new(positions)]))
     }
 
     pub(super) fn get(&self, row: usize) -> Option<Origin<'_>> {

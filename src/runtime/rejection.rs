@@ -74,6 +74,14 @@ impl Rejection {
         self
     }
 
+    pub(super) fn lacks_source(&self) -> bool {
+        self.0.source.is_none()
+    }
+
+    pub(super) fn default_to(&mut self, source: &str) {
+        self.0.source.get_or_insert_with(|| source.to_owned());
+    }
+
     pub(super) fn reason(&self) -> &str {
         &self.0.reason
     }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+};
 use arrow::compute::{FilterBuilder, concat, interleave, take};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::footprint::{compact, footprint};
 use super::origins::{Origin, Origins};
@@ -81,6 +83,27 @@ impl Rows {
             return Err(Error::invalid("a row index is past the end of its batch"));
         }
         self.select(indices.len(), |column| take(column, indices, None))
+    }
+
+    /// The types of [`Rows::origin_columns`].
+    #[doc(hidden)]
+    pub fn origin_types() -> [DataType; 2] {
+        Origins::place_types()
+    }
+
+    /// Each row's input and line, or nulls, for an engine that can carry nothing but columns.
+    #[doc(hidden)]
+    pub fn origin_columns(&self) -> [ArrayRef; 2] {
+        match &self.origins {
+            Some(Origins([sources, lines, _])) => [sources.clone(), lines.clone()],
+            None => Self::origin_types().map(|data_type| new_null_array(&data_type, self.len())),
+        }
+    }
+
+    /// Rows whose [`Rows::origin_columns`] came through such an engine.
+    #[doc(hidden)]
+    pub fn from_origin_columns(batch: RecordBatch, origins: [ArrayRef; 2]) -> Result<Self> {
+        Self::checked(batch, Some(Origins::from_places(origins)?))
     }
 
     /// Each row's input, as a dictionary of strings that is null where the origin is unknown.

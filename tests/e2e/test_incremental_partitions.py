@@ -281,9 +281,11 @@ def test_another_type_of_a_partition_column_is_refused_but_not_a_wider_integer(p
 
 
 def test_rows_that_drift_to_another_partition_are_refused_and_not_lost(project):
-    stamped = query("q", "select case when id = 1 then cast(now() as text) else day end as p, id from raw")
+    # The script reaches the clock in a way that no check can follow.
+    script = "function transform(row, emit) { if (row.id == 1) row.day = String(Date['n' + 'ow']()); emit(row) }"
+    stamped = part("transforms", "q", type="javascript", inputs=["raw"], script=script)
     project.put("raw/a.csv", A, (3, "wed", "x", 1))
-    project.define(files(), stamped, table("t", "q", by=["p"]))
+    project.define(files(), stamped, table("t", "q", by=["day"]))
     project.run()
     project.put("raw/c.csv", (4, "wed", "x", 1))
     assert "a.csv no longer fall in the same partitions" in project.refused()

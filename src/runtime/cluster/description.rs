@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::dag::{Dag, Work};
+use crate::dag::{Dag, Node, Work};
 use crate::output::{GroupMember, RunContext};
 use crate::runtime::Briefing;
 use crate::runtime::attempt::Worker;
@@ -60,6 +60,7 @@ pub(super) struct SourceOutline {
     /// Arrow IPC, in base64.
     schema: String,
     bytes: Option<u64>,
+    only_file: Option<String>,
 }
 
 impl StageDescription {
@@ -68,7 +69,7 @@ impl StageDescription {
         let mut sources = BTreeMap::new();
         for node in &dag.nodes {
             if let Work::Read { discovery, .. } = &node.work {
-                sources.insert(node.name.clone(), SourceOutline::new(discovery.schema(), node.source_bytes)?);
+                sources.insert(node.name.clone(), SourceOutline::new(discovery.schema(), node)?);
             }
         }
         let mut members: Vec<_> = worker.targets.iter().map(|target| target.context.member.clone()).collect();
@@ -128,15 +129,18 @@ impl RunIdentity {
 }
 
 impl SourceOutline {
-    fn new(schema: &SchemaRef, bytes: Option<u64>) -> Result<Self> {
-        Ok(Self { schema: BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?), bytes })
+    fn new(schema: &SchemaRef, source: &Node) -> Result<Self> {
+        let schema = BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?);
+        Ok(Self { schema, bytes: source.source_bytes, only_file: source.only_file().map(str::to_owned) })
     }
 
     pub(super) fn discovery(&self) -> Result<Discovery> {
         let schema = BASE64_STANDARD.decode(&self.schema).map_err(unreadable)?;
         let discovery = Discovery::new(StreamReader::try_new(schema.as_slice(), None)?.schema());
         Ok(match self.bytes {
-            Some(bytes) => discovery.with_inputs(vec![SourceInput::new("", bytes, "")]),
+            Some(bytes) => {
+                discovery.with_inputs(vec![SourceInput::new(self.only_file.as_deref().unwrap_or(""), bytes, "")])
+            }
             None => discovery,
         })
     }

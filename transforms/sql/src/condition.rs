@@ -1,7 +1,6 @@
 //! A SQL condition on one row at a time.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
@@ -12,13 +11,14 @@ use fanfold::arrow::array::{AsArray, BooleanArray, BooleanBuilder, RecordBatch};
 use fanfold::arrow::compute::cast;
 use fanfold::arrow::datatypes::{DataType, SchemaRef};
 use fanfold::arrow::json::LineDelimitedWriter;
-use fanfold::dag::Dependence;
+use fanfold::dag::{Dependence, InputSchemas, VolatileCall};
 use fanfold::runtime::Rows;
 use fanfold::schema::type_name;
 use fanfold::{Error, Result};
 
 use crate::dialect::Planner;
 use crate::errors::{ROW_HELP, in_setting, plain_message};
+use crate::volatility::VolatileColumns;
 
 /// How much of a row an error message shows.
 const SHOWN_CHARS: usize = 300;
@@ -27,12 +27,15 @@ const SHOWN_CHARS: usize = 300;
 pub(crate) struct Conditions {
     planner: Planner,
     schema: SchemaRef,
+    volatile_columns: VolatileColumns,
 }
 
 pub(crate) struct Condition {
     pub(crate) sql: String,
     /// The one column that it names, if it names only one.
     pub(crate) column: Option<String>,
+    /// Set if it depends on the time or on chance.
+    pub(crate) volatile_call: Option<VolatileCall>,
     expr: Arc<dyn PhysicalExpr>,
 }
 
@@ -44,8 +47,10 @@ pub(crate) struct Verdicts {
 }
 
 impl Conditions {
-    pub(crate) fn new(schema: &SchemaRef, now: SystemTime) -> Result<Self> {
-        Ok(Self { planner: Planner::new([("", schema)], now)?, schema: schema.clone() })
+    pub(crate) fn new(schema: &SchemaRef, inputs: &InputSchemas) -> Result<Self> {
+        let (planner, volatile_columns) =
+            (Planner::new([("", schema)], inputs.now())?, VolatileColumns::new(schema, inputs));
+        Ok(Self { planner, schema: schema.clone(), volatile_columns })
     }
 
     pub(crate) fn compile(&self, sql: &str, setting: &str) -> Result<Condition> {
@@ -65,6 +70,7 @@ impl Conditions {
             [only] => schema.maybe_index_of_column(only).map(|index| self.schema.field(index).name().clone()),
             _ => None,
         };
+        let volatile_call = self.volatile_columns.call_in(&expr, &schema);
         let expr = self.planner.optimize_expression(expr, &schema).map_err(mistake)?;
         let data_type = expr.get_type(&schema).map_err(mistake)?;
         if !matches!(data_type, DataType::Boolean | DataType::Null) {
@@ -75,7 +81,7 @@ impl Conditions {
             .with_help("compare it with something, as in `amount > 0` or `email is not null`"));
         }
         let expr = self.planner.state.create_physical_expr(expr, &schema).map_err(mistake)?;
-        let condition = Condition { sql: sql.trim().to_owned(), column, expr };
+        let condition = Condition { sql: sql.trim().to_owned(), column, volatile_call, expr };
         // What fails with no rows, such as a bad pattern or `1 / 0`, would fail for every row.
         condition.evaluate(&RecordBatch::new_empty(self.schema.clone())).map_err(mistake)?;
         Ok(condition)

@@ -1,6 +1,6 @@
 //! The `filter` transform.
 
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform, Volatility};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::{Result, async_trait};
 
@@ -33,8 +33,10 @@ impl Filter {
 impl Transform for Filter {
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
         let schema = inputs.merged()?;
-        let condition = Conditions::new(&schema, inputs.now())?.compile(&self.condition, "where")?;
-        Ok(Blueprint::new(Keep(condition)).depends(passing_on(&schema)).defined_by(&self.condition).emits(schema))
+        let condition = Conditions::new(&schema, inputs)?.compile(&self.condition, "where")?;
+        let volatility = Volatility { drops_by: condition.volatile_call.clone(), ..inputs.volatility() };
+        let blueprint = Blueprint::new(Keep(condition)).depends(passing_on(&schema)).volatility(volatility);
+        Ok(blueprint.defined_by(&self.condition).emits(schema))
     }
 }
 

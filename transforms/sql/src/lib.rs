@@ -18,6 +18,7 @@ mod query;
 mod route;
 mod row_id;
 mod validate;
+mod volatility;
 mod window;
 
 pub use filter::Filter;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fanfold::arrow::compute::not;
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform, Volatility};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::{Error, Result, async_trait};
 
@@ -50,7 +50,7 @@ impl Transform for Route {
                 .with_setting("routes"));
         }
         let schema = inputs.merged()?;
-        let conditions = Conditions::new(&schema, inputs.now())?;
+        let conditions = Conditions::new(&schema, inputs)?;
         let routes = all_or_mistakes(self.routes.iter().enumerate().map(|(index, (port, sql))| {
             let condition = conditions.compile(sql, &format!("routes.{index}.where"));
             let reserved = ["", UNMATCHED, "rejected"].contains(&port.as_str()).then(|| {
@@ -61,9 +61,11 @@ impl Transform for Route {
             Error::all(reserved.into_iter().chain(condition.as_ref().err().cloned()))?;
             Ok((port.clone(), condition?))
         }))?;
+        let routes_by = routes.iter().find_map(|(_, condition)| condition.volatile_call.clone());
         let mut seen = BTreeSet::new();
         let ports = self.routes.iter().map(|(port, _)| port).filter(|port| seen.insert(*port));
         let blueprint = ports.fold(Blueprint::new(Router { routes }), |so_far, port| so_far.port(port, schema.clone()));
+        let blueprint = blueprint.volatility(Volatility { routes_by, ..inputs.volatility() });
         Ok(blueprint.depends(passing_on(&schema)).defined_by(definition(&self.routes)).guarded_port(UNMATCHED, schema))
     }
 }

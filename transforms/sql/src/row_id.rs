@@ -102,7 +102,11 @@ impl Transform for RowId {
         let mut fields = input.fields().to_vec();
         fields.push(Arc::new(Field::new(&self.column, DataType::Utf8, false)));
         let schema = Arc::new(Schema::new(fields));
-        let blueprint = Blueprint::new(AddId { columns: columns?, schema: schema.clone() }).emits(schema);
+        let (columns, mut volatility) = (columns?, inputs.volatility());
+        let call =
+            columns.iter().flatten().find_map(|&index| volatility.columns.get(input.field(index).name()).cloned());
+        volatility.columns.extend(call.map(|call| (self.column.clone(), call)));
+        let blueprint = Blueprint::new(AddId { columns, schema: schema.clone() }).emits(schema).volatility(volatility);
         let from = match &self.from {
             IdFrom::Position => "position".to_owned(),
             IdFrom::Content => "content".to_owned(),
@@ -166,7 +170,7 @@ fn hash_values(batch: &RecordBatch, ids: &mut Ids) -> Result<()> {
 fn hash_positions(rows: &Rows, repeats: &mut Repeats, ids: &mut Ids) -> Result<()> {
     let mut text = String::new();
     for row in 0..rows.len() {
-        let origin = rows.origin(row).ok_or_else(|| {
+        let origin = rows.origin(row).filter(|origin| origin.position >= 0).ok_or_else(|| {
             Error::invalid("these rows have no position, as after a join, a group-by or a `command`")
                 .with_help("add the id before that step, or make it from \"content\" or a list of columns")
                 .with_setting("from")

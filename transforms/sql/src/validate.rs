@@ -1,7 +1,7 @@
 //! The `validate` transform.
 
 use fanfold::arrow::array::{Array, BooleanArray, BooleanBufferBuilder};
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform, Volatility};
 use fanfold::runtime::{Collector, Inputs, Rejection, Rows};
 use fanfold::{Error, Result, async_trait};
 
@@ -64,7 +64,7 @@ impl Transform for Validate {
                 .with_setting("rules"));
         }
         let schema = inputs.merged()?;
-        let conditions = Conditions::new(&schema, inputs.now())?;
+        let conditions = Conditions::new(&schema, inputs)?;
         let rules = all_or_mistakes(self.rules.iter().enumerate().map(|(index, (name, sql))| {
             let setting = format!("rules.{name}");
             if name.is_empty() || self.rules[..index].iter().any(|(earlier, _)| earlier == name) {
@@ -72,7 +72,9 @@ impl Transform for Validate {
             }
             Ok((name.clone(), conditions.compile(sql, &setting)?, self.shown[index].clone()))
         }))?;
-        let blueprint = Blueprint::new(Validator { rules }).depends(passing_on(&schema));
+        let routes_by = rules.iter().find_map(|(_, condition, _)| condition.volatile_call.clone());
+        let volatility = Volatility { routes_by, ..inputs.volatility() };
+        let blueprint = Blueprint::new(Validator { rules }).depends(passing_on(&schema)).volatility(volatility);
         Ok(blueprint.defined_by(definition(&self.rules)).emits(schema).rejects())
     }
 }

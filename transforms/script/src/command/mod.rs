@@ -2,6 +2,7 @@
 
 #[cfg_attr(not(unix), path = "no_companion.rs")]
 mod companion;
+mod files;
 mod reply;
 
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::arrow::ipc::writer::StreamWriter;
-use fanfold::dag::{Blueprint, Dependence, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, Dependence, InputSchemas, OriginsKept, Processor, Transform};
 use fanfold::runtime::{Collector, Input, Inputs};
 use fanfold::{Error, Result, async_trait};
 use futures::FutureExt;
@@ -28,7 +29,8 @@ const STDERR_GRACE: Duration = Duration::from_secs(2);
 /// Pipes each task's rows through a program that reads and writes Arrow IPC streams. No shell reads its arguments.
 ///
 /// An exit status other than 0, a reply that is cut short, or input left unread fails the attempt, which is then
-/// tried again. The program and all that it started are killed when the attempt ends, however that happens.
+/// tried again. The program and all that it started are killed when the attempt ends, however that happens. The
+/// files that `argv` names are part of its definition, so an incremental job notices when one is edited.
 ///
 /// ```
 /// use fanfold::Vertex;
@@ -94,11 +96,16 @@ impl Transform for Command {
             .map_err(|cause| Error::io(format!("cannot run a program in {}", folder.display()), cause))?;
         let program = self.find_program(&folder).map_err(|error| error.with_setting("argv"))?;
         let columns = self.schema.as_deref().map(fanfold::schema::format).unwrap_or_default();
-        Ok(Blueprint::new(RunProgram { program, argv: self.argv.clone(), folder, schema: schema.clone() })
+        let files = files::named_files(&self.argv, &folder);
+        let blueprint = Blueprint::new(RunProgram { program, argv: self.argv.clone(), folder, schema: schema.clone() })
+            .keeps_origins(OriginsKept::None)
             // Each task's program sees only some of the rows in any case.
             .depends(Dependence::row_by_row())
             .defined_by(format!("{columns}\0{}", self.argv.join("\0")))
-            .emits(schema))
+            .emits(schema);
+        Ok(files
+            .into_iter()
+            .fold(blueprint, |so_far, file| so_far.defined_by_file(file.name, file.path, file.may_be_written)))
     }
 }
 

@@ -4,7 +4,9 @@ mod columns;
 mod emitted;
 mod engine;
 mod exact;
+mod tokens;
 mod values;
+mod volatility;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -127,7 +129,9 @@ impl Transform for JavaScript {
         let script = script?;
         let columns = self.schema.as_deref().map(fanfold::schema::format).unwrap_or_default();
         let definition = format!("{columns}\0{}", script.text);
+        let volatility = volatility::of_script(&script.text, inputs.volatility());
         let blueprint = Blueprint::new(RunScript(script))
+            .volatility(volatility)
             .depends(Dependence::row_by_row())
             .defined_by(definition)
             .emits(output.clone())

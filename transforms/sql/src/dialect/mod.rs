@@ -54,6 +54,13 @@ pub(crate) struct Planner {
     pub(crate) names: Names,
 }
 
+pub(crate) struct PlannedQuery {
+    pub(crate) as_written: LogicalPlan,
+    pub(crate) optimized: LogicalPlan,
+    /// The names of its columns.
+    pub(crate) columns: Vec<String>,
+}
+
 impl Planner {
     pub(crate) fn new<'a>(tables: impl IntoIterator<Item = (&'a str, &'a SchemaRef)>, now: SystemTime) -> Result<Self> {
         let mut state = SessionStateBuilder::new_with_default_features().with_config(session_config()?).build();
@@ -62,8 +69,7 @@ impl Planner {
         Ok(Self { state, names: Names::new(tables) })
     }
 
-    /// The optimized plan of a query, and the names of its columns.
-    pub(crate) fn query(&self, sql: &str) -> Result<(LogicalPlan, Vec<String>)> {
+    pub(crate) fn query(&self, sql: &str) -> Result<PlannedQuery> {
         let mut statements = Parser::parse_sql(&GenericDialect, sql).map_err(syntax_mistake)?;
         let (Some(mut statement @ Statement::Query(_)), true) = (statements.pop(), statements.is_empty()) else {
             return Err(not_a_query());
@@ -80,7 +86,7 @@ impl Planner {
             None => self.names.spell_output(&plan, index, &spellings),
         };
         let columns = plan.schema().fields().iter().enumerate().map(name).collect();
-        Ok((self.optimize(plan).map_err(explain)?, columns))
+        Ok(PlannedQuery { optimized: self.optimize(plan.clone()).map_err(explain)?, as_written: plan, columns })
     }
 
     fn optimize(&self, plan: LogicalPlan) -> DfResult<LogicalPlan> {

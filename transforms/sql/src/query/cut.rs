@@ -7,12 +7,12 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
 use fanfold::arrow::datatypes::{DataType, Schema, SchemaRef};
-use fanfold::dag::Blueprint;
+use fanfold::dag::{Blueprint, OriginsKept};
 
 use super::InputTable;
 use super::fragment::Fragment;
 use super::output::OutputShape;
-use super::steps::{Discard, Steps, has_subquery, row_by_row};
+use super::steps::{Discard, KeepOrigins, Steps, has_subquery, row_by_row};
 use crate::dialect::Planner;
 
 /// The aggregates whose result is the same however their rows are ordered or divided.
@@ -21,9 +21,36 @@ const ORDER_FREE: [&str; 11] =
 
 pub(super) struct Cut {
     /// For each input.
-    pub(super) combiners: Vec<Blueprint>,
+    pub(super) combiners: Vec<Combiner>,
     /// Reads what the combiners emit.
     pub(super) rest: LogicalPlan,
+}
+
+/// What runs in the tasks that produce one input.
+pub(super) enum Combiner {
+    RowByRow(Steps),
+    Other(Box<Blueprint>),
+}
+
+impl Combiner {
+    pub(super) fn is_row_by_row(&self) -> bool {
+        matches!(self, Self::RowByRow(_))
+    }
+
+    /// `gives_origins` tells whether the query's rows take their origins from this input.
+    pub(super) fn into_blueprint(self, gives_origins: bool) -> Blueprint {
+        match self {
+            Self::RowByRow(steps) => {
+                let schema = steps.schema();
+                let (keep, kept) = match gives_origins {
+                    true => (KeepOrigins::IfNeeded, OriginsKept::All),
+                    false => (KeepOrigins::Never, OriginsKept::None),
+                };
+                Blueprint::new(steps.keeping_origins(keep)).emits(schema).keeps_origins(kept)
+            }
+            Self::Other(blueprint) => blueprint.keeps_origins(OriginsKept::None),
+        }
+    }
 }
 
 pub(super) async fn cut(plan: LogicalPlan, planner: &Planner, inputs: usize) -> Result<Cut> {
@@ -33,7 +60,7 @@ pub(super) async fn cut(plan: LogicalPlan, planner: &Planner, inputs: usize) -> 
         let scans: Vec<_> = scans(&rest).into_iter().filter(|(of, _)| *of == input).map(|(_, scan)| scan).collect();
         let combiner;
         (combiner, rest) = match &scans[..] {
-            [] => (Blueprint::new(Discard).emits(Arc::new(Schema::empty())), rest),
+            [] => (Combiner::Other(Box::new(Blueprint::new(Discard).emits(Arc::new(Schema::empty())))), rest),
             [scan] => cut_branch(rest, input, scan, planner).await?,
             _ => drop_unused_columns(rest, input, &scans, planner)?,
         };
@@ -119,7 +146,7 @@ async fn cut_branch(
     input: usize,
     scan: &TableScan,
     planner: &Planner,
-) -> Result<(Blueprint, LogicalPlan)> {
+) -> Result<(Combiner, LogicalPlan)> {
     let mut branch = LogicalPlan::TableScan(scan.clone());
     any_node(&plan, |node| {
         let found = movable(node) == Some(input);
@@ -131,14 +158,14 @@ async fn cut_branch(
     let mut table = InputTable::new(input, branch.schema().inner().clone());
     let combiner = if row_by_row(&branch).is_some() {
         let shape = OutputShape::exchanged(branch.schema().as_arrow());
-        Blueprint::new(Steps::compile(&branch, &planner.state, shape.clone())?).emits(shape.schema())
+        Combiner::RowByRow(Steps::compile(&branch, &planner.state, shape)?)
     } else {
         let used = used_columns(scan);
         let (narrow, _) = reading_only(branch.clone(), input, &used, planner)?;
         let fragment;
         (fragment, table.partial) = Fragment::before_exchange(narrow, input).await?;
         let schema = fragment.schema();
-        Blueprint::new(fragment).emits(schema).holds_rows().reading_only(used)
+        Combiner::Other(Box::new(Blueprint::new(fragment).emits(schema).holds_rows().reading_only(used)))
     };
 
     let mut received = scan.clone();
@@ -166,11 +193,10 @@ fn drop_unused_columns(
     input: usize,
     scans: &[TableScan],
     planner: &Planner,
-) -> Result<(Blueprint, LogicalPlan)> {
+) -> Result<(Combiner, LogicalPlan)> {
     let used = Vec::from_iter(scans.iter().flat_map(used_columns).collect::<BTreeSet<_>>());
     let (rest, schema) = reading_only(plan, input, &used, planner)?;
-    let shape = OutputShape::exchanged(&schema);
-    Ok((Blueprint::new(Steps::select(used, shape.clone())).emits(shape.schema()), rest))
+    Ok((Combiner::RowByRow(Steps::select(used, OutputShape::exchanged(&schema))), rest))
 }
 
 fn used_columns(scan: &TableScan) -> Vec<usize> {

@@ -22,6 +22,7 @@ use futures::{StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 
 use super::memory::{Budget, bytes_in};
+use super::origins::widened;
 use super::output::with_columns;
 use crate::errors::external;
 
@@ -46,7 +47,22 @@ impl Feed {
         let schema = input.schema().clone();
         let batches =
             stream::try_unfold(input, |mut input| async { Ok(input.next_batch().await?.map(|batch| (batch, input))) });
-        Self { schema, held: Vec::new(), spilled: None, unread: Some(batches.boxed()), bytes: 0, is_stored: false }
+        Self::of(schema, batches.boxed())
+    }
+
+    /// The rows with their origins as further columns, which only some scans ask for.
+    pub(super) fn with_origins(input: Input) -> Self {
+        let schema = Arc::new(widened(input.schema()));
+        let batches = stream::try_unfold((input, schema.clone()), |(mut input, schema)| async {
+            let Some(rows) = input.next_rows().await? else { return Ok(None) };
+            let columns = [rows.batch().columns(), &rows.origin_columns()].concat();
+            Ok(Some((RecordBatch::try_new(schema.clone(), columns)?, (input, schema))))
+        });
+        Self::of(schema, batches.boxed())
+    }
+
+    fn of(schema: SchemaRef, batches: Batches) -> Self {
+        Self { schema, held: Vec::new(), spilled: None, unread: Some(batches), bytes: 0, is_stored: false }
     }
 
     /// Regroups the rows into batches of one size, so that how producers cut them has no effect on the result.
@@ -191,7 +207,8 @@ impl PartitionStream for Scan {
         let rename = move |batch: DfResult<RecordBatch>| {
             let batch = batch?;
             budget.note_batch(bytes_in(&batch));
-            with_columns(&schema, batch.columns().to_vec(), batch.num_rows())
+            let columns = batch.columns().iter().take(schema.fields().len());
+            with_columns(&schema, columns.cloned().collect(), batch.num_rows())
         };
         let batches = stream::iter([self.open().map(|batches| batches.map_err(external))]).try_flatten();
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map(rename)))

@@ -17,9 +17,10 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::dag::Processor;
-use fanfold::runtime::{Collector, Inputs};
+use fanfold::runtime::{Collector, Inputs, Rows};
 use fanfold::{Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -29,6 +30,7 @@ use super::grouping::Grouping;
 use super::joins::ArrangeJoins;
 use super::memory::Budget;
 use super::merging::Merging;
+use super::origins::WithOrigins;
 use super::output::OutputShape;
 use crate::dialect::session_config;
 use crate::errors::{external, run_error};
@@ -61,6 +63,8 @@ pub(super) struct SpillFolder(pub(super) PathBuf);
 
 pub(super) struct Fragment {
     plan: LogicalPlan,
+    /// Runs in place of `plan` if a later vertex needs the rows' origins.
+    with_origins: Option<WithOrigins>,
     shape: OutputShape,
     place: Place,
 }
@@ -79,14 +83,19 @@ impl Fragment {
         input: usize,
     ) -> DfResult<(Self, Option<Arc<AggregateExec>>)> {
         let shape = OutputShape::exchanged(plan.schema().as_arrow());
-        let mut fragment = Self { plan, shape, place: Place::BeforeExchange { input } };
+        let mut fragment = Self { plan, with_origins: None, shape, place: Place::BeforeExchange { input } };
         let operators = fragment.try_planning().await?;
         fragment.shape = OutputShape::exchanged(&operators.schema());
         let partial = operators.downcast_ref::<AggregateExec>().filter(|_| fragment.is_partial());
         Ok((fragment, partial.cloned().map(Arc::new)))
     }
 
-    pub(super) async fn after_exchange(plan: LogicalPlan, shape: OutputShape, inputs: usize) -> DfResult<Self> {
+    pub(super) async fn after_exchange(
+        plan: LogicalPlan,
+        with_origins: Option<WithOrigins>,
+        shape: OutputShape,
+        inputs: usize,
+    ) -> DfResult<Self> {
         // A recursion runs its body many times, and a join without keys starts again if it runs out of memory.
         let repeats = any_node(&plan, |node| match node {
             LogicalPlan::Join(join) => join.on.is_empty() && join.filter.is_some(),
@@ -94,7 +103,8 @@ impl Fragment {
         });
         let scans = scans(&plan);
         let rescanned = (0..inputs).map(|input| repeats || scans.iter().filter(|(of, _)| *of == input).count() > 1);
-        let fragment = Self { plan, shape, place: Place::AfterExchange { rescanned: rescanned.collect() } };
+        let fragment =
+            Self { plan, with_origins, shape, place: Place::AfterExchange { rescanned: rescanned.collect() } };
         fragment.try_planning().await?;
         Ok(fragment)
     }
@@ -109,7 +119,7 @@ impl Fragment {
 
     /// Finds what DataFusion cannot run, before any row is read.
     async fn try_planning(&self) -> DfResult<Plan> {
-        self.operators(&self.session(Vec::new(), usize::MAX, None)?).await
+        self.operators(&self.plan, &self.session(Vec::new(), usize::MAX, None)?).await
     }
 
     fn session(&self, feeds: Vec<Feed>, memory: usize, spill_folder: Option<PathBuf>) -> DfResult<SessionState> {
@@ -134,8 +144,8 @@ impl Fragment {
         Ok(builder.with_runtime_env(runtime.build_arc()?).build())
     }
 
-    async fn operators(&self, session: &SessionState) -> DfResult<Plan> {
-        let plan = session.query_planner().create_physical_plan(&self.plan, session).await?;
+    async fn operators(&self, plan: &LogicalPlan, session: &SessionState) -> DfResult<Plan> {
+        let plan = session.query_planner().create_physical_plan(plan, session).await?;
         if self.is_partial() { partial_half(&plan) } else { Ok(plan) }
     }
 
@@ -161,8 +171,11 @@ impl Fragment {
         Ok(replaced?.data)
     }
 
-    async fn feeds(&self, inputs: Inputs, out: &Collector) -> Result<Vec<Feed>> {
-        let feeds = inputs.into_iter().map(Feed::new);
+    async fn feeds(&self, inputs: Inputs, with_origins: Option<&WithOrigins>, out: &Collector) -> Result<Vec<Feed>> {
+        let feeds = inputs.into_iter().enumerate().map(|(index, input)| {
+            let gives_origins = with_origins.is_some_and(|with_origins| with_origins.inputs.contains(&index));
+            if gives_origins { Feed::with_origins(input) } else { Feed::new(input) }
+        });
         let Place::AfterExchange { rescanned } = &self.place else { return Ok(feeds.collect()) };
         let mut feeds: Vec<_> = feeds.map(Feed::evenly).collect();
         for (feed, _) in feeds.iter_mut().zip(rescanned).filter(|(_, rescanned)| **rescanned) {
@@ -173,19 +186,30 @@ impl Fragment {
         }
         Ok(feeds)
     }
+
+    /// Any columns beyond the result's are the origins.
+    fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
+        let result = self.shape.apply(batch).map_err(run_error)?;
+        match &batch.columns()[result.num_columns()..] {
+            [source, line] => Rows::from_origin_columns(result, [source.clone(), line.clone()]),
+            _ => Ok(result.into()),
+        }
+    }
 }
 
 #[async_trait]
 impl Processor for Fragment {
     async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
-        let feeds = self.feeds(inputs, &out).await?;
+        let with_origins = self.with_origins.as_ref().filter(|_| out.needs_origins());
+        let plan = with_origins.map_or(&self.plan, |with_origins| &with_origins.plan);
+        let feeds = self.feeds(inputs, with_origins, &out).await?;
         let session = self.session(feeds, out.memory(), Some(out.spill_folder()?)).map_err(run_error)?;
-        let operators = self.operators(&session).await.map_err(run_error)?;
+        let operators = self.operators(plan, &session).await.map_err(run_error)?;
         let unlisted = Arc::default();
         let operators = self.with_own_operators(operators, &unlisted).map_err(run_error)?;
         let mut batches = InTurn::new(operators.clone()).execute(session.task_ctx());
         while let Some(batch) = batches.next().await {
-            out.emit(batch.and_then(|batch| self.shape.apply(&batch)).map_err(run_error)?).await?;
+            out.emit(self.rows(&batch.map_err(run_error)?)?).await?;
         }
         count_spilled(&out, spilled_bytes(&operators) + unlisted.all_spilled_bytes());
         Ok(())

@@ -11,21 +11,24 @@ mod grouping;
 mod joins;
 mod memory;
 mod merging;
+mod origins;
 mod output;
 mod spread;
 mod steps;
 mod table;
 
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::dag::{Blueprint, InputSchemas, Transform};
+use fanfold::dag::{Blueprint, InputSchemas, OriginsKept, Transform};
 use fanfold::{Error, Result, async_trait};
 
 use self::fragment::Fragment;
+use self::origins::Arrival;
 pub(crate) use self::output::{OutputShape, exchanged_name, with_columns};
-use self::steps::Steps;
+use self::steps::{KeepOrigins, Steps};
 pub(crate) use self::table::InputTable;
-use crate::dialect::Planner;
+use crate::dialect::{PlannedQuery, Planner};
 use crate::errors::{in_setting, plain_message};
+use crate::volatility;
 
 /// Runs a SQL query in which each input is a table of its own name. It gives the same rows at any parallelism.
 #[derive(Debug, Clone)]
@@ -44,23 +47,37 @@ impl Query {
         let mistake = |error| Error::invalid(plain_message(&error));
         let (names, schemas): (Vec<&str>, Vec<&SchemaRef>) = inputs.iter().unzip();
         let planner = Planner::new(inputs.iter(), inputs.now())?;
-        let (plan, columns) = planner.query(&self.sql)?;
+        let PlannedQuery { as_written, optimized: plan, columns } = planner.query(&self.sql)?;
         let shape = OutputShape::result(plan.schema(), columns, &schemas);
         let dependence = dependence::of_query(&plan, &shape.schema(), inputs, &planner.state);
-        let declared = |blueprint: Blueprint| blueprint.emits(shape.schema()).depends(dependence).defined_by(&self.sql);
+        let volatility = volatility::of_query(&as_written, &shape.schema(), inputs);
+        let declared = |blueprint: Blueprint| {
+            blueprint.emits(shape.schema()).depends(dependence).volatility(volatility).defined_by(&self.sql)
+        };
 
         if names.len() == 1 && steps::row_by_row(&plan).is_some() {
             let steps = Steps::compile(&plan, &planner.state, shape.clone()).map_err(mistake)?;
-            return Ok(declared(Blueprint::new(steps.keeping_origins())));
+            return Ok(declared(Blueprint::new(steps.keeping_origins(KeepOrigins::Always))));
         }
 
         let cut = cut::cut(plan, &planner, names.len()).await.map_err(mistake)?;
         let sizes: Vec<_> = names.iter().map(|name| inputs.source_bytes(name)).collect();
         let edges = spread::edges(&cut.rest, &sizes);
-        let rest = Fragment::after_exchange(cut.rest, shape.clone(), names.len()).await.map_err(mistake)?;
-        let mut blueprint = declared(Blueprint::new(rest)).holds_rows();
-        for (name, combiner) in names.iter().zip(cut.combiners) {
-            blueprint = blueprint.combiner(*name, combiner);
+        let arrivals = names.iter().zip(&cut.combiners).map(|(name, combiner)| Arrival {
+            is_lookup: inputs.is_lookup(name),
+            is_row_by_row: combiner.is_row_by_row(),
+        });
+        // A plan that cannot take more columns still runs, and then declares that its rows have no origins.
+        let with_origins = origins::carry(&cut.rest, &arrivals.collect::<Vec<_>>()).unwrap_or(None);
+        let (kept, carried) = match &with_origins {
+            Some(with_origins) => (with_origins.kept, with_origins.inputs.clone()),
+            None => (OriginsKept::None, Default::default()),
+        };
+        let rest =
+            Fragment::after_exchange(cut.rest, with_origins, shape.clone(), names.len()).await.map_err(mistake)?;
+        let mut blueprint = declared(Blueprint::new(rest)).holds_rows().keeps_origins(kept);
+        for (input, combiner) in cut.combiners.into_iter().enumerate() {
+            blueprint = blueprint.combiner(names[input], combiner.into_blueprint(carried.contains(&input)));
         }
         Ok(match edges {
             Some(edges) => edges.into_iter().fold(blueprint, |so_far, (input, edge)| so_far.edge(names[input], edge)),

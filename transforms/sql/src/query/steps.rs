@@ -40,7 +40,15 @@ pub(super) fn has_subquery(node: &LogicalPlan) -> bool {
 pub(super) struct Steps {
     steps: Vec<Step>,
     shape: OutputShape,
-    keeps_origins: bool,
+    keep: KeepOrigins,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum KeepOrigins {
+    Never,
+    /// Before an exchange, where they cost something.
+    IfNeeded,
+    Always,
 }
 
 enum Step {
@@ -72,20 +80,23 @@ impl Steps {
             }
         }
         steps.reverse();
-        Ok(Self { steps, shape, keeps_origins: false })
+        Ok(Self { steps, shape, keep: KeepOrigins::Never })
     }
 
     /// Passes on only these columns.
     pub(super) fn select(columns: Vec<usize>, shape: OutputShape) -> Self {
-        Self { steps: vec![Step::Select(columns)], shape, keeps_origins: false }
+        Self { steps: vec![Step::Select(columns)], shape, keep: KeepOrigins::Never }
     }
 
-    pub(super) fn keeping_origins(self) -> Self {
-        Self { keeps_origins: true, ..self }
+    pub(super) fn keeping_origins(self, keep: KeepOrigins) -> Self {
+        Self { keep, ..self }
     }
 
-    fn apply(&self, rows: &Rows) -> DfResult<Rows> {
-        let mut rows = if self.keeps_origins { rows.clone() } else { rows.batch().clone().into() };
+    pub(super) fn schema(&self) -> SchemaRef {
+        self.shape.schema()
+    }
+
+    fn apply(&self, mut rows: Rows) -> DfResult<Rows> {
         for step in &self.steps {
             let batch = rows.batch();
             let next = match step {
@@ -106,12 +117,12 @@ impl Steps {
         let (mut start, mut end) = (0, rows.len());
         while end - start > 1 {
             let middle = start.midpoint(end);
-            match self.apply(&rows.batch().slice(start, middle - start).into()) {
+            match self.apply(rows.batch().slice(start, middle - start).into()) {
                 Ok(_) => start = middle,
                 Err(_) => end = middle,
             }
         }
-        if let Err(error) = self.apply(&rows.batch().slice(start, 1).into()) {
+        if let Err(error) = self.apply(rows.batch().slice(start, 1).into()) {
             cause = plain_message(&error);
         }
         row_error(&format!("the query failed: {cause}"), rows, start)
@@ -122,8 +133,14 @@ impl Steps {
 impl Processor for Steps {
     async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
         let mut input = inputs.merged()?;
+        let keeps_origins = match self.keep {
+            KeepOrigins::Never => false,
+            KeepOrigins::IfNeeded => out.needs_origins(),
+            KeepOrigins::Always => true,
+        };
         while let Some(rows) = input.next_rows().await? {
-            out.emit(self.apply(&rows).map_err(|error| self.blame(&rows, plain_message(&error)))?).await?;
+            let given = if keeps_origins { rows.clone() } else { rows.batch().clone().into() };
+            out.emit(self.apply(given).map_err(|error| self.blame(&rows, plain_message(&error)))?).await?;
         }
         Ok(())
     }

@@ -1,7 +1,6 @@
 //! A window's `aggregates`, as calls of aggregate functions and the expressions around them.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -10,6 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalExpr;
 use fanfold::arrow::array::{ArrayRef, RecordBatch};
 use fanfold::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use fanfold::dag::{InputSchemas, VolatileCall};
 use fanfold::keyed::Codec;
 use fanfold::{Error, Result};
 
@@ -18,6 +18,7 @@ use super::text::replace_calls;
 use crate::dialect::Planner;
 use crate::errors::{ROW_HELP, all_or_mistakes, in_setting, plain_message};
 use crate::query::{OutputShape, exchanged_name, with_columns};
+use crate::volatility::VolatileColumns;
 
 pub(super) struct Aggregates {
     pub(super) calls: Vec<Call>,
@@ -27,6 +28,8 @@ pub(super) struct Aggregates {
     /// for an open window can be mended.
     pub(super) definition: String,
     pub(super) shape: OutputShape,
+    /// The columns that depend on the time or on chance, by name.
+    pub(super) volatile: Vec<(String, VolatileCall)>,
     /// The calls' results, which `columns` read.
     results: SchemaRef,
     columns: Vec<Arc<dyn PhysicalExpr>>,
@@ -36,13 +39,13 @@ pub(super) struct Aggregates {
 pub(super) struct Partials<'a>(pub(super) Vec<(&'a Call, Box<dyn GroupsAccumulator>)>);
 
 impl Aggregates {
-    pub(super) fn compile(named: &[(String, String)], input: &SchemaRef, now: SystemTime) -> Result<Self> {
+    pub(super) fn compile(named: &[(String, String)], input: &SchemaRef, inputs: &InputSchemas) -> Result<Self> {
         if named.is_empty() {
             return Err(Error::invalid("it has no aggregates")
                 .with_help("add one, such as `rows = \"count(*)\"`")
                 .with_setting("aggregates"));
         }
-        let planner = Planner::new([("", input)], now)?;
+        let planner = Planner::new([("", input)], inputs.now())?;
         let rows = Arc::new(DFSchema::try_from(planner.names.folded_schema(0)).map_err(mistake)?);
         let mut calls = Vec::new();
         let in_aggregate = |name: &str, error| in_setting(error, &format!("aggregates.{name}"));
@@ -66,6 +69,10 @@ impl Aggregates {
         let fields = fields.and_then(|fields| DFSchema::try_from(Schema::new(fields))).map_err(mistake)?;
         let columns = columns.into_iter().map(|column| planner.state.create_physical_expr(column, &planned));
 
+        let volatile_columns = VolatileColumns::new(input, inputs);
+        let volatile = named.iter().filter_map(|(name, sql)| {
+            Some((name.clone(), volatile_columns.call_in(&planner.expression(sql, &rows).ok()?, &rows)?))
+        });
         let texts: Vec<_> = calls.iter().map(|call| call.sql.as_str()).collect();
         let stored: Vec<_> = calls.iter().map(Call::describe).collect();
         Ok(Self {
@@ -73,6 +80,7 @@ impl Aggregates {
             definition: format!("{}; kept as {}", texts.join(", "), stored.join(", ")),
             shape: OutputShape::result(&fields, named.iter().map(|(name, _)| name.clone()).collect(), &[input]),
             columns: columns.collect::<DfResult<_>>().map_err(mistake)?,
+            volatile: volatile.collect(),
             results,
             calls,
         })

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use fanfold::arrow::array::{Array, BooleanArray, Int64Array};
 use fanfold::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
+use fanfold::dag::{Blueprint, InputSchemas, OriginsKept, Processor, Transform};
 use fanfold::keyed::{Keying, TaskState};
 use fanfold::runtime::{Collector, Inputs, Rejection, Rows};
 use fanfold::schema::type_name;
@@ -116,7 +116,7 @@ impl Transform for Window {
         let input = inputs.merged()?;
         let (bound, key) = (self.bound_type(&input), self.key_fields(&input));
         let (grid, aggregates) =
-            (Grid::new(self.size, self.slide), Aggregates::compile(&self.aggregates, &input, inputs.now()));
+            (Grid::new(self.size, self.slide), Aggregates::compile(&self.aggregates, &input, inputs));
         let mistakes = [bound.as_ref().err(), grid.as_ref().err(), key.as_ref().err(), aggregates.as_ref().err()];
         Error::all(mistakes.into_iter().flatten().cloned())?;
         let (bound, mut fields, grid, aggregates) = (bound?, key?, grid?, aggregates?);
@@ -127,8 +127,14 @@ impl Transform for Window {
         let keying = Keying::by(&self.key)
             .event_time(&self.time, self.lateness)
             .definition(format!("{grid}; {}", aggregates.definition));
+        let mut volatility = inputs.volatility();
+        if let Some(call) = volatility.columns.get(&self.time).cloned() {
+            volatility.columns.extend(BOUNDS.map(|name| (name.to_owned(), call.clone())));
+        }
+        volatility.columns.extend(aggregates.volatile.clone());
         let windows = Windows { time: self.time.clone(), grid, aggregates, bound, schema: schema.clone() };
-        Ok(Blueprint::new(windows).keyed(keying).emits(schema).guarded_port(LATE, input).rejects())
+        let blueprint = Blueprint::new(windows).keyed(keying).keeps_origins(OriginsKept::None).volatility(volatility);
+        Ok(blueprint.emits(schema).guarded_port(LATE, input).rejects())
     }
 }
 

@@ -4,6 +4,7 @@
 mod conditions;
 mod grouping;
 mod numbers;
+mod origins;
 mod queries;
 mod row_ids;
 mod splitting;
