@@ -21,12 +21,11 @@ use crate::staging::check_present;
 use crate::target::Target;
 use crate::writer::stage_replaced;
 
-/// A COMMIT that takes this many idle limits is taken for lost, and the ledger decides what became of it.
-const COMMIT_PATIENCE: u32 = 10;
-
 pub(crate) struct SqlCommitter {
     /// Gives the credentials, and nothing else: all the rest is as the run recorded it.
     output: SqlOutput,
+    /// Random, and in the names of its sessions.
+    id: u32,
     loaded: Option<KeptAlive>,
     /// The SQLite file that the transaction has open.
     file: Option<sqlite::FileId>,
@@ -111,7 +110,7 @@ impl OutputCommitter for SqlCommitter {
         }
         self.reserved = None;
         let mut session = self.connect_to_load(job, &members).await?;
-        match load_again(&mut session, job, &members).await {
+        match load_again(&mut session, job, &members, self.id).await {
             Ok(true) => self.commit(session, job, &members).await,
             result => {
                 session.close().await;
@@ -136,7 +135,15 @@ impl OutputCommitter for SqlCommitter {
 
 impl SqlCommitter {
     pub(crate) fn new(output: SqlOutput) -> Self {
-        Self { output, loaded: None, file: None, reserved: None, preloaded: HashSet::new(), is_loaded_whole: false }
+        Self {
+            output,
+            id: fastrand::u32(..),
+            loaded: None,
+            file: None,
+            reserved: None,
+            preloaded: HashSet::new(),
+            is_loaded_whole: false,
+        }
     }
 
     /// The transaction that holds the preloaded rows, or else a new one, and whether it is new.
@@ -150,7 +157,7 @@ impl SqlCommitter {
         self.release().await;
         let members = Member::all(job, LoadPlan::default())?;
         let mut session = self.connect_to_load(job, &members).await?;
-        let refusal = match begin(&mut session, job, &members).await {
+        let refusal = match begin(&mut session, job, &members, self.id).await {
             Ok(Progress::NotLoaded) => return Ok((session, true)),
             Ok(_) => ledger::journal_is_behind(&session, job),
             Err(error) => error,
@@ -232,9 +239,7 @@ impl SqlCommitter {
             self.reserved = None;
             engine::loader(target.dialect).commit(&mut session).await
         };
-        let mut result = tokio::time::timeout(limits.idle * COMMIT_PATIENCE, committing)
-            .await
-            .unwrap_or_else(|_| Err(Error::transient(format!("{} did not answer a COMMIT", target.address))));
+        let mut result = committing.await;
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
             self.loaded = Some(KeptAlive::new(session, &limits));
             return Err(Error::transient(format!("cannot commit to {}: a reader has it locked", target.address)));
@@ -273,17 +278,17 @@ impl SqlCommitter {
     }
 }
 
-async fn begin(session: &mut Session, job: &JobContext, members: &[Member]) -> Result<Progress> {
+async fn begin(session: &mut Session, job: &JobContext, members: &[Member], id: u32) -> Result<Progress> {
     session.on_failure(format!("cannot start loading {}", members[0].target.address));
-    engine::loader(session.dialect()).begin(session, job, members).await?;
+    engine::loader(session.dialect()).begin(session, job, members, id).await?;
     let progress = ledger::claim(session, job, members).await?;
     fail_point("sql.claimed");
     Ok(progress)
 }
 
 /// Loads whatever of the run the database lacks, and says whether there is anything to commit.
-async fn load_again(session: &mut Session, job: &JobContext, members: &[Member]) -> Result<bool> {
-    let missing = match begin(session, job, members).await? {
+async fn load_again(session: &mut Session, job: &JobContext, members: &[Member], id: u32) -> Result<bool> {
+    let missing = match begin(session, job, members, id).await? {
         Progress::NotLoaded => members.iter().collect(),
         Progress::Loaded if session.dialect() == Dialect::MySql => {
             let stranded = unpublished::unload_stranded(session, job, members).await?;

@@ -32,6 +32,7 @@ mod settings;
 mod staging;
 mod target;
 mod types;
+mod waits;
 mod warm;
 mod writer;
 

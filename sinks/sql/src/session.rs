@@ -6,10 +6,14 @@ use fanfold::{Error, Result};
 use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess, database_error};
 use sqlx::{AssertSqlSafe, Connection as _, Executor, Row as _};
 
+use crate::waits::Waits;
+
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Session {
+    /// Whoever uses a server's connection directly awaits it through `waits`.
     pub(crate) connection: Connection,
+    pub(crate) waits: Waits,
     pub(crate) url: DatabaseUrl,
     /// What the statements are for, as errors put it: "cannot load table `orders`".
     doing: String,
@@ -32,7 +36,13 @@ macro_rules! with_driver {
 impl Session {
     /// Connects. SQLite is opened to write even for a look, since it may have to undo a dead process's transaction.
     pub(crate) async fn open(url: &DatabaseUrl, access: SqliteAccess) -> Result<Self> {
-        Ok(Self { connection: url.connect(access).await?, url: url.clone(), doing: format!("cannot use {url}") })
+        let connection = url.connect(access).await?;
+        Ok(Self { connection, waits: Waits::new(url), url: url.clone(), doing: format!("cannot use {url}") })
+    }
+
+    /// Lets the statements of a load take as long as the server is at work on them.
+    pub(crate) async fn be_patient(&mut self) -> Result<()> {
+        self.waits.be_patient(&mut self.connection).await
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
@@ -56,8 +66,7 @@ impl Session {
     /// Runs one such statement, and gives the number of rows that it inserted, updated or deleted.
     pub(crate) async fn change(&mut self, sql: impl Into<String>) -> Result<u64> {
         let sql = AssertSqlSafe(sql.into());
-        let result =
-            with_driver!(&mut self.connection, driver => driver.execute(sql).await.map(|done| done.rows_affected()));
+        let result = with_driver!(&mut self.connection, driver => self.waits.on(driver.execute(sql)).await?.map(|done| done.rows_affected()));
         result.map_err(|cause| self.error(cause))
     }
 
@@ -66,7 +75,7 @@ impl Session {
         let sql = AssertSqlSafe(sql.into());
         let result = with_driver!(&mut self.connection, driver => {
             let query = parameters.iter().fold(sqlx::query(sql).persistent(false), |query, value| query.bind(*value));
-            driver.fetch_all(query).await.and_then(|rows| {
+            self.waits.on(driver.fetch_all(query)).await?.and_then(|rows| {
                 let read = rows.iter().map(|row| {
                     let cells = (0..row.len()).map(|index| row.try_get_unchecked::<Option<Vec<u8>>, _>(index));
                     let text = |cell: Option<Vec<u8>>| String::from_utf8_lossy(&cell.unwrap_or_default()).into_owned();
@@ -86,6 +95,9 @@ impl Session {
     /// Rolls back what is not committed, so that its locks are free when this returns, and disconnects.
     pub(crate) async fn close(mut self) {
         // A server that does not hear this rolls back when the connection drops.
+        if self.waits.is_lost() {
+            return;
+        }
         let _ = tokio::time::timeout(CLOSE_LIMIT, async {
             if self.dialect() != Dialect::Sqlite {
                 let _ = self.execute("ROLLBACK").await;

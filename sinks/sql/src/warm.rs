@@ -35,6 +35,7 @@ impl WarmSession {
 
     /// Takes a session whose transaction has committed.
     pub(crate) async fn keep(&self, job: &str, mut session: Session) {
+        session.waits.be_prompt();
         let is_reusable = match session.dialect() {
             Dialect::Postgres => true,
             // Its named locks outlast the transaction.

@@ -150,7 +150,8 @@ pub(crate) trait Catalog: Sync {
 #[async_trait]
 pub(crate) trait Loader: Sync {
     /// Begins the transaction, once no other of the same journal is open. The ledger exists afterwards.
-    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()>;
+    /// `driver_id` tells this committer's sessions from those of another that is finishing the same run.
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member], driver_id: u32) -> Result<()>;
 
     /// Keeps others from creating or altering the table, and from replacing it at the same time.
     async fn lock(&self, _session: &mut Session, _member: &Member) -> Result<()> {

@@ -150,13 +150,13 @@ impl Catalog for MySql {
         session.on_failure(format!("permission denied to write table `{}`", target.table));
         let mut errors = Vec::new();
         for statement in statements {
-            errors.extend(denial(session, statement, false).await);
+            errors.extend(denial(session, statement, false).await?);
         }
         if !target.existed {
             // The first table never exists, so this renames nothing; but privileges are checked before that shows.
             let absent = TableName { name: "_fanfold_absent".to_owned(), ..target.table.clone() }.quoted(DIALECT);
             errors
-                .extend(denial(session, format!("RENAME TABLE {absent} TO {table}, {table} TO {absent}"), true).await);
+                .extend(denial(session, format!("RENAME TABLE {absent} TO {table}, {table} TO {absent}"), true).await?);
         }
         Error::all(errors)
     }
@@ -168,13 +168,18 @@ impl Catalog for MySql {
     }
 }
 
-async fn denial(session: &mut Session, statement: String, run: bool) -> Option<Error> {
-    let Connection::MySql(connection) = &mut session.connection else { return None };
+async fn denial(session: &mut Session, statement: String, run: bool) -> Result<Option<Error>> {
+    let Connection::MySql(connection) = &mut session.connection else { return Ok(None) };
     let statement = AssertSqlSafe(statement).into_sql_str();
-    let cause =
-        if run { connection.execute(statement).await.err()? } else { connection.prepare(statement).await.err()? };
-    let number = cause.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number();
-    DENIED.contains(&number).then(|| session.error(cause).with_help("grant that privilege"))
+    let failure = match run {
+        true => session.waits.on(connection.execute(statement)).await?.err(),
+        false => session.waits.on(connection.prepare(statement)).await?.err(),
+    };
+    let is_denial = |cause: &sqlx::Error| {
+        let from_server = cause.as_database_error().and_then(|cause| cause.try_downcast_ref::<MySqlDatabaseError>());
+        from_server.is_some_and(|cause| DENIED.contains(&cause.number()))
+    };
+    Ok(failure.filter(is_denial).map(|cause| session.error(cause).with_help("grant that privilege")))
 }
 
 pub(super) async fn exists(session: &mut Session, table: &TableName) -> Result<bool> {

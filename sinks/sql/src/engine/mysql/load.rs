@@ -24,7 +24,7 @@ const SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_BACKSLASH_ESC
 #[async_trait]
 impl Loader for MySql {
     /// Any DDL commits the open transaction, so every table is created before it begins.
-    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()> {
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member], _: u32) -> Result<()> {
         configure(session, job).await?;
         let ledger = &members[0].target.ledger;
         // Even with IF NOT EXISTS, the statement needs the privilege to create.
@@ -123,7 +123,8 @@ pub(super) async fn configure(session: &mut Session, job: &JobContext) -> Result
          innodb_lock_wait_timeout = {lock_wait}, lock_wait_timeout = {lock_wait}, wait_timeout = {idle}, \
          net_read_timeout = {idle}"
     );
-    session.execute(sql).await
+    session.execute(sql).await?;
+    session.be_patient().await
 }
 
 /// Takes a lock that lasts until the session ends.

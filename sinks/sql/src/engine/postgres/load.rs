@@ -1,12 +1,13 @@
 //! Loads PostgreSQL with binary COPY.
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use fanfold::output::JobContext;
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result};
 use fanfold_database::{Connection, Dialect, TableName};
-use sqlx::PgConnection;
 use sqlx::postgres::PgDatabaseError;
+use sqlx::{Executor, PgConnection};
 
 use super::catalog::{family, find};
 use super::{Postgres, sequences};
@@ -18,6 +19,7 @@ use crate::session::Session;
 use crate::staging::Frames;
 use crate::target::{Column, Target, hash, names};
 use crate::types::ColumnType;
+use crate::waits::Waits;
 
 const DIALECT: Dialect = Dialect::Postgres;
 /// The signature, no flags and no extension.
@@ -26,7 +28,7 @@ const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 #[async_trait]
 impl Loader for Postgres {
-    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()> {
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member], driver_id: u32) -> Result<()> {
         let ledger = &members[0].target.ledger;
         if find(session, ledger).await?.is_none() {
             // In a transaction of its own, so that other jobs need not wait for this one's load.
@@ -35,7 +37,8 @@ impl Loader for Postgres {
             fail_point("sql.ledger_created");
         }
         session.execute(begin_statements(job)).await?;
-        end_earlier_runs(session, job).await?;
+        session.be_patient().await?;
+        end_stale_sessions(session, job, driver_id).await?;
         let lock = advisory_lock(&format!("journal {}", job.run().journal_id()));
         session.execute(format!("{lock}; SET CONSTRAINTS ALL DEFERRED")).await
     }
@@ -76,7 +79,7 @@ impl Loader for Postgres {
         frames: Frames,
     ) -> Result<u64> {
         let statement = format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", names(DIALECT, columns));
-        let taken = copy_in(driver(session)?, &statement, frames).await.map_err(|cause| session.error(cause))??;
+        let taken = copy_in(session, &statement, frames).await?.map_err(|cause| session.error(cause))?;
         if table == INCOMING {
             let casts = columns.iter().filter(|column| column.holds == ColumnType::Parsed).map(|column| {
                 let (name, declared) = (DIALECT.quote(&column.name), &column.declared);
@@ -114,7 +117,8 @@ impl Loader for Postgres {
     }
 
     async fn check_deferred(&self, session: &mut Session, members: &[Member]) -> Result<()> {
-        let Err(cause) = sqlx::raw_sql("SET CONSTRAINTS ALL IMMEDIATE").execute(driver(session)?).await else {
+        let (connection, waits) = driver(session)?;
+        let Err(cause) = waits.on(connection.execute("SET CONSTRAINTS ALL IMMEDIATE")).await? else {
             return Ok(());
         };
         let details = cause.as_database_error().and_then(|cause| cause.try_downcast_ref::<PgDatabaseError>());
@@ -143,17 +147,19 @@ fn begin_statements(job: &JobContext) -> String {
     )
 }
 
-/// No timeout ends a COPY whose sender has frozen. A run begins only once the earlier ones of its journal have ended,
-/// so it may disconnect any of theirs that is still loading.
-async fn end_earlier_runs(session: &mut Session, job: &JobContext) -> Result<()> {
-    let prefix = format!("fanfold {:016x} ", hash(job.run().journal_id()));
-    let own = format!("{prefix}{:020}", job.run().sequence());
+/// No timeout ends a COPY whose sender has frozen or was cut off. A run begins only once the earlier ones of its journal
+/// have ended, so it may disconnect any of theirs that is still loading, and any that its own driver has given up.
+async fn end_stale_sessions(session: &mut Session, job: &JobContext, driver_id: u32) -> Result<()> {
+    let journal = format!("fanfold {:016x} ", hash(job.run().journal_id()));
+    let run = format!("{journal}{:020}", job.run().sequence());
+    let own = format!("{run} {driver_id:08x}");
     let sql = "SELECT set_config('application_name', $1, true), \
                has_function_privilege((SELECT min(oid) FROM pg_proc WHERE proname = 'pg_terminate_backend'), 'execute')::text";
     if session.query_one(sql, &[&own]).await?.is_true(1) {
         let sql = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datname = current_database() \
-                   AND usename = current_user AND starts_with(application_name, $1) AND application_name < $2 COLLATE \"C\"";
-        session.query(sql, &[&prefix, &own]).await?;
+                   AND usename = current_user AND starts_with(application_name, $1) AND pid <> pg_backend_pid() \
+                   AND (application_name < $2 COLLATE \"C\" OR application_name = $3 AND wait_event = 'ClientRead')";
+        session.query(sql, &[&journal, &run, &own]).await?;
     }
     Ok(())
 }
@@ -162,25 +168,34 @@ fn advisory_lock(name: &str) -> String {
     format!("SELECT pg_advisory_xact_lock({})", hash(&format!("fanfold {name}")) >> 1)
 }
 
-/// The inner error is one from the staged files.
-async fn copy_in(connection: &mut PgConnection, statement: &str, mut frames: Frames) -> sqlx::Result<Result<u64>> {
-    let mut copy = connection.copy_in_raw(statement).await?;
-    copy.send(COPY_HEADER).await?;
-    loop {
-        match frames.next().await {
-            Ok(Some(frame)) => copy.send(frame).await?,
-            Ok(None) => break,
-            Err(error) => return copy.abort("the staged rows cannot be read").await.map(|()| Err(error)),
+/// The inner error is the driver's.
+async fn copy_in(session: &mut Session, statement: &str, mut frames: Frames) -> Result<sqlx::Result<u64>> {
+    let (connection, waits) = driver(session)?;
+    let mut copy = match waits.on(connection.copy_in_raw(statement)).await? {
+        Ok(copy) => copy,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let mut next = Some(Bytes::from_static(COPY_HEADER));
+    while let Some(bytes) = next {
+        if let Err(cause) = waits.on(copy.send(bytes)).await? {
+            return Ok(Err(cause));
+        }
+        next = match frames.next().await {
+            Ok(next) => next,
+            Err(error) => return waits.on(copy.abort("the staged rows cannot be read")).await.and(Err(error)),
         };
     }
     fail_point("sql.copying");
-    copy.send(COPY_TRAILER).await?;
-    copy.finish().await.map(Ok)
+    let ending = async {
+        copy.send(COPY_TRAILER).await?;
+        copy.finish().await
+    };
+    waits.on(ending).await
 }
 
-fn driver(session: &mut Session) -> Result<&mut PgConnection> {
+fn driver(session: &mut Session) -> Result<(&mut PgConnection, &mut Waits)> {
     match &mut session.connection {
-        Connection::Postgres(connection) => Ok(connection),
+        Connection::Postgres(connection) => Ok((connection, &mut session.waits)),
         _ => Err(Error::invalid("the database is not PostgreSQL")),
     }
 }

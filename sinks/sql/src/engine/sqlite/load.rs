@@ -28,7 +28,7 @@ const COMMIT_WAIT_MS: usize = 1000;
 #[async_trait]
 impl Loader for Sqlite {
     /// There is one writer at a time, so the ledger can be created inside the transaction.
-    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member]) -> Result<()> {
+    async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member], _: u32) -> Result<()> {
         let wait = Limits::of(job).lock_wait.as_millis();
         let create = ledger::create_statement(&members[0].target.ledger, DIALECT);
         // EXTRA also syncs the deletion of the rollback journal, which is the commit. While loading, SQLite would wait
