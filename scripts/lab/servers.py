@@ -16,6 +16,7 @@ from lab.readers import BUCKET, aws_variables, s3_client, sql
 IS_ROOT = os.geteuid() == 0
 ACCESS_RULES = """
 local all all trust
+local replication all trust
 host all postgres 127.0.0.1/32 trust
 host all all 127.0.0.1/32 scram-sha-256
 """
@@ -65,6 +66,11 @@ class Postgres:
         (folder / "pg_hba.conf").write_text(ACCESS_RULES)
         for file in certificates.glob("server.*") if certificates else []:
             self._own(Path(shutil.copy(file, folder)))
+
+    def follow(self, primary: "Postgres") -> None:
+        """Replace the data of this stopped server, so that it starts as a standby."""
+        shutil.rmtree(self._data)
+        self._call("pg_basebackup", "-h", str(primary._data), "-p", str(primary.port), "-U", "postgres", "-RNcfast")
 
     def start(self) -> None:
         self._call("pg_ctl", "-w", "-l", f"{self._data}/log", "-o", self._options, "start")

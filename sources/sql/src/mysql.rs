@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use fanfold::{Error, Result};
-use fanfold_database::Dialect;
+use fanfold_database::{Dialect, Watchdog};
 use futures::TryStreamExt;
 use sqlx::mysql::{MySqlColumn, MySqlRow};
 use sqlx::{AssertSqlSafe, Column as _, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement};
@@ -16,9 +16,10 @@ use crate::selection::Selection;
 use crate::session::Receiver;
 
 /// A server's own `sql_select_limit` would cut the result short without a word, and its `net_write_timeout` would
-/// drop a reader that waits for a slow output.
-const BEGIN: &str = "
+/// drop a reader that waits for a slow output. Its `lock_wait_timeout` is a day or a year.
+pub(crate) const BEGIN: &str = "
     SET SESSION sql_select_limit = 18446744073709551615, net_write_timeout = 86400, time_zone = '+00:00';
+    SET SESSION lock_wait_timeout = LEAST(@@lock_wait_timeout, 30);
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     START TRANSACTION WITH CONSISTENT SNAPSHOT";
 
@@ -36,21 +37,27 @@ enum Wire {
     Bytes,
 }
 
-/// Begins the snapshot, and finds the columns without running the query.
-pub(crate) async fn describe(connection: &mut MySqlConnection, selection: &Selection) -> Result<Vec<Column>> {
+/// Finds the columns without running the query.
+pub(crate) async fn describe(
+    connection: &mut MySqlConnection,
+    watchdog: &Watchdog,
+    selection: &Selection,
+) -> Result<Vec<Column>> {
     let failed = |cause| selection.failed(cause);
-    raw_sql(BEGIN).execute(&mut *connection).await.map_err(failed)?;
     // A kept statement would still have the columns that the table had when it was prepared.
-    connection.clear_cached_statements().await.map_err(failed)?;
-    let statement = connection.prepare(AssertSqlSafe(selection.sql.as_str()).into_sql_str()).await.map_err(failed)?;
+    watchdog.watch(connection.clear_cached_statements()).await?.map_err(failed)?;
+    let sql = AssertSqlSafe(selection.sql.as_str()).into_sql_str();
+    let statement = watchdog.watch(connection.prepare(sql)).await?.map_err(failed)?;
     check_names(statement.columns().iter().map(MySqlColumn::name))?;
-    let declarations = declarations(connection, selection).await.map_err(failed)?;
+    let declarations = watchdog.watch(declarations(connection, selection)).await?.map_err(failed)?;
     let mut columns = Vec::new();
     for column in statement.columns() {
         let declared = declarations.get(column.name());
         let kind = match (classify(column), declared.and_then(|(declaration, _)| declared_size(declaration))) {
             ((Wire::Decimal, _), Some((precision, scale))) => Kind::decimal(precision, scale),
-            ((Wire::Decimal, _), None) => probe_decimal(connection, selection, column.name()).await.map_err(failed)?,
+            ((Wire::Decimal, _), None) => {
+                watchdog.watch(probe_decimal(connection, selection, column.name())).await?.map_err(failed)?
+            }
             ((Wire::Bits, _), Some((1, _))) => Kind::Boolean,
             ((Wire::Bits, _), Some((..64, _))) => Kind::BigInt,
             ((_, kind), _) => kind,
@@ -63,13 +70,14 @@ pub(crate) async fn describe(connection: &mut MySqlConnection, selection: &Selec
 
 pub(crate) async fn scan(
     connection: &mut MySqlConnection,
+    watchdog: &Watchdog,
     selection: &Selection,
     sql: &str,
     out: &mut impl Receiver,
 ) -> Result<()> {
     let mut rows = sqlx::query(AssertSqlSafe(sql)).fetch(connection);
     let mut wires = Vec::new();
-    while let Some(row) = rows.try_next().await.map_err(|cause| selection.failed(cause))? {
+    while let Some(row) = watchdog.watch(rows.try_next()).await?.map_err(|cause| selection.failed(cause))? {
         // An expression's encoding may differ from the one that was announced when the statement was prepared.
         if wires.is_empty() {
             wires = row.columns().iter().map(|column| classify(column).0).collect();

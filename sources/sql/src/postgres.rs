@@ -1,7 +1,7 @@
 //! PostgreSQL. Rows come in its text format, which every type has, extensions' included.
 
 use fanfold::{Error, Result};
-use fanfold_database::Dialect;
+use fanfold_database::{Dialect, Watchdog};
 use futures::TryStreamExt;
 use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgColumn, PgRow};
@@ -13,14 +13,17 @@ use crate::selection::Selection;
 use crate::session::Receiver;
 
 /// Overrides whatever a role or a database has set that shapes the text of values. A SQL_ASCII database may hold
-/// any bytes, and would fail the whole query on the first that is not UTF-8.
-const BEGIN: &str = "
+/// any bytes, and would fail the whole query on the first that is not UTF-8. With `row_security` off, a policy
+/// that applies is an error, in any table that a view or a query reads.
+pub(crate) const BEGIN: &str = "
     BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     SET LOCAL DateStyle = 'ISO';
     SET LOCAL IntervalStyle = 'iso_8601';
     SET LOCAL TimeZone = 'UTC';
     SET LOCAL bytea_output = 'hex';
     SET LOCAL extra_float_digits = 3;
+    SET LOCAL row_security = off;
+    SELECT set_config('lock_timeout', '30s', true) WHERE current_setting('lock_timeout') = '0';
     SELECT set_config('client_encoding', 'SQL_ASCII', true) WHERE current_setting('server_encoding') = 'SQL_ASCII'";
 
 const NUMERIC: u32 = 1700;
@@ -34,32 +37,37 @@ struct Declared {
     dimensions: i32,
 }
 
-/// Begins the snapshot, and finds the columns without running the query.
-pub(crate) async fn describe(connection: &mut PgConnection, selection: &Selection) -> Result<Vec<Column>> {
+/// Finds the columns without running the query.
+pub(crate) async fn describe(
+    connection: &mut PgConnection,
+    watchdog: &Watchdog,
+    selection: &Selection,
+) -> Result<Vec<Column>> {
     let failed = |cause| selection.failed(cause);
-    raw_sql(BEGIN).execute(&mut *connection).await.map_err(failed)?;
     // The driver describes columns only along with a row, or through a prepare that fails on types it does not know.
     let one_empty_row = format!(
         "SELECT no_rows.* FROM (SELECT) AS one LEFT JOIN (SELECT * FROM {} LIMIT 0) AS no_rows ON true",
         selection.subquery()
     );
-    let row = raw_sql(AssertSqlSafe(one_empty_row)).fetch_one(&mut *connection).await.map_err(failed)?;
+    let row =
+        watchdog.watch(raw_sql(AssertSqlSafe(one_empty_row)).fetch_one(&mut *connection)).await?.map_err(failed)?;
     check_names(row.columns().iter().map(PgColumn::name))?;
     let mut columns = Vec::new();
     for column in row.columns() {
-        columns.push(describe_column(connection, selection, column).await.map_err(failed)?);
+        columns.push(watchdog.watch(describe_column(connection, selection, column)).await?.map_err(failed)?);
     }
     Ok(columns)
 }
 
 pub(crate) async fn scan(
     connection: &mut PgConnection,
+    watchdog: &Watchdog,
     selection: &Selection,
     sql: &str,
     out: &mut impl Receiver,
 ) -> Result<()> {
     let mut rows = raw_sql(AssertSqlSafe(sql)).fetch(connection);
-    while let Some(row) = rows.try_next().await.map_err(|cause| selection.failed(cause))? {
+    while let Some(row) = watchdog.watch(rows.try_next()).await?.map_err(|cause| selection.failed(cause))? {
         out.receive(&cells(&row).map_err(|cause| Error::data("cannot take a row apart").because(cause))?).await?;
     }
     Ok(())

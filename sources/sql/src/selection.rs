@@ -2,6 +2,9 @@
 
 use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName, database_error};
+use sqlx::error::DatabaseError;
+use sqlx::mysql::MySqlDatabaseError;
+use sqlx::postgres::PgDatabaseError;
 
 /// The `table` or the `query` setting.
 #[derive(Debug, Clone)]
@@ -42,9 +45,27 @@ impl Selection {
     }
 
     pub(crate) fn failed(&self, cause: sqlx::Error) -> Error {
-        match &self.table {
+        let help = cause.as_database_error().and_then(help_for);
+        let error = match &self.table {
             Some(table) => database_error(format!("cannot read table {table}"), cause).with_setting("table"),
             None => database_error("cannot run the query", cause).with_setting("query"),
-        }
+        };
+        help.into_iter().fold(error, Error::with_help)
     }
+}
+
+fn help_for(cause: &dyn DatabaseError) -> Option<&'static str> {
+    const LOCKED: &str = "another session has locked the table, as ALTER TABLE does; run again when it has finished";
+    if let Some(postgres) = cause.try_downcast_ref::<PgDatabaseError>() {
+        return match (postgres.code(), postgres.routine()) {
+            ("55P03", _) => Some(LOCKED),
+            // It shares its code with a missing privilege, and its message may be translated.
+            ("42501", Some("check_enable_rls")) => Some(
+                "the policy could hide rows: read as a role with BYPASSRLS, or as the table's owner unless it has \
+                 FORCE ROW LEVEL SECURITY. To read some rows only, select them in a view that such a role owns",
+            ),
+            _ => None,
+        };
+    }
+    cause.try_downcast_ref::<MySqlDatabaseError>().filter(|mysql| mysql.number() == 1205).map(|_| LOCKED)
 }

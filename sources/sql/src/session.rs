@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use fanfold::{Error, Result};
-use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess};
+use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess, Watchdog};
 use sqlx::{Connection as _, raw_sql};
 
 use crate::cell::Cell;
@@ -42,6 +42,7 @@ pub(crate) struct Session<'a> {
     pub(crate) url: &'a DatabaseUrl,
     pub(crate) selection: &'a Selection,
     connection: Connection,
+    watchdog: Watchdog,
 }
 
 impl<'a> Session<'a> {
@@ -49,34 +50,58 @@ impl<'a> Session<'a> {
         if let Some(mut connection) = warm.swap(None)
             && is_left_idle(&mut connection, "SELECT 1").await
         {
-            return Ok(Self { url, selection, connection });
+            return Ok(Self { url, selection, connection, watchdog: Watchdog::new(url) });
         }
         if let Some(path) = url.sqlite_path()?.filter(|path| !path.exists()) {
             return Err(Error::refused(format!("there is no SQLite database at {}", path.display()))
                 .with_help("check the path; a relative one starts at the job file's folder")
                 .with_setting("url"));
         }
-        Ok(Self { url, selection, connection: url.connect(SqliteAccess::Read).await? })
+        Ok(Self { url, selection, connection: url.connect(SqliteAccess::Read).await?, watchdog: Watchdog::new(url) })
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
         self.url.dialect()
     }
 
-    /// Begins the snapshot, and finds the columns. One whose type only its values show keeps its `known` type.
+    /// Begins a snapshot.
+    pub(crate) async fn begin(&mut self) -> Result<()> {
+        let begin = match self.dialect() {
+            Dialect::Sqlite => "BEGIN",
+            Dialect::Postgres => postgres::BEGIN,
+            Dialect::MySql => mysql::BEGIN,
+        };
+        self.execute(begin).await?;
+        self.watchdog.identify(&mut self.connection).await
+    }
+
+    /// Ends the snapshot, so that another can begin.
+    pub(crate) async fn end(&mut self) -> Result<()> {
+        self.watchdog.forget();
+        self.execute("ROLLBACK").await
+    }
+
+    async fn execute(&mut self, statement: &'static str) -> Result<()> {
+        let done = self.watchdog.promptly(execute(&mut self.connection, statement)).await?;
+        done.map_err(|cause| self.selection.failed(cause))
+    }
+
+    /// Finds the columns. One whose type only its values show keeps its `known` type.
     pub(crate) async fn describe(&mut self, known: &[Column]) -> Result<Vec<Column>> {
         match &mut self.connection {
             Connection::Sqlite(connection) => sqlite::describe(connection, self.selection, known).await,
-            Connection::Postgres(connection) => postgres::describe(connection, self.selection).await,
-            Connection::MySql(connection) => mysql::describe(connection, self.selection).await,
+            Connection::Postgres(connection) => postgres::describe(connection, &self.watchdog, self.selection).await,
+            Connection::MySql(connection) => mysql::describe(connection, &self.watchdog, self.selection).await,
         }
     }
 
     pub(crate) async fn scan(&mut self, sql: &str, out: &mut impl Receiver) -> Result<()> {
         match &mut self.connection {
             Connection::Sqlite(connection) => sqlite::scan(connection, self.selection, sql, out).await,
-            Connection::Postgres(connection) => postgres::scan(connection, self.selection, sql, out).await,
-            Connection::MySql(connection) => mysql::scan(connection, self.selection, sql, out).await,
+            Connection::Postgres(connection) => {
+                postgres::scan(connection, &self.watchdog, self.selection, sql, out).await
+            }
+            Connection::MySql(connection) => mysql::scan(connection, &self.watchdog, self.selection, sql, out).await,
         }
     }
 
@@ -99,6 +124,17 @@ impl<'a> Session<'a> {
         Ok(texts)
     }
 
+    /// The first columns of a short result, as text.
+    pub(crate) async fn rows<const WIDTH: usize>(&mut self, sql: &str) -> Result<Vec<[String; WIDTH]>> {
+        let mut rows = Vec::new();
+        self.for_each(sql, |cells| {
+            rows.push(std::array::from_fn(|index| cells.get(index).map(Cell::to_string).unwrap_or_default()));
+            Ok(())
+        })
+        .await?;
+        Ok(rows)
+    }
+
     /// Ends the snapshot. Every row has arrived by now, so a failure costs nothing.
     pub(crate) async fn finish(mut self, keep_in: Option<&WarmConnection>) {
         if let Some(warm) = keep_in
@@ -107,23 +143,28 @@ impl<'a> Session<'a> {
             warm.swap(Some(self.connection));
             return;
         }
-        let _ = match self.connection {
-            Connection::Sqlite(connection) => connection.close().await,
-            Connection::Postgres(connection) => connection.close().await,
-            Connection::MySql(connection) => connection.close().await,
+        let closing = async {
+            match self.connection {
+                Connection::Sqlite(connection) => connection.close().await,
+                Connection::Postgres(connection) => connection.close().await,
+                Connection::MySql(connection) => connection.close().await,
+            }
         };
+        let _ = tokio::time::timeout(ANSWER_LIMIT, closing).await;
+    }
+}
+
+async fn execute(connection: &mut Connection, statement: &'static str) -> sqlx::Result<()> {
+    match connection {
+        Connection::Sqlite(connection) => raw_sql(statement).execute(connection).await.map(drop),
+        Connection::Postgres(connection) => raw_sql(statement).execute(connection).await.map(drop),
+        Connection::MySql(connection) => raw_sql(statement).execute(connection).await.map(drop),
     }
 }
 
 /// Whether the connection is worth keeping, and has run the statement.
 async fn is_left_idle(connection: &mut Connection, statement: &'static str) -> bool {
-    let running = async {
-        match connection {
-            // Opening the file costs little, and notices that it was replaced.
-            Connection::Sqlite(_) => false,
-            Connection::Postgres(connection) => raw_sql(statement).execute(connection).await.is_ok(),
-            Connection::MySql(connection) => raw_sql(statement).execute(connection).await.is_ok(),
-        }
-    };
-    tokio::time::timeout(ANSWER_LIMIT, running).await.unwrap_or(false)
+    // Opening a SQLite file costs little, and notices that it was replaced.
+    !matches!(connection, Connection::Sqlite(_))
+        && tokio::time::timeout(ANSWER_LIMIT, execute(connection, statement)).await.is_ok_and(|done| done.is_ok())
 }

@@ -23,11 +23,8 @@ use crate::session::{Session, WarmConnection};
 /// line. Nothing is rounded.
 ///
 /// ```
-/// use std::time::Duration;
-///
 /// let changed = fanfold_source_sql::SqlSource::table("postgres://reader@localhost/shop", "sales.orders")
-///     .cursor("updated_at")
-///     .lookback(Duration::from_secs(300));
+///     .cursor("updated_at");
 /// ```
 #[derive(Clone)]
 #[must_use]
@@ -73,8 +70,8 @@ impl SqlSource {
         self
     }
 
-    /// Also looks this far behind the highest cursor value read, for rows whose transactions committed late. Rows
-    /// that were read already are passed over.
+    /// Also looks this far behind the highest cursor value read, for rows that are backdated or changed. Rows that
+    /// were read already are passed over. A transaction that commits late needs no lookback.
     pub fn lookback(mut self, lookback: impl Into<Lookback>) -> Self {
         self.cursor.lookback = Some(lookback.into());
         self
@@ -127,6 +124,7 @@ impl Source for SqlSource {
         let (url, selection) = self.settings()?;
         let committed: Option<Position> = if self.cursor.column.is_some() { since.memory()? } else { None };
         let mut session = Session::open(&url, &selection, &self.warm).await?;
+        session.begin().await?;
         let columns = session.describe(committed.as_ref().map_or(&[], Position::columns)).await?;
         let (origin, mut discovery) = (Origin::of(&mut session).await?, Discovery::new(schema_of(&columns)));
         let mut stretch = None;
@@ -146,9 +144,13 @@ impl Source for SqlSource {
 
     async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
         let (url, selection) = self.settings()?;
-        let (scan, label) = (split.decode::<Scan>()?, selection.label());
+        let (mut scan, label) = (split.decode::<Scan>()?, selection.label());
         let mut batcher = Batcher::new(&scan.columns, &label, out);
         let mut session = Session::open(&url, &selection, &self.warm).await?;
+        if let Some(stretch) = &mut scan.stretch {
+            stretch.note_open_transactions(&mut session).await?;
+        }
+        session.begin().await?;
         if Origin::of(&mut session).await? != scan.origin {
             return Err(Error::refused("a task reaches another database, or has another query, than the driver")
                 .with_help("give the executors the same values of the job's variables"));

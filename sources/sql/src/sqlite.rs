@@ -12,15 +12,13 @@ use crate::column::{Column, Kind, check_names, declared_size};
 use crate::selection::Selection;
 use crate::session::Receiver;
 
-/// Begins the snapshot, and finds the columns. The query runs only if one has no telling declared type and is not
-/// `known`.
+/// Finds the columns. The query runs only if one has no telling declared type and is not `known`.
 pub(crate) async fn describe(
     connection: &mut SqliteConnection,
     selection: &Selection,
     known: &[Column],
 ) -> Result<Vec<Column>> {
     let failed = |cause| selection.failed(cause);
-    raw_sql("BEGIN").execute(&mut *connection).await.map_err(failed)?;
     let names = names(connection, selection).await?;
     describe_columns(connection, selection, names, known).await.map_err(failed)
 }

@@ -1,17 +1,25 @@
 //! Reading only what is new, by a column that never falls.
 //!
-//! A [`Position`] has a floor, below which every row counts as read, and the fingerprints of the rows that were read
-//! at or above it. A run reads from the floor in cursor order, passes over those rows, and raises the floor to the
-//! last value less the lookback. Rows whose cursor has no place in the order, such as null, are always read and
-//! always told apart by their fingerprints.
+//! A [`Position`] has a floor, and the fingerprints of the rows that were read at or above it. A run reads from the
+//! floor in cursor order, passes over those rows, and raises the floor to the last value less the lookback. Rows whose
+//! cursor has no place in the order, such as null, are always read and always told apart by their fingerprints.
+//!
+//! Below the floor lies the late range, which is searched for rows that were committed after higher ones. It reaches
+//! down as far as an open transaction may have written. Below that, every row counts as read.
 
 mod catalog;
+mod holds;
+mod horizon;
+mod ids;
+mod late;
 mod position;
+mod restart;
 mod scale;
 mod seen;
 mod sieve;
 mod statements;
 mod stretch;
+mod transactions;
 
 use std::time::Duration;
 

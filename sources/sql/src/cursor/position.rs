@@ -3,9 +3,12 @@
 use fanfold::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::holds::Holds;
+use super::late::{LateRange, RowIdentity};
+use super::restart::Witness;
 use super::scale::{Mark, Scale};
 use super::seen::Seen;
-use crate::column::Column;
+use crate::column::{Column, Kind};
 use crate::selection::Selection;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,17 +36,61 @@ pub(super) struct Progress {
     /// How many rows have been read in all.
     pub(super) rows: i64,
     pub(super) highest: Option<Mark>,
-    /// Rows below it are never looked at again.
+    /// Rows below it are no longer read again when they change.
     pub(super) floor: Option<Mark>,
     /// The rows that were read at or above the floor.
     pub(super) window: Seen,
     /// The rows that were read and have no mark.
     pub(super) unmarked: Seen,
+    // Positions of format version 1 lack the rest.
+    pub(super) lowest: Option<Mark>,
+    /// The highest mark read that raised the floor, or could have.
+    pub(super) reached: Option<Mark>,
+    pub(super) late: Option<LateRange>,
+    pub(super) witness: Option<Witness>,
+}
+
+impl Progress {
+    /// A position that has none does not know which rows below its floor were read, so its range begins empty.
+    pub(super) fn late(&mut self) -> &mut LateRange {
+        self.late.get_or_insert_with(|| LateRange::at(self.floor.clone()))
+    }
+
+    pub(super) fn holds(&self) -> Holds {
+        self.late.as_ref().map_or_else(|| Holds::at(self.floor.clone()), |late| late.holds.clone())
+    }
 }
 
 impl Position {
     pub(crate) fn columns(&self) -> &[Column] {
         &self.identity.columns
+    }
+
+    pub(super) fn cursor_kind(&self) -> Option<&Kind> {
+        self.columns().iter().find(|column| column.name == self.identity.cursor).map(|column| &column.kind)
+    }
+
+    /// Whether the cursor alone tells one row from another.
+    pub(super) fn is_keyed_by_cursor(&self) -> bool {
+        let key = self.identity.key.as_ref().unwrap_or(&self.primary_key);
+        !key.is_empty() && key.iter().all(|name| *name == self.identity.cursor)
+    }
+
+    pub(super) fn row_identity(&self) -> RowIdentity {
+        let Identity { cursor, key, columns, .. } = &self.identity;
+        let is_whole = matches!(
+            self.cursor_kind(),
+            Some(Kind::SmallInt | Kind::Int | Kind::BigInt | Kind::Decimal { scale: 0, .. })
+        );
+        if is_whole && self.primary_key == [cursor.as_str()] {
+            return RowIdentity::Id;
+        }
+        match key.as_ref().or(Some(&self.primary_key).filter(|key| !key.is_empty())) {
+            Some(key) => {
+                RowIdentity::Key(columns.iter().map(|it| it.name == *cursor || key.contains(&it.name)).collect())
+            }
+            None => RowIdentity::Content,
+        }
     }
 
     /// For each column, whether it is a part of a row's fingerprint.

@@ -1,7 +1,9 @@
 //! Puts a cursor's values on a scale that the database and this process order in the same way.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use chrono::{DateTime, NaiveDate};
 use fanfold::{Error, Result};
 use fanfold_database::Dialect;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,12 @@ const DAYS: RangeInclusive<i64> = -719_162..=2_932_531;
 pub(super) enum Mark {
     Number(i64),
     Text(String),
+}
+
+impl Mark {
+    pub(super) fn number(&self) -> Option<i64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +75,48 @@ impl Scale {
             .with_setting("lookback"))
     }
 
+    pub(super) fn is_time(self) -> bool {
+        matches!(self, Self::Days | Self::Micros)
+    }
+
+    pub(super) fn is_number(self) -> bool {
+        matches!(self, Self::Integer | Self::Decimal | Self::Double)
+    }
+
+    /// The mark of a time in microseconds since 1970, on a scale of times.
+    pub(super) fn at(self, micros: i64) -> Option<Mark> {
+        match self {
+            Self::Days => Some(Mark::Number(micros.div_euclid(MICROS_PER_DAY))),
+            Self::Micros => Some(Mark::Number(micros)),
+            _ => None,
+        }
+    }
+
+    /// The mark that is this many microseconds earlier, on a scale of times.
+    pub(super) fn earlier(self, mark: &Mark, micros: i64) -> Mark {
+        self.look_back(mark, Some(Lookback::Time(Duration::from_micros(micros.unsigned_abs()))))
+    }
+
+    /// As ISO 8601 writes a mark of a scale of times.
+    pub(super) fn time(self, number: i64) -> Option<String> {
+        match self {
+            Self::Days => i32::try_from(number).ok().and_then(NaiveDate::from_epoch_days).map(|day| day.to_string()),
+            Self::Micros => DateTime::from_timestamp_micros(number).map(|time| time.naive_utc().to_string()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn spell(self, mark: &Mark) -> String {
+        match mark {
+            Mark::Number(number) => self.time(*number).unwrap_or_else(|| number.to_string()),
+            Mark::Text(text) => format!("{text:?}"),
+        }
+    }
+
+    pub(super) fn lowest(self) -> i64 {
+        self.range().map_or(i64::MIN, |range| *range.start())
+    }
+
     /// The marks that exist. A value beyond them, such as `infinity` or `NaN`, has none.
     pub(super) fn range(self) -> Option<RangeInclusive<i64>> {
         match self {
@@ -89,7 +139,7 @@ impl Scale {
         mark.ok_or_else(|| {
             // The journal keeps only the first line, and must not hold a row's values.
             Error::data(format!("a cursor value cannot be put in order\n  {:?}", cell.to_string()))
-                .with_help("mend the row, or leave it out in a `query`")
+                .with_help("fix the row, or leave it out in a `query`")
                 .with_setting("cursor")
         })
     }
@@ -103,8 +153,7 @@ impl Scale {
             Some(Lookback::Time(time)) if self == Self::Days => time.as_micros().div_ceil(MICROS_PER_DAY as u128),
             Some(Lookback::Time(time)) => time.as_micros(),
         };
-        let lowest = self.range().map_or(i64::MIN, |range| *range.start());
-        Mark::Number(number.saturating_sub_unsigned(steps.try_into().unwrap_or(u64::MAX)).max(lowest))
+        Mark::Number(number.saturating_sub_unsigned(steps.try_into().unwrap_or(u64::MAX)).max(self.lowest()))
     }
 
     fn number(self, cell: Cell<'_>) -> Option<i64> {

@@ -24,6 +24,10 @@ impl Seen {
         self.len
     }
 
+    pub(super) fn count(&self, row: &Fingerprint) -> u32 {
+        self.counts.get(row).copied().unwrap_or(0)
+    }
+
     /// Removes one such row, and tells whether there was any.
     pub(super) fn take(&mut self, row: &Fingerprint) -> bool {
         let Some(count @ 1..) = self.counts.get_mut(row) else { return false };

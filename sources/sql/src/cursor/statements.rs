@@ -1,6 +1,7 @@
 //! The SQL that reads by a cursor. Each row ends with one more value, its place on the scale.
 
-use chrono::{DateTime, NaiveDate};
+use std::ops::RangeInclusive;
+
 use fanfold_database::Dialect;
 
 use super::position::Position;
@@ -53,8 +54,33 @@ impl Statements {
 
     /// The rows with marks from `floor` to `top`, in order.
     pub(super) fn marked(&self, floor: Option<&Mark>, top: Option<&Mark>, limit: u64) -> String {
-        let order = [std::slice::from_ref(&self.place), &self.ties].concat();
-        self.select(&self.between(floor, top), &order, limit)
+        self.in_order(&self.between(floor, top), limit)
+    }
+
+    pub(super) fn in_order(&self, condition: &str, limit: u64) -> String {
+        self.select(condition, &[std::slice::from_ref(&self.place), &self.ties].concat(), limit)
+    }
+
+    /// The condition that a mark is at least `from` and below `floor`.
+    pub(super) fn below(&self, from: Option<&Mark>, floor: &Mark) -> String {
+        format!("{} AND {} < {}", self.between(from, None), self.place, self.literal(floor))
+    }
+
+    /// The condition that a whole number is in one of these ranges.
+    pub(super) fn within(&self, ranges: &[RangeInclusive<i64>]) -> String {
+        let test =
+            |range: &RangeInclusive<i64>| format!("{} BETWEEN {} AND {}", self.place, range.start(), range.end());
+        ranges.iter().map(test).collect::<Vec<_>>().join(" OR ")
+    }
+
+    /// The rows' places alone.
+    pub(super) fn places(&self, condition: &str) -> String {
+        format!("SELECT {} FROM {} WHERE {condition}", self.place, self.rows)
+    }
+
+    /// The highest places up to `top`, highest first.
+    pub(super) fn newest_places(&self, top: Option<&Mark>, limit: u64, skipped: u64) -> String {
+        format!("{} ORDER BY {} DESC LIMIT {limit} OFFSET {skipped}", self.places(&self.between(None, top)), self.place)
     }
 
     /// The rows with the highest marks, highest first.
@@ -105,12 +131,7 @@ impl Statements {
     }
 
     fn number(&self, number: i64) -> String {
-        let time = match self.scale {
-            _ if self.dialect == Dialect::Sqlite => None,
-            Scale::Days => i32::try_from(number).ok().and_then(NaiveDate::from_epoch_days).map(|day| day.to_string()),
-            Scale::Micros => DateTime::from_timestamp_micros(number).map(|time| time.naive_utc().to_string()),
-            _ => None,
-        };
+        let time = self.scale.time(number).filter(|_| self.dialect != Dialect::Sqlite);
         time.map_or_else(|| number.to_string(), |time| format!("'{time}'"))
     }
 }
