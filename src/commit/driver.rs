@@ -3,6 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 use super::journal::{History, JobLock, Journal, RunRecords};
+use crate::job::Committed;
 use crate::output::RunContext;
 use crate::state::{StateChanges, TableFiles, Tables};
 use crate::store::Store;
@@ -72,6 +73,10 @@ impl<'a> Driver<'a> {
         };
         self.tables = Some((sequence, tables.clone()));
         Ok(tables)
+    }
+
+    pub(crate) fn committed<'t>(&'t self, tables: &'t Tables) -> Committed<'t> {
+        Committed { journal: &self.journal, history: &self.history, tables }
     }
 
     /// Says whether the next run starts from empty tables. If so, gives what can still be read of the committed ones.

@@ -48,7 +48,7 @@ impl Driver<'_> {
             unfinished(error.prefixed("every output is published, but that cannot be recorded"))
                 .with_help("recover the job when the journal can be written")
         })?;
-        run.records.published = true;
+        (run.records.published, run.records.published_at) = (true, Some(self.job.host.now()));
         Ok(())
     }
 

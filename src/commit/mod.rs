@@ -13,6 +13,7 @@ mod outcome;
 mod preload;
 mod recovery;
 mod run;
+mod skip;
 mod tasks;
 
 pub use committer::MultipleOutputsCommitter;

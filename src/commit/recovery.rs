@@ -22,7 +22,7 @@ impl Driver<'_> {
             self.settle(&mut run).await?;
             let report = Report { recovered: true, ..self.finish(&mut run, abandon).await };
             // The earlier ones had ended, and only their cleanup had failed.
-            if run.records.sequence + 1 == self.history.next_sequence() {
+            if run.records.next() == self.history.next_sequence() {
                 interrupted = Some(report);
             }
             self.history.runs.insert(run.records.sequence, run.records);
@@ -79,7 +79,7 @@ impl Driver<'_> {
                 let mut run = self.reopen(records.clone());
                 let result = run.committer.sweep_where(|member| chosen.contains(&member.number)).await;
                 // A destination that only older runs used may be gone, or need other credentials.
-                errors.extend(result.err().filter(|_| records.sequence + 1 == self.history.next_sequence()));
+                errors.extend(result.err().filter(|_| records.next() == self.history.next_sequence()));
             }
         }
         errors.extend(self.journal.sweep(&self.history).await.err());

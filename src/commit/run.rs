@@ -10,9 +10,10 @@ use super::journal::{Begin, Commit, RunRecords};
 use super::{Driver, MultipleOutputsCommitter};
 use crate::dag::Dag;
 use crate::incremental::{Increment, note_partitions};
-use crate::output::{GroupMember, Replaced, RunContext, merge_replaced};
+use crate::job::{Agreement, PlainRecord};
+use crate::output::{GroupMember, Mode, Replaced, RunContext, merge_replaced};
 use crate::runtime::{Briefing, Reading, Schedule, TasksDone};
-use crate::state::{Ledger, State, StateChanges, Tables, merge_changes};
+use crate::state::{Ledger, LedgerEntries, State, StateChanges, Tables, merge_changes};
 use crate::{Error, ErrorKind, Event, Output, Phase, Report, Result, RunOptions};
 
 /// A checked job with its destinations.
@@ -23,6 +24,9 @@ pub(crate) struct ReadyRun {
     pub(crate) briefing: Briefing,
     /// The driver's own changes to the state. Those of the tasks follow them.
     pub(crate) changes: StateChanges,
+    pub(crate) entries: LedgerEntries,
+    pub(crate) agreement: Agreement,
+    pub(crate) plain: PlainRecord,
     /// The partitions that the driver knows to replace. The tasks may name more.
     pub(crate) replaced: Replaced,
     /// The later passes of a run that reads only what is new. `dag` and `briefing` are those of the first.
@@ -43,6 +47,7 @@ impl Driver<'_> {
     pub(crate) async fn run(&mut self, id: &str, ready: ReadyRun, options: &RunOptions) -> Result<Report> {
         let schedule = self.schedule(ready.dag.clone(), &ready).await?;
         let tables = self.tables().await?;
+        self.skip_to(ready.agreement.least_sequence).await?;
         let mut run = self.begin(id, &ready, options).await?;
         let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
@@ -67,6 +72,7 @@ impl Driver<'_> {
             key: options.key.clone(),
             dry_run: options.dry_run,
             outputs: ready.members.clone(),
+            next: None,
         };
         let records = RunRecords::begun(self.history.next_sequence(), begin);
         self.journal.begin(records.sequence, &records.begin).await?;
@@ -127,20 +133,28 @@ impl Driver<'_> {
     async fn store_state(
         &mut self,
         run: &RunRecords,
-        ReadyRun { dag, members, mut changes, increment, .. }: ReadyRun,
+        ReadyRun { dag, members, mut changes, mut entries, mut agreement, plain, increment, .. }: ReadyRun,
         ledger: Ledger,
         done: &mut TasksDone,
     ) -> Result<State> {
-        let dag =
-            increment.as_ref().map_or(dag, |increment| Arc::new(increment.files_to_record(&mut done.fingerprints)));
-        let recording = ledger.record(run, &dag, &mut done.fingerprints, &mut changes);
-        let inputs = Some(self.job.unless_stopped(recording).await?).filter(|_| increment.is_none());
+        entries.files.extend(increment.iter().flat_map(Increment::files_to_record));
+        let recording = ledger.record((run, &dag, &done.counters), &entries, &mut done.fingerprints, &mut changes);
+        self.job.unless_stopped(recording).await?;
         match increment {
             Some(increment) => increment.conclude(done, &mut changes, &self.job.observer)?,
-            None => note_partitions(&members, &done.traces, &mut changes),
+            None => {
+                plain.record((&dag, &members), &entries.files, done, (&mut agreement, &mut changes));
+                note_partitions(&members, &done.traces, &mut changes);
+            }
         }
+        let changes_rows = |member: &GroupMember| {
+            member.mode == Mode::Replace
+                || done.replaced.get(&member.name).is_some_and(|partitions| !partitions.is_empty())
+                || done.receipts.iter().any(|receipt| receipt.output() == member.name && receipt.rows() > 0)
+        };
+        agreement.record(run, changes_rows, &mut changes)?;
         merge_changes(&mut changes, std::mem::take(&mut done.changes));
-        Ok(State { inputs, tables: self.store_tables(changes, run).await? })
+        Ok(State { tables: self.store_tables(changes, run).await? })
     }
 
     fn check_stopped(&self) -> Result<()> {

@@ -12,8 +12,9 @@ use super::{Change, Compilation, DepGraph, Input, Inputs, Key};
 use crate::commit::{Driver, ReadyRun};
 use crate::dag::{Reach, resolve};
 use crate::error::catch_panic;
+use crate::job::Rerun;
 use crate::names::quoted;
-use crate::state::{Changes, Rerun, Tables};
+use crate::state::{Changes, Tables};
 use crate::{Error, Job, Place, Result};
 
 const CONCURRENT_READS: usize = 8;
@@ -91,7 +92,7 @@ impl Compilation {
             return Ok(Rerun::Skip("no input has changed".to_owned()));
         };
         ready.dag = Arc::new(resolve(&self.vertices(Arc::new(plan)), &job.outputs, Reach::Online).await?);
-        Ok(Rerun::Run)
+        Ok(Rerun::Run(()))
     }
 
     fn check_fit(&self, job: &Job, ready: &ReadyRun) -> Result<()> {

@@ -106,6 +106,14 @@ impl Node {
         }
     }
 
+    /// The same, to be kept without a copy.
+    pub(crate) fn shared_listing(&self) -> Arc<[SourceInput]> {
+        match &self.work {
+            Work::Read { discovery, .. } => discovery.inputs.clone().unwrap_or_default(),
+            Work::Process(_) => Arc::default(),
+        }
+    }
+
     pub(crate) fn place(&self) -> Place {
         match self.work {
             Work::Read { .. } => Place::Source(self.name.clone()),

@@ -7,6 +7,7 @@ mod graph;
 mod lineage;
 mod program_files;
 mod quarantine;
+mod reach;
 mod resolve;
 mod transform;
 pub(crate) mod vertex;

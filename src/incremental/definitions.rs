@@ -44,7 +44,7 @@ fn columns(source: &Node) -> String {
 }
 
 /// The parts that were added, removed or changed, in words.
-pub(super) fn differences(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<String> {
+pub(crate) fn differences(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<String> {
     let parts: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
     let describe = |part: &String| match part.split_once('/') {
         Some((_, name)) if part.starts_with(PROGRAM) => {

@@ -20,10 +20,11 @@ mod rules;
 mod taps;
 mod work;
 
+pub(crate) use definitions::differences;
 pub(crate) use foresee::foresee;
 pub(crate) use graph::count_partitions;
-pub(crate) use passes::Increment;
-pub(crate) use plain::{note_partitions, plan_plain_records};
+pub(crate) use passes::{Increment, narrow};
+pub(crate) use plain::{committed_definition, note_partitions, plain_definitions, plan_plain_records};
 pub(crate) use planner::{Known, Planned};
 pub(crate) use redelivery::Redelivery;
 pub(crate) use rules::check_rules;

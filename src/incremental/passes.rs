@@ -1,18 +1,21 @@
 //! An incremental run's passes through the DAG. They all stage for one commit, and each output is written by one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::graph::{GRAPH, Graph, OutputId, OutputRecord};
-use super::news::News;
+use super::news::{News, Parts};
 use super::rebuild::{Files, Listings, Rebuild};
 use crate::dag::{Dag, Node, Work};
 use crate::error::catch_panic;
 use crate::job::Observer;
 use crate::output::merge_replaced;
 use crate::runtime::{Gate, Pass, TasksDone};
-use crate::state::{Content, Fingerprints, StateChanges};
+use crate::state::{Content, SourceFiles, StateChanges};
 use crate::{Error, Place, Result};
+
+/// By the source's node, what a pass reads.
+pub(super) type Selection = BTreeMap<usize, Parts>;
 
 /// What remains to be done of a run that reads only what is new.
 pub(crate) struct Increment {
@@ -32,12 +35,12 @@ pub(crate) struct Increment {
     active: Vec<bool>,
     read: Files,
     /// By source, the latest pass's files and the node that reads them, which the next pass may use again.
-    narrowed: BTreeMap<usize, (BTreeSet<usize>, Node)>,
+    narrowed: BTreeMap<usize, (Parts, Node)>,
 }
 
 struct Queued {
     gates: Vec<Gate>,
-    files: Files,
+    files: Selection,
 }
 
 impl Increment {
@@ -65,13 +68,13 @@ impl Increment {
     }
 
     /// Has these outputs take rows from just these files, in the first pass that reads no others of their sources.
-    pub(super) fn queue(&mut self, gates: Vec<(usize, Gate)>, files: Files) {
+    pub(super) fn queue(&mut self, gates: Vec<(usize, Gate)>, files: Selection) {
         let fits = |pass: &Queued| {
             gates.iter().all(|(output, _)| pass.gates[*output] == Gate::Shut)
                 && files.iter().all(|(source, own)| pass.files.get(source).is_none_or(|others| others == own))
         };
         let at = self.queue.iter().position(fits).unwrap_or_else(|| {
-            self.queue.push_back(Queued { gates: vec![Gate::Shut; self.dag.feeds.len()], files: Files::new() });
+            self.queue.push_back(Queued { gates: vec![Gate::Shut; self.dag.feeds.len()], files: Selection::new() });
             self.queue.len() - 1
         });
         gates.into_iter().for_each(|(output, gate)| self.queue[at].gates[output] = gate);
@@ -90,7 +93,9 @@ impl Increment {
         if probes.is_empty() {
             return self.queue_rebuilds();
         }
-        probes.into_iter().for_each(|(output, files)| self.queue(vec![(output, Gate::Probe)], files));
+        probes
+            .into_iter()
+            .for_each(|(output, files)| self.queue(vec![(output, Gate::Probe)], self.without_repeats(files)));
         Ok(())
     }
 
@@ -104,9 +109,18 @@ impl Increment {
         }
         let gates = self.rebuilds.iter().map(|rebuild| (rebuild.output, Gate::Rebuild(rebuild.partitions.clone())));
         if !self.rebuilds.is_empty() {
-            self.queue(gates.collect(), files);
+            self.queue(gates.collect(), self.without_repeats(files));
         }
         Ok(())
+    }
+
+    /// What partitions are built from of these files.
+    fn without_repeats(&self, files: Files) -> Selection {
+        let part = |source, file| (file, self.news[&source].repeats.get(&file).cloned().unwrap_or_default());
+        files
+            .into_iter()
+            .map(|(source, files)| (source, files.into_iter().map(|file| part(source, file)).collect()))
+            .collect()
     }
 
     /// The DAG with the files of the next pass, given what the earlier ones have done.
@@ -125,7 +139,7 @@ impl Increment {
         let mut nodes = Vec::new();
         for (index, node) in self.dag.nodes.iter().enumerate() {
             let files = files.get(&index).filter(|files| pass.active[index] && !files.is_empty());
-            self.read.entry(index).or_default().extend(files.into_iter().flatten());
+            self.read.entry(index).or_default().extend(files.into_iter().flat_map(Parts::keys));
             let node = match self.narrowed.remove(&index) {
                 Some((earlier, node)) if files == Some(&earlier) => node,
                 _ => narrow(node, pass.active[index], files).await.map_err(|error| error.at(node.place()))?,
@@ -171,23 +185,16 @@ impl Increment {
         Ok(all)
     }
 
-    /// The DAG with the files that the ledger must learn of, whose fingerprints are added where they are known.
-    pub(crate) fn files_to_record(&self, fingerprints: &mut Fingerprints) -> Dag {
-        let mut nodes = self.dag.nodes.clone();
-        for (&source, news) in &self.news {
-            let listing = self.dag.nodes[source].listing();
-            let mut files: BTreeSet<usize> = self.read.get(&source).cloned().unwrap_or_default();
-            files.extend(news.lacking.values().flatten());
-            for &(file, fingerprint) in &news.touched {
-                files.insert(file);
-                fingerprints.entry((source, listing[file].location().to_owned())).or_insert(fingerprint);
-            }
-            if let Work::Read { discovery, .. } = &mut nodes[source].work {
-                *discovery =
-                    discovery.clone().with_inputs(files.into_iter().map(|file| listing[file].clone()).collect());
-            }
-        }
-        self.dag.with_nodes(nodes)
+    /// The files that the ledger must learn of.
+    pub(crate) fn files_to_record(&self) -> BTreeMap<usize, SourceFiles> {
+        let files = |(&source, news): (&usize, &News)| {
+            let mut committed = self.read.get(&source).cloned().unwrap_or_default();
+            committed.extend(news.lacking.values().flat_map(Parts::keys));
+            committed.extend(news.present.iter().filter(|&&file| !news.matches[file].is_untouched));
+            let listing = self.dag.nodes[source].shared_listing();
+            (source, SourceFiles { listing, matches: news.matches.clone(), committed })
+        };
+        self.news.iter().map(files).collect()
     }
 
     /// Brings the graph up to date, and names the partitions that were left empty. `done` has the fingerprints of
@@ -218,10 +225,10 @@ impl Increment {
         }
         for (&source, news) in &self.news {
             let node = &self.dag.nodes[source];
-            let touched = news.touched.iter().map(|(file, _)| file).filter(|_| news.has_graph);
-            for input in news.changed.iter().chain(touched).map(|&file| &node.listing()[file]) {
+            for &file in &news.changed {
+                let (input, repeated) = (&node.listing()[file], news.repeats.get(&file).map_or(0, |part| part.start));
                 let fingerprint = done.fingerprints.get(&(source, input.location().to_owned()));
-                let content = fingerprint.map(|&fingerprint| Content::of(input, fingerprint));
+                let content = fingerprint.map(|&fingerprint| Content::of(input, fingerprint).repeating(repeated));
                 self.graph.set_input(&node.name, input.location(), content.as_ref())?;
             }
             news.removed.iter().try_for_each(|location| self.graph.set_input(&node.name, location, None))?;
@@ -233,11 +240,11 @@ impl Increment {
 }
 
 /// The node as a pass sees it: a source of files has only these, and one that takes no part has nothing.
-pub(super) async fn narrow(node: &Node, is_active: bool, files: Option<&BTreeSet<usize>>) -> Result<Node> {
+pub(crate) async fn narrow(node: &Node, is_active: bool, files: Option<&Parts>) -> Result<Node> {
     let mut narrowed = node.clone();
     if let Work::Read { source, discovery, lookup } = &mut narrowed.work {
         if let Some(files) = files {
-            let inputs = files.iter().map(|&file| node.listing()[file].clone()).collect();
+            let inputs = files.iter().map(|(&file, part)| part.of(&node.listing()[file])).collect();
             *discovery = catch_panic(source.select(discovery, inputs)).await?;
         } else if !is_active || (discovery.lists_inputs() && !*lookup) {
             discovery.pass_over();

@@ -1,51 +1,63 @@
 //! What a run that reads all its input leaves for the incremental runs that may follow it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::definitions::parts_of;
 use super::graph::{GRAPH, Graph, OutputId, OutputRecord};
-use super::news::Prints;
 use super::planner::identify_lookups;
 use crate::Result;
 use crate::commit::ReadyRun;
 use crate::dag::{Dag, Work};
 use crate::output::{GroupMember, Mode, Partitioning};
-use crate::runtime::{Gate, Pass, Traces};
-use crate::state::{StateChanges, Tables};
+use crate::runtime::Traces;
+use crate::state::{Definition, FingerprintCache, StateChanges, Tables};
+
+/// What makes each output's rows, as far as that shows without reading a table.
+pub(crate) async fn plain_definitions(dag: &Dag, tables: &Tables) -> Result<Vec<Definition>> {
+    let dag = &dag.clone().with_program_digests(tables).await?;
+    let lookups = listed_lookups(dag).await;
+    dag.feeds.iter().map(|feed| parts_of(dag, feed, &lookups)).collect()
+}
+
+/// What made an output's latest rows, if the dependency graph has that.
+pub(crate) fn committed_definition(tables: &Tables, member: &GroupMember) -> Result<Option<Definition>> {
+    let record = Graph::new(tables).output(&OutputId::of(member))?;
+    Ok(record.map(|record| record.parts).filter(|parts| !parts.is_empty()))
+}
 
 /// Records what makes the rows that the run adds. It does not trace files to partitions, so the next incremental run
-/// builds them all, but it does note the partitions of outputs that incremental runs have been keeping.
-pub(crate) async fn plan_plain_records(tables: &Tables, ready: &mut ReadyRun) -> Result<()> {
-    let (dag, mut graph) = (&Dag::clone(&ready.dag).with_program_digests(tables).await?, Graph::new(tables));
-    let (mut records, mut gates, mut lookups) = (Vec::new(), Vec::new(), None);
+/// builds them all. It gives the outputs that incremental runs have been keeping, whose partitions the run must note.
+pub(crate) fn plan_plain_records(
+    tables: &Tables,
+    definitions: &[Definition],
+    ready: &mut ReadyRun,
+) -> Result<BTreeSet<usize>> {
+    let (dag, mut graph) = (&ready.dag, Graph::new(tables));
+    let (mut records, mut traced) = (Vec::new(), BTreeSet::new());
     let can_go_on = dag.nodes.iter().any(|node| match &node.work {
         Work::Read { discovery, lookup: false, .. } => discovery.lists_inputs() || discovery.has_news.is_some(),
         _ => false,
     });
-    for (feed, member) in dag.feeds.iter().zip(&ready.members) {
+    for ((feed, member), parts) in dag.feeds.iter().zip(&ready.members).zip(definitions) {
         let id = OutputId::of(member);
         let is_of_lookups = feed.from.iter().all(|port| dag.nodes[port.node].is_lookup);
         if can_go_on && (member.mode == Mode::Append || (member.mode == Mode::Upsert && !is_of_lookups)) {
-            let lookups = match &mut lookups {
-                Some(lookups) => lookups,
-                none => none.insert(listed_lookups(dag).await),
-            };
-            records.push((id.clone(), OutputRecord { parts: parts_of(dag, feed, lookups)?, ..Default::default() }));
+            records.push((id.clone(), OutputRecord { parts: parts.clone(), ..Default::default() }));
         }
         let is_kept = member.mode == Mode::ReplacePartitions
             && graph.is_partitioned_as(&id, feed)?
             && Partitioning::new(&feed.partition_by, &feed.schema).is_ok();
-        gates.push(if is_kept { Gate::Noted } else { Gate::Open { withheld: Default::default() } });
+        traced.extend(is_kept.then_some(member.number));
     }
     graph.set_outputs(records.iter().map(|(id, record)| (id, record)))?;
-    ready.briefing.pass = gates.contains(&Gate::Noted).then(|| Pass::of_everything(dag, gates));
     ready.changes.entry(GRAPH.to_owned()).or_default().merge(graph.changes);
-    Ok(())
+    Ok(traced)
 }
 
 /// The identities of the lookups that are files. A plain run does not depend on them, so it does without on an error.
 async fn listed_lookups(dag: &Dag) -> BTreeMap<usize, String> {
-    let mut lookups = identify_lookups(dag, &BTreeMap::new(), &mut Prints::default()).await.unwrap_or_default();
+    let mut lookups =
+        identify_lookups(dag, &BTreeMap::new(), &mut FingerprintCache::default()).await.unwrap_or_default();
     lookups
         .retain(|&node, _| matches!(&dag.nodes[node].work, Work::Read { discovery, .. } if discovery.lists_inputs()));
     lookups

@@ -1,24 +1,24 @@
 //! Plans a run that reads only what is new, or finds that there is nothing to do. It writes nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use twox_hash::XxHash3_128;
 
-use super::check_rules;
 use super::graph::{Graph, OutputId};
-use super::news::{Committed, Prints};
+use super::news::{Committed, News, Parts};
 use super::passes::narrow;
 use super::work::Assessment;
+use super::{check_rules, plain_definitions};
 use crate::commit::journal::Journal;
 use crate::commit::{Driver, ReadyRun};
 use crate::dag::{Dag, Role, Work, resolve_found};
 use crate::error::catch_panic;
+use crate::job::{Agreement, PlainRecord, Rerun, judge_key};
 use crate::output::{GroupMember, Replaced};
 use crate::runtime::{Briefing, Pass, Reading, TasksDone};
 use crate::source::Since;
-use crate::state::{InputSet, Ledger, Rerun, Tables, memory_of, remember_sources};
+use crate::state::{FingerprintCache, InputSet, Ledger, LedgerEntries, Part, Tables, memory_of, remember_sources};
 use crate::{Error, Job, Result, RunOptions, keyed};
 
 pub(crate) enum Planned {
@@ -35,7 +35,9 @@ pub(crate) struct Known {
     /// The job as it resolves while nothing is committed.
     first_look: Option<Dag>,
     destinations: Option<(Vec<SchemaRef>, Vec<GroupMember>)>,
-    prints: Prints,
+    prints: FingerprintCache,
+    /// Whether the outputs have been compared with the journal.
+    has_compared: bool,
     /// By node, for the lookups that list no files.
     digests: Option<BTreeMap<usize, u64>>,
 }
@@ -69,8 +71,24 @@ impl Job {
         };
         self.find_destinations_once(&dag, known).await?;
         let (dag, members) = (Arc::new(dag), known.members().to_vec());
-        let ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
-        if let Rerun::Skip(reason) = ledger.judge_key(options.key.as_deref().filter(|_| !options.force), &members)? {
+        let mut ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
+        // A look that finds nothing new asks the outputs nothing, after the first.
+        let is_look = reading == Reading::Epoch && known.has_compared && !options.force;
+        let mut agreement = Agreement::default();
+        if !is_look {
+            agreement = self
+                .compare_with_outputs((&dag, &members), driver.committed(&tables), &mut ledger, (options, true))
+                .await?;
+            known.has_compared = true;
+        }
+        if options.force && agreement.is_for_starting_over(&dag, &members) {
+            return Box::pin(self.plan_increment(driver, &options.clone().reset_state(true), limit, known)).await;
+        }
+        let definitions = if options.key.is_some() { plain_definitions(&dag, &tables).await? } else { Vec::new() };
+        let restores = agreement.restores();
+        if let Some(key) = options.key.as_deref().filter(|_| !options.force && restores.is_empty())
+            && let Rerun::Skip(reason) = judge_key(key, (&dag, &members), &definitions, &ledger).await?
+        {
             return Ok(Planned::NothingNew(reason));
         }
 
@@ -89,10 +107,15 @@ impl Job {
                     return Ok(Planned::Waiting(awaited.clone()));
                 }
                 has_news |= !(own.new.is_empty() && own.changed.is_empty() && own.removed.is_empty());
+                has_news |= reading == Reading::Epoch && own.has_renames();
                 left = own.backlog;
                 news.insert(index, own);
             }
             backlog.extend((left > 0).then(|| (node.name.clone(), left)));
+        }
+        let unfinished = unfinished_file(&dag, &news).map(|file| format!("the writer of {file} to finish it"));
+        if let Some(awaited) = unfinished.clone().filter(|_| news.values().any(|news| news.is_blocked)) {
+            return Ok(Planned::Waiting(awaited));
         }
 
         // An idle loop would otherwise read whole tables several times a second.
@@ -102,10 +125,12 @@ impl Job {
             None => digest_lookups(&dag, driver, &briefing).await?,
         };
         let lookups = identify_lookups(&dag, known.digests.insert(digests), &mut known.prints).await?;
+        let kept = |member: &GroupMember| Some(agreement.outputs.get(member.number)?.restore.as_ref()?.kept);
         let mut moved_with_rows = Vec::new();
         for member in &members {
             let is_unknown = options.force
                 && !is_first
+                && kept(member).is_none()
                 && !ledger.names(&member.ledger_name())
                 && graph.output(&OutputId::of(member))?.is_none();
             moved_with_rows.push(is_unknown && self.holds_earlier_rows(member).await?);
@@ -122,16 +147,27 @@ impl Job {
             options,
             abandoned: abandoned.collect(),
             moved_with_rows,
+            kept: members.iter().map(kept).collect(),
         };
         let work = assessment.work()?;
         let is_forced = options.reset_state || (options.force && reading != Reading::Epoch);
         if !(has_news || is_forced || work.is_needed) {
-            return Ok(Planned::NothingNew("nothing is new since the last commit".to_owned()));
+            let nothing = || Planned::NothingNew("nothing is new since the last commit".to_owned());
+            return Ok(unfinished.map_or_else(nothing, Planned::Waiting));
+        }
+        if is_look {
+            agreement = self
+                .compare_with_outputs((&dag, &members), driver.committed(&tables), &mut ledger, (options, true))
+                .await?;
         }
         if is_first && !options.force {
-            self.check_no_earlier_rows(&members, options).await?;
+            self.check_no_earlier_rows(&dag, &members, (options, true)).await?;
         }
-        work.warnings.iter().for_each(|warning| self.observer.warn(warning));
+        let unfinished = unfinished
+            .filter(|_| reading != Reading::Epoch)
+            .map(|awaited| format!("not waiting for {awaited}; a later run reads it"));
+        let warnings = agreement.warnings(&dag, &members).into_iter().chain(unfinished);
+        warnings.chain(work.warnings.iter().cloned()).for_each(|warning| self.observer.warn(warning));
 
         let changes = remember_sources(&dag, &members, reading)?;
         let outputs = self.outputs_with_schemas(&dag);
@@ -147,7 +183,10 @@ impl Job {
             members,
             briefing,
             changes,
+            entries: LedgerEntries { definitions, restores: agreement.restores(), ..LedgerEntries::default() },
+            agreement,
             replaced,
+            plain: PlainRecord::default(),
             increment,
             backlog,
         })))
@@ -170,8 +209,8 @@ impl Job {
         let dag = self.resolve_since(&tables, None).await?.map_err(Error::refused)?;
         let mut nodes = Vec::new();
         for node in &dag.nodes {
-            let files = Some((0..node.listing().len()).collect())
-                .filter(|all: &BTreeSet<_>| !all.is_empty() && !node.is_lookup);
+            let all = (0..node.listing().len()).map(|file| (file, Part::default()));
+            let files = Some(all.collect()).filter(|all: &Parts| !all.is_empty() && !node.is_lookup);
             nodes.push(narrow(node, true, files.as_ref()).await.map_err(|error| error.at(node.place()))?);
         }
         Ok(dag.with_nodes(nodes))
@@ -230,7 +269,7 @@ async fn digest_lookups(dag: &Dag, driver: &Driver<'_>, briefing: &Briefing) -> 
 pub(super) async fn identify_lookups(
     dag: &Dag,
     digests: &BTreeMap<usize, u64>,
-    prints: &mut Prints,
+    prints: &mut FingerprintCache,
 ) -> Result<BTreeMap<usize, String>> {
     let mut identities = BTreeMap::new();
     for (index, node) in dag.nodes.iter().enumerate() {
@@ -238,16 +277,14 @@ pub(super) async fn identify_lookups(
         let (files, mut content) = (Vec::from_iter(discovery.inputs()), InputSet::default());
         let found = prints.of(source.as_ref(), &files).await.map_err(|error| error.at(node.place()))?;
         let digest = digests.get(&index).map(|&digest| u128::from(digest));
-        let placed =
-            files.iter().zip(found).map(|(file, fingerprint)| fingerprint ^ hash_of_folder_values(file.location()));
-        placed.chain(digest).for_each(|fingerprint| content.add(fingerprint));
+        files.iter().zip(found).for_each(|(file, fingerprint)| content.add_file(file.location(), fingerprint));
+        digest.into_iter().for_each(|digest| content.add(digest));
         identities.insert(index, content.spell());
     }
     Ok(identities)
 }
 
-/// Folders such as `tier=gold` give a file's rows a column. The rest of its location may move without changing them.
-fn hash_of_folder_values(location: &str) -> u128 {
-    let folders: Vec<&str> = location.rsplit('/').skip(1).filter(|folder| folder.contains('=')).collect();
-    XxHash3_128::oneshot(folders.join("/").as_bytes())
+/// The first file that is still being written.
+fn unfinished_file<'a>(dag: &'a Dag, news: &BTreeMap<usize, News>) -> Option<&'a str> {
+    news.iter().find_map(|(&source, news)| Some(dag.nodes[source].listing()[*news.unfinished.first()?].location()))
 }

@@ -8,12 +8,14 @@ use super::definitions::{differences, has_lost_source, is_same, parts_of, unchan
 use super::flow::flows;
 use super::graph::{Graph, OutputId, OutputRecord};
 use super::news::{News, rewritten_input};
-use super::rebuild::{Files, Rebuild};
-use crate::dag::{Dag, Node, Work as Role};
+use super::passes::Selection;
+use super::rebuild::Rebuild;
+use crate::dag::{Dag, Node, PortId, PortKind, Work as Role};
+use crate::job::not_committed_to;
 use crate::names::quoted;
 use crate::output::{GroupMember, Mode};
 use crate::runtime::Gate;
-use crate::state::{Tables, not_committed_to, position_of};
+use crate::state::{Tables, position_of};
 use crate::{Error, Place, Result, RunOptions};
 
 pub(super) struct Assessment<'a> {
@@ -29,6 +31,8 @@ pub(super) struct Assessment<'a> {
     /// For each output of a forced run, whether the state does not know it although it holds rows of the job, as when
     /// its folder was renamed.
     pub(super) moved_with_rows: Vec<bool>,
+    /// For each output that has lost runs, the latest that it still has, or zero.
+    pub(super) kept: Vec<Option<u64>>,
 }
 
 #[derive(Default)]
@@ -45,7 +49,7 @@ pub(super) struct Work {
 struct Addition {
     output: usize,
     gate: Gate,
-    files: Files,
+    files: Selection,
     /// Whether it also gets files that the others have already.
     catches_up: bool,
 }
@@ -129,7 +133,8 @@ impl Assessment<'_> {
         if !changed.is_empty() && member.mode != Mode::Replace {
             let fact = format!("{} changed since its earlier rows were made", changed.join(", "));
             let has_lost_source = then.is_some_and(|then| has_lost_source(&then.parts, &now.parts));
-            let is_reload = self.options.accepts_changes && !has_lost_source;
+            let is_reload =
+                self.options.accepts_changes && !has_lost_source && !self.repeats_a_lookup(member, &changed);
             let restarted = if has_lost_source { self.source_without_position(member)? } else { None };
             if !self.options.force && !is_reload {
                 let help = match restarted {
@@ -150,8 +155,9 @@ impl Assessment<'_> {
             // Committing the change at once keeps a restart from refusing it.
             work.is_needed |= is_reload;
         }
-        let has_new_lookups =
-            (then.is_none() && !self.moved_with_rows[output]) || (member.mode == Mode::Replace && !changed.is_empty());
+        let is_empty = self.kept[output].map_or(then.is_none() && !self.moved_with_rows[output], |kept| kept == 0);
+        let has_new_lookups = is_empty || (member.mode == Mode::Replace && !changed.is_empty());
+        work.is_needed |= self.kept[output].is_some();
         let withheld = match has_new_lookups || member.mode == Mode::Replace {
             true => BTreeSet::new(),
             false => unchanged_lookups(self.dag, &changed),
@@ -160,10 +166,10 @@ impl Assessment<'_> {
         work.is_needed |= is_of_lookups && (has_new_lookups || !changed.is_empty());
 
         let sources = self.file_sources(member);
-        let lacking = |source: &usize| self.news[source].lacking.get(&output).map_or(&[][..], Vec::as_slice);
+        let lacking = |source: &usize| self.news[source].lacking.get(&output).into_iter().flatten();
         let lacked = sources
             .iter()
-            .find_map(|source| Some(self.dag.nodes[*source].listing()[*lacking(source).first()?].location()));
+            .find_map(|source| Some(self.dag.nodes[*source].listing()[*lacking(source).next()?.0].location()));
         let (upstream, flows) = (self.dag.upstream_of(feed), flows(self.dag));
         let mut can_catch_up = feed.from.iter().all(|port| flows[port.node].stateful.is_none());
         let mut lacked = lacked.map(str::to_owned);
@@ -192,11 +198,24 @@ impl Assessment<'_> {
             ));
         }
         let files = sources.iter().map(|source| {
-            let earlier = lacking(source).iter().filter(|_| catches_up);
-            (*source, self.news[source].new.iter().chain(earlier).copied().collect())
+            let (mut parts, listing) = (self.news[source].new.clone(), self.dag.nodes[*source].listing());
+            parts.extend(lacking(source).filter(|_| catches_up).map(|(file, part)| (*file, part.clone())));
+            parts.retain(|file, part| !part.is_nothing_of(&listing[*file]));
+            (*source, parts)
         });
         work.additions.push(Addition { output, gate: Gate::Open { withheld }, files: files.collect(), catches_up });
         Ok(())
+    }
+
+    /// Whether an output would append all the rows of a changed lookup to those that it has of it.
+    fn repeats_a_lookup(&self, member: &GroupMember, changed: &[String]) -> bool {
+        let unchanged = unchanged_lookups(self.dag, changed);
+        let is_repeated = |port: &PortId| {
+            self.dag.nodes[port.node].is_lookup
+                && !unchanged.contains(&port.node)
+                && self.dag.port(*port).kind != PortKind::Rejected
+        };
+        member.mode == Mode::Append && self.dag.feeds[member.number].from.iter().any(is_repeated)
     }
 
     /// A source upstream that resumes, but has no committed position.

@@ -2,15 +2,16 @@
 
 use arrow::datatypes::SchemaRef;
 
-use super::Job;
+use super::rerun::{Judge, Rerun, repeats_on_rerun};
+use super::{Committed, Job};
 use crate::commit::journal::{History, Journal};
 use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, check_quarantines, resolve};
-use crate::incremental::{check_rules, foresee};
+use crate::incremental::{check_rules, foresee, plain_definitions};
 use crate::keyed::check_nothing_discarded;
 use crate::names::quoted;
 use crate::output::GroupMember;
 use crate::runtime::Reading;
-use crate::state::{Ledger, Rerun, Tables, check_no_position, repeats_on_rerun};
+use crate::state::{Ledger, Tables};
 use crate::{Error, ErrorKind, Graph, Place, Result, RunOptions};
 
 /// What a check found out about a job that has no mistakes.
@@ -58,11 +59,12 @@ impl Job {
         }
         let foreseen = match past.filter(|(history, _)| history.latest_commit().is_some()) {
             Some((history, journal)) => self.compare_with_committed(&dag, &members, &journal, &history).await,
-            None if self.is_incremental => self.check_no_earlier_rows(&members, &RunOptions::new()).await,
-            None => Ok(()),
+            None => self.check_no_earlier_rows(&dag, &members, (&RunOptions::new(), self.is_incremental)).await,
         };
         match foreseen {
             Err(refusal) if refusal.kind() == ErrorKind::Refused => checked.refusal = Some(refusal),
+            // The job is running, and has committed meanwhile.
+            Err(error) if error.kind() == ErrorKind::Busy => {}
             other => other?,
         }
         Ok(checked)
@@ -75,13 +77,16 @@ impl Job {
         journal: &Journal,
         history: &History,
     ) -> Result<()> {
-        let tables = Tables::latest_unlocked(journal).await?;
-        let ledger = Ledger::new(&tables, journal, history)?;
+        let (tables, options) = (&Tables::latest_unlocked(journal).await?, &RunOptions::new());
+        let mut ledger = Ledger::new(tables, journal, history)?;
+        let (committed, run) = (Committed { journal, history, tables }, (options, self.is_incremental));
+        let agreement = &self.compare_with_outputs((dag, members), committed, &mut ledger, run).await?;
         if self.is_incremental {
-            return foresee(dag, members, &tables, &ledger).await;
+            return foresee(dag, members, tables, &ledger).await;
         }
-        match ledger.judge(None, dag, members).await? {
-            Rerun::Run => check_no_position(&tables, dag, members).and(check_nothing_discarded(&tables, members)),
+        let (definitions, ledger) = (&plain_definitions(dag, tables).await?, &ledger);
+        match (Judge { job: self, dag, members, definitions, tables, ledger, agreement, options }).judge().await? {
+            Rerun::Run(_) => check_nothing_discarded(tables, members),
             Rerun::Skip(_) => Ok(()),
         }
     }
@@ -115,7 +120,7 @@ impl Job {
 
     pub(crate) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
         let mut warnings = Vec::new();
-        let repeating = if may_repeat { repeats_on_rerun(dag, &self.outputs) } else { Vec::new() };
+        let repeating = if may_repeat && !self.repeats { repeats_on_rerun(dag, &self.outputs) } else { Vec::new() };
         if !repeating.is_empty() {
             let outputs = quoted(repeating);
             warnings.push(format!("running again appends the same rows to {outputs} again; give each batch a `--key`"));

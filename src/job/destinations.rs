@@ -2,10 +2,9 @@
 
 use arrow::datatypes::SchemaRef;
 
-use super::{Job, RunOptions};
+use super::Job;
 use crate::commit::find_destinations;
 use crate::dag::{Dag, Work};
-use crate::error::catch_panic;
 use crate::output::{GroupMember, Mode};
 use crate::source::Discovery;
 use crate::{Error, Output, Place, Result};
@@ -24,31 +23,6 @@ impl Job {
                 .map(|mistake| mistake.at(Place::Output(member.name.clone())))
         }))?;
         Ok(members)
-    }
-
-    /// Refuses to start from no state where that would append rows a second time.
-    pub(crate) async fn check_no_earlier_rows(&self, members: &[GroupMember], options: &RunOptions) -> Result<()> {
-        let why = if options.reset_state { "the state is to be reset" } else { "the journal has no commit" };
-        let mut refusals = Vec::new();
-        for member in members {
-            if self.holds_earlier_rows(member).await? {
-                let place = member.destination.location();
-                let refusal = Error::refused(format!(
-                    "{place} holds earlier rows of this job, but {why}, so reading all the input could double them"
-                ));
-                let help =
-                    "keep or restore the journal's state; or empty the output; or use `--force` to append anyway";
-                refusals.push(refusal.with_help(help).at(Place::Output(member.name.clone())));
-            }
-        }
-        Error::all(refusals)
-    }
-
-    /// Whether an output appends to rows of this job.
-    pub(crate) async fn holds_earlier_rows(&self, member: &GroupMember) -> Result<bool> {
-        let output = &self.outputs[member.number];
-        let ask = || catch_panic(output.format.holds_rows_of(&self.name, &member.destination));
-        Ok(member.mode == Mode::Append && self.host.retry(ask).await.map_err(|error| error.at(output.place()))?)
     }
 }
 

@@ -1,11 +1,13 @@
 //! A job: its parts and settings, and what can be done with it.
 
+mod agreement;
 mod check;
 mod destinations;
 mod events;
 mod follow;
 mod options;
 mod report;
+mod rerun;
 mod run;
 mod whole;
 
@@ -15,12 +17,14 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use agreement::{Agreement, Committed};
 pub use check::{Checked, CheckedPart};
 pub(crate) use events::Observer;
 pub use events::{Event, Phase};
 pub use follow::FollowHandle;
 pub use options::RunOptions;
 pub use report::{Outcome, OutputReport, Report, Status};
+pub(crate) use rerun::{PlainRecord, Rerun, judge_key, not_committed_to};
 
 pub use crate::state::StateSummary;
 
@@ -69,6 +73,7 @@ pub struct Job {
     pub(crate) compilation: Option<Arc<Compilation>>,
     pub(crate) limits: Limits,
     pub(crate) is_incremental: bool,
+    pub(crate) repeats: bool,
     pub(crate) lease: Duration,
     /// How many runs pruning leaves in the journal.
     pub(crate) kept_runs: u64,
@@ -105,6 +110,7 @@ impl Job {
             compilation: None,
             limits: Limits { parallelism, memory: 1 << 30, max_attempts: 3 },
             is_incremental: false,
+            repeats: false,
             lease: RunContext::DEFAULT_LEASE,
             kept_runs: 10,
             host: Host::default(),
@@ -141,6 +147,13 @@ impl Job {
     /// a job cannot do that.
     pub fn incremental(mut self, incremental: bool) -> Self {
         self.is_incremental = incremental;
+        self
+    }
+
+    /// Lets every run append the whole of a table, a query or a stream again, as a daily snapshot does. Without this or
+    /// a [key](RunOptions::key), a second such run is refused.
+    pub fn repeat(mut self, repeat: bool) -> Self {
+        self.repeats = repeat;
         self
     }
 

@@ -95,13 +95,13 @@ impl Job {
             Some(ready) => self.unless_stopped(self.plan_whole(driver, options, ready)).await?,
             None => self.unless_stopped(Box::pin(self.plan_increment(driver, options, None, &mut known))).await?,
         };
-        match planned {
-            Planned::Ready(ready) => driver.run(&unbegun.run, *ready, options).await,
-            Planned::NothingNew(reason) | Planned::Waiting(reason) => {
-                let outputs = members.as_deref().unwrap_or(known.members()).iter().map(OutputReport::empty).collect();
-                Ok(Report { outcome: Outcome::Skipped, note: Some(reason), outputs, ..unbegun.clone() })
-            }
-        }
+        let reason = match planned {
+            Planned::Ready(ready) => return driver.run(&unbegun.run, *ready, options).await,
+            Planned::NothingNew(reason) => reason,
+            Planned::Waiting(awaited) => format!("waiting for {awaited}"),
+        };
+        let outputs = members.as_deref().unwrap_or(known.members()).iter().map(OutputReport::empty).collect();
+        Ok(Report { outcome: Outcome::Skipped, note: Some(reason), outputs, ..unbegun.clone() })
     }
 
     /// For steps that change nothing, and so may be dropped at any point.

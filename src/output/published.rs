@@ -8,19 +8,28 @@ use std::time::SystemTime;
 pub struct Published {
     exists: bool,
     marks: Vec<CommitMark>,
+    has_removable_marks: bool,
     created: Option<SystemTime>,
 }
 
 impl Published {
     /// A destination that exists, with the job's latest mark under each journal that has published to it.
     pub fn new(marks: Vec<CommitMark>) -> Self {
-        Self { exists: true, marks, created: None }
+        Self { exists: true, marks, has_removable_marks: false, created: None }
     }
 
     /// Says that the table or folder does not exist. Marks that are kept elsewhere may outlast it.
     #[must_use]
     pub fn missing(mut self) -> Self {
         self.exists = false;
+        self
+    }
+
+    /// Says that a user who removes rows may remove the marks with them, as from a folder. Having no mark then proves
+    /// nothing, where it otherwise means that the destination was restored from before the job's first run.
+    #[must_use]
+    pub fn with_removable_marks(mut self) -> Self {
+        self.has_removable_marks = true;
         self
     }
 
@@ -40,6 +49,10 @@ impl Published {
     /// The job's latest mark under each journal.
     pub fn marks(&self) -> &[CommitMark] {
         &self.marks
+    }
+
+    pub(crate) fn has_removable_marks(&self) -> bool {
+        self.has_removable_marks
     }
 
     pub(crate) fn created(&self) -> Option<SystemTime> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::seen_rejects::{RejectIds, SeenRejects};
 use crate::Result;
 use crate::dag::Dag;
 use crate::incremental::taps_of;
@@ -29,6 +30,8 @@ pub(crate) enum Gate {
     },
     /// Every row, and the pass notes the partitions that get some.
     Noted,
+    /// The rejected rows that are not among these, which the pass notes.
+    Unseen(SeenRejects),
     /// No rows, but the pass finds the partitions that each file feeds.
     Probe,
     /// The rows of these partitions, or of all.
@@ -43,7 +46,7 @@ impl Pass {
             match gate {
                 Gate::Shut => {}
                 Gate::Probe => taps_of(dag, feed)?.iter().for_each(|tap| active[tap.port.node] = true),
-                Gate::Open { .. } | Gate::Noted | Gate::Rebuild(_) => {
+                Gate::Open { .. } | Gate::Noted | Gate::Unseen(_) | Gate::Rebuild(_) => {
                     let admitted = feed.from.iter().filter(|port| gate.admits(port.node));
                     admitted.for_each(|port| active[port.node] = true);
                 }
@@ -74,7 +77,7 @@ impl Gate {
         match self {
             Self::Shut | Self::Probe => false,
             Self::Open { withheld } => !withheld.contains(&node),
-            Self::Noted | Self::Rebuild(_) => true,
+            Self::Noted | Self::Unseen(_) | Self::Rebuild(_) => true,
         }
     }
 }
@@ -95,6 +98,8 @@ pub(crate) struct OutputTrace {
     pub(crate) has_untraced_rows: bool,
     /// The partitions that got rows.
     pub(crate) written: BTreeSet<PartitionKey>,
+    /// The rejected rows that it got.
+    pub(crate) rejects: RejectIds,
 }
 
 impl Traces {
@@ -103,6 +108,9 @@ impl Traces {
             let own = self.outputs.entry(output).or_default();
             own.has_untraced_rows |= trace.has_untraced_rows;
             own.written.extend(trace.written);
+            for (source, rows) in trace.rejects {
+                own.rejects.entry(source).or_default().extend(rows);
+            }
             for (input, keys) in trace.by_input {
                 own.by_input.entry(input).or_default().extend(keys);
             }

@@ -8,9 +8,9 @@ use arrow::datatypes::{DataType, Int32Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use twox_hash::XxHash3_128;
 
-use super::Rows;
 use super::collector::Route;
 use super::pass::{Gate, OutputTrace, Pass, Traces};
+use super::{Rows, SeenRejects};
 use crate::Result;
 use crate::dag::{Dag, PortId, PortKind, Work, align_columns};
 use crate::incremental::{Tap, taps_of};
@@ -23,6 +23,8 @@ pub(super) enum Sieve {
     Link { watches: Vec<Watch>, narrows: bool },
     /// Before an output. The watch has no tap if the rows' files are learned further upstream.
     Output(Box<Watch>),
+    /// Before a quarantine.
+    Unseen { output: usize, seen: SeenRejects, is_of_lookup: bool },
 }
 
 pub(super) struct Watch {
@@ -61,6 +63,10 @@ impl<'a> Sieves<'a> {
         let watch = || self.watch(port, output, tap.map(|(_, tap)| tap.clone()));
         Ok(match gate {
             Gate::Noted | Gate::Rebuild(_) => Route::Sifted(Sieve::Output(Box::new(watch()?)), Box::new(route)),
+            Gate::Unseen(seen) => {
+                let is_of_lookup = self.dag.nodes[port.node].is_lookup;
+                Route::Sifted(Sieve::Unseen { output, seen: seen.clone(), is_of_lookup }, Box::new(route))
+            }
             Gate::Probe if tap.is_some() => {
                 Route::Sifted(Sieve::Link { watches: vec![watch()?], narrows: false }, Box::new(route))
             }
@@ -132,6 +138,14 @@ impl Sieve {
                 if !narrows {
                     return Ok(rows.clone());
                 }
+            }
+            Self::Unseen { output, seen, is_of_lookup } => {
+                seen.admit(
+                    rows.batch(),
+                    *is_of_lookup,
+                    &mut passes,
+                    &mut traces.outputs.entry(*output).or_default().rejects,
+                );
             }
             Self::Output(watch) => {
                 let trace = traces.outputs.entry(watch.output).or_default();

@@ -14,7 +14,7 @@ use crate::output::Payload;
 #[derive(Debug, Clone)]
 pub struct Discovery {
     schema: SchemaRef,
-    inputs: Option<Arc<[SourceInput]>>,
+    pub(crate) inputs: Option<Arc<[SourceInput]>>,
     file: Option<String>,
     notes: Vec<String>,
     details: Payload,
@@ -23,19 +23,29 @@ pub struct Discovery {
     pub(crate) has_news: Option<bool>,
     pub(crate) backlog: u64,
     pub(crate) awaited: Option<String>,
+    /// A digest of what it reads, if that is not files.
+    pub(crate) origin: Option<String>,
 }
 
 impl Discovery {
     /// A source of rows with this schema.
     pub fn new(schema: SchemaRef) -> Self {
-        let (inputs, file, notes, details, memory, has_news, backlog, awaited) = Default::default();
-        Self { schema, inputs, file, notes, details, memory, has_news, backlog, awaited }
+        let (inputs, file, notes, details, memory, has_news, backlog, awaited, origin) = Default::default();
+        Self { schema, inputs, file, notes, details, memory, has_news, backlog, awaited, origin }
     }
 
     /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
     #[must_use]
     pub fn with_inputs(mut self, inputs: Vec<SourceInput>) -> Self {
         self.inputs = Some(inputs.into());
+        self
+    }
+
+    /// Names the table, query or stream that holds the rows, where reading it again gives many of the same. A plain run
+    /// with no key then appends them only once, unless the job [repeats](crate::Job::repeat). Only a digest is stored.
+    #[must_use]
+    pub fn identified_by(mut self, origin: &str) -> Self {
+        self.origin = Some(format!("{:016x}", twox_hash::XxHash3_64::oneshot(origin.as_bytes())));
         self
     }
 

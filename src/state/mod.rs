@@ -1,9 +1,15 @@
 //! The job's state: immutable files that each commit names, so that they change in the same step as the rows.
 
 mod changes;
+mod content;
+mod content_index;
 mod ledger;
+mod matching;
 mod moved;
-mod rerun;
+mod outputs;
+mod recording;
+mod rejects;
+mod repeats;
 mod sources;
 mod summary;
 mod table;
@@ -13,8 +19,13 @@ mod values;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use changes::{Changes, StateChanges, merge_changes};
-pub(crate) use ledger::{CommittedFile, Content, Fingerprints, InputSet, Ledger};
-pub(crate) use rerun::{Rerun, check_no_position, not_committed_to, repeats_on_rerun};
+pub(crate) use content::{Content, ContentId, FingerprintCache, Fingerprints, InputSet};
+pub(crate) use ledger::{Definition, Ledger, Restore};
+pub(crate) use matching::{Base, FileMatch, Matcher, Relation};
+pub(crate) use outputs::OutputState;
+pub(crate) use recording::{LedgerEntries, SourceFiles, outputs_served};
+pub(crate) use rejects::{note_rejects, noted_rejects};
+pub(crate) use repeats::Part;
 pub(crate) use sources::{memory_of, position_of, remember_sources, remembering, source_table};
 pub use summary::StateSummary;
 pub(crate) use table::Table;
@@ -24,9 +35,6 @@ pub(crate) use values::{decode, digest, encode};
 /// The files that make up the state after a commit.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct State {
-    /// A hash of the set of files that the commit read, if it read them all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) inputs: Option<String>,
     #[serde(default, skip_serializing_if = "TableFiles::is_empty")]
     pub(crate) tables: TableFiles,
 }

@@ -47,7 +47,7 @@ def test_new_files_are_loaded_once_and_a_run_with_nothing_new_writes_nothing(fan
 
 def test_a_changed_file_is_an_error_unless_forced(project):
     project.run()
-    project.put("raw/a.csv", A, B)
+    project.put("raw/a.csv", B, A)
     assert "a.csv has changed since it was committed" in project.refused()
     project.run("--force")
     assert project.run()["outcome"] == "skipped"

@@ -12,12 +12,6 @@ type = "file"
 path = "in/*.csv"
 schema = "id bigint, name text"
 """
-TABLE = """
-[sources.raw]
-type = "sql"
-url = "sqlite://origin.db"
-table = "people"
-"""
 WITH_LOOKUP = """
 [sources.people]
 type = "file"
@@ -103,10 +97,12 @@ def test_committed_key_is_skipped_whatever_the_input(job):
 def test_committed_key_is_skipped_also_by_a_job_that_replaces(job):
     job.define(outputs=folder_output(mode="replace") + table_output("replace"))
     job.run("committed", "--key", "monday")
-    job.put("a.csv", B)
     job.run("skipped", "--key", "monday")
+    job.put("a.csv", B)
+    assert "a.csv has changed" in job.run("aborted", "--key", "monday")
     job.holds(A)
     job.run("committed", "--key", "monday", "--force")
+    job.run("skipped", "--key", "monday")
     job.holds(B)
 
 
@@ -208,19 +204,6 @@ def test_reference_data_may_be_read_again_only_as_a_lookup(job, lookup):
     job.holds([(1, "Ada"), (2, "Bo")] + [(3, "Cy")] * (lookup == "true"))
 
 
-def test_append_from_a_table_repeats_with_a_warning_unless_it_has_a_key(job):
-    sql(f"sqlite://{job.folder}/origin.db", "create table people (id bigint, name text)")
-    sql(f"sqlite://{job.folder}/origin.db", "insert into people values (1, 'ada'), (2, 'bo')")
-    job.define(TABLE)
-    assert "--key" in job.fanfold("check", job.path).stderr
-    assert "warning: running again appends" in job.run("committed")
-    job.run("committed")
-    job.holds(2 * A)
-    assert "warning" not in job.run("committed", "--key", "monday")
-    job.run("skipped", "--key", "monday")
-    job.holds(3 * A)
-
-
 @pytest.mark.parametrize("flags", [[], ["--key", "monday"]])
 @pytest.mark.parametrize(
     ("outputs", "named"),
@@ -239,6 +222,7 @@ def test_skip_that_would_leave_an_output_without_the_rows_is_refused_by_name(job
     assert job.files() == before
     job.run("committed", "--force", *flags)
     job.run("skipped", *flags)
+    assert job.folder_rows() == A
 
 
 def test_renamed_or_removed_output_is_still_skipped(job):

@@ -1,5 +1,6 @@
 """What each release stored still opens, recovers and goes on. lab/freeze.py says how the fixtures were written."""
 
+import shutil
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
@@ -16,7 +17,7 @@ LATER_SALES = [(5, "north", "5.50"), (6, "east", "6.60")]
 SQLITE = f"sqlite://{HOME}/out/sales.db"
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=["v1", "v2"])
 def stored(request):
     @contextmanager
     def restored(case):
@@ -129,3 +130,27 @@ def test_a_compilers_graph_still_finds_the_neighbours_of_a_change(stored):
             ("silo", "mill"),
         ]
         assert sorted(HOME.glob("tiles/x=9/y=9/*")) == untouched != []
+
+
+def test_committed_files_are_known_under_other_names_and_when_grown(stored):
+    with stored("incremental") as site:
+        (HOME / "in/1.csv").rename(HOME / "in/renamed.csv")
+        with (HOME / "in/2.csv").open("a") as file:
+            file.write("5,north,5.50,2026-01-05 10:45:00\n")
+        job = HOME / "job.toml"
+        job.write_text(job.read_text().replace('path = "in"', 'path = "in"\nduplicate_files = "skip"'))
+        site("run")
+        shutil.copy(HOME / "in/renamed.csv", HOME / "in/copy.csv")
+        site("run")
+        assert in_table(SQLITE) == SALES + LATER_SALES[:1]
+        assert in_folder("shop, revenue") == [("north", "9.90"), ("south", "2.20"), ("west", "4.40")]
+
+
+@pytest.mark.parametrize("output", ["sales", "sales.db"])
+def test_an_output_that_is_gone_is_refused_and_reloaded(stored, output):
+    with stored("finished") as site:
+        (HOME / "out" / output).rename(HOME / "gone")
+        site("run", status=1)
+        add_batch(1)
+        site("run", "--force")
+        assert in_folder() == in_table(SQLITE) == SALES

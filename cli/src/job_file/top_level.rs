@@ -21,6 +21,7 @@ pub(super) const KEYS: Keys = Keys {
         "transforms",
         "outputs",
         "incremental",
+        "repeat",
         "epoch",
     ],
 };
@@ -46,7 +47,8 @@ pub(super) fn read(top: &mut Section<'_>, need: Need) -> ReadJob {
             .with(top.parsed("epoch", units::duration), Job::epoch)
             .with(top.amount("memory", units::memory), Job::memory)
             .with(top.count("max_attempts"), Job::max_attempts)
-            .with(top.flag("incremental"), Job::incremental);
+            .with(top.flag("incremental"), Job::incremental)
+            .with(top.flag("repeat"), Job::repeat);
         let sources = parts(top, "sources", Place::Source, sources::read);
         for (place, vertex) in sources.into_iter().chain(parts(top, "transforms", Place::Transform, transforms::read)) {
             vertices.push(place);

@@ -192,7 +192,8 @@ impl Source for NatsSource {
     }
 
     async fn discover(&self) -> Result<Discovery> {
-        self.discover_since(&Since::start()).await
+        let (discovery, address) = (self.discover_since(&Since::start()).await?, Address::parse(&self.url)?);
+        Ok(discovery.identified_by(&format!("{address}\n{}\n{}", self.stream, self.subject.as_deref().unwrap_or(">"))))
     }
 
     async fn discover_since(&self, since: &Since) -> Result<Discovery> {

@@ -115,7 +115,8 @@ impl Source for SqlSource {
     }
 
     async fn discover(&self) -> Result<Discovery> {
-        let discovery = self.discover_since(&Since::start()).await?;
+        let (url, selection) = self.settings()?;
+        let discovery = self.discover_since(&Since::start()).await?.identified_by(&format!("{url}\n{}", selection.sql));
         let scan: Scan = discovery.details()?;
         discovery.with_details(&Scan { stretch: scan.stretch.map(Stretch::whole), ..scan })
     }

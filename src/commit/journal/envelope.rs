@@ -8,7 +8,9 @@ use twox_hash::XxHash3_128;
 
 use crate::{Error, ErrorKind, Place, Result};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
+/// Version 2 only added fields and tables, whose absence has a meaning.
+const FIRST_VERSION: u64 = 1;
 
 /// The checksum also covers the journal's id and the file's name, so a record that was copied or renamed fails it.
 #[derive(Serialize, Deserialize)]
@@ -51,7 +53,7 @@ pub(super) fn unseal<T: DeserializeOwned>(journal_id: &str, name: &str, bytes: &
         )));
     }
     let envelope = envelope.map_err(unreadable)?;
-    if version != VERSION || envelope.checksum != checksum(journal_id, name, envelope.record) {
+    if version < FIRST_VERSION || envelope.checksum != checksum(journal_id, name, envelope.record) {
         return Err(damaged("has been altered: its checksum does not match"));
     }
     serde_json::from_str(envelope.record.get())

@@ -1,6 +1,7 @@
 //! Reads and verifies every record that the journal still keeps.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
@@ -26,12 +27,26 @@ pub(crate) struct RunRecords {
     pub(crate) outcome: Option<Verdict>,
     pub(crate) abandoned: Vec<Abandoned>,
     pub(crate) published: bool,
+    pub(crate) published_at: Option<SystemTime>,
     pub(crate) done: bool,
 }
 
 impl RunRecords {
     pub(crate) fn begun(sequence: u64, begin: Begin) -> Self {
-        Self { sequence, begin, outcome: None, abandoned: Vec::new(), published: false, done: false }
+        Self {
+            sequence,
+            begin,
+            outcome: None,
+            abandoned: Vec::new(),
+            published: false,
+            published_at: None,
+            done: false,
+        }
+    }
+
+    /// The number of the run after it.
+    pub(crate) fn next(&self) -> u64 {
+        self.begin.next.unwrap_or(self.sequence + 1)
     }
 
     pub(crate) fn commit(&self) -> Option<&Commit> {
@@ -57,7 +72,7 @@ impl History {
     }
 
     pub(crate) fn next_sequence(&self) -> u64 {
-        self.runs.keys().next_back().map_or(self.floor, |last| self.floor.max(last + 1))
+        self.runs.values().next_back().map_or(self.floor, |last| self.floor.max(last.next()))
     }
 
     pub(crate) fn is_below_floor(&self, sequence: u64) -> bool {
@@ -93,17 +108,20 @@ impl Journal {
         let of_runs = || keys.iter().filter(|key| !matches!(key.kind, Kind::Identity | Kind::Floor));
         // Pruning always leaves the run at the floor.
         let last = of_runs().map(|key| key.sequence).max().unwrap_or(0).max(if is_pruned { floor } else { 0 });
-        if let Some(gap) =
-            (floor..=last).map(|sequence| Kind::Begin.at(sequence)).find(|key| keys.binary_search(key).is_err())
-        {
-            return Err(self.missing(gap));
-        }
         let read = |sequence| {
             let kinds = of_runs().filter(|key| key.sequence == sequence).map(|key| key.kind).collect();
             self.read_run(sequence, kinds, sequence < last)
         };
-        let reads = Vec::from_iter((floor..=last).map(read));
+        let begun = of_runs().filter(|key| key.kind == Kind::Begin && key.sequence >= floor);
+        let reads = Vec::from_iter(begun.map(|key| read(key.sequence)));
         let mut runs: Vec<RunRecords> = stream::iter(reads).buffered(self.at_once()).try_collect().await?;
+        let mut expected = floor;
+        for run in &runs {
+            expected = if run.sequence == expected { run.next() } else { break };
+        }
+        if expected <= last {
+            return Err(self.missing(Kind::Begin.at(expected)));
+        }
         // A slow driver's floor may name a commit that a later one has superseded, and that is gone.
         if let Some(kept) = keeps.filter(|_| runs.iter().all(|run| run.commit().is_none())) {
             runs.push(read(kept).await?);
@@ -122,7 +140,10 @@ impl Journal {
         for kind in kinds {
             match kind {
                 Kind::Abandoned(_) => run.abandoned.push(self.require(kind.at(sequence)).await?),
-                Kind::Published => run.published = self.require::<Mark>(kind.at(sequence)).await.map(|_| true)?,
+                Kind::Published => {
+                    let Mark { time } = self.require(kind.at(sequence)).await?;
+                    (run.published, run.published_at) = (true, Some(time.into()));
+                }
                 Kind::Done => run.done = self.require::<Mark>(kind.at(sequence)).await.map(|_| true)?,
                 _ => {}
             }

@@ -12,12 +12,12 @@ use crate::testing::fail_point;
 impl Journal {
     /// Raises the floor once twice as many runs as are worth keeping have gathered, and deletes what is below it.
     pub(crate) async fn prune(&self, history: &mut History, keep: u64) -> Result<()> {
-        let next = history.next_sequence();
-        let first_not_done = history.runs.values().find(|run| !run.done).map_or(next, |run| run.sequence);
-        let floor = first_not_done.min(next.saturating_sub(keep.max(1)));
+        let (runs, keep) =
+            (Vec::from_iter(history.runs.range(history.floor..).map(|(_, run)| run)), keep.max(1) as usize);
+        let forgotten = runs.iter().take(runs.len().saturating_sub(keep)).take_while(|run| run.done).count();
         let latest_commit = history.latest_commit().map(|run| run.sequence);
         without!(KeepingTheLatestCommit, let latest_commit = None);
-        if floor >= history.floor + keep.max(1) {
+        if let Some(floor) = runs.get(forgotten).map(|run| run.sequence).filter(|_| forgotten >= keep) {
             without!(FloorBeforeDelete, self.delete_below(floor, latest_commit).await?);
             let keeps = latest_commit.filter(|&commit| commit < floor);
             self.write_once(Kind::Floor.at(floor), Floor { keeps }).await?;

@@ -88,6 +88,9 @@ pub(crate) struct Begin {
     pub(crate) key: Option<String>,
     pub(crate) dry_run: bool,
     pub(crate) outputs: Vec<GroupMember>,
+    /// The next run's number, where that does not simply follow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) next: Option<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

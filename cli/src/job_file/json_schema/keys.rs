@@ -54,6 +54,7 @@ fn top_level(key: &str) -> Option<Described> {
         "max_attempts" => (Count, "Tries per task. Default: 3."),
         "lease" => (Text, "How long a silent process keeps the lock of a journal on S3. Default: \"15s\"."),
         "retry_for" => (Text, "How long each step of the commit is retried. Default: \"30s\"."),
+        "repeat" => (Flag, "Let every run append the whole of a table or a stream again, as a daily snapshot does."),
         "incremental" => (Flag, "Read only what has changed since the last commit."),
         "epoch" => (Text, "How often `run --follow` commits. Default: \"1s\"."),
         "sources" => (Parts, "Where rows come from, by name."),
