@@ -194,7 +194,7 @@ impl Job {
 
     /// Checks a job that has no journal yet, so that one with a mistake makes none.
     pub(crate) async fn take_first_look(&self, known: &mut Known) -> Result<()> {
-        let dag = self.resolve_since(&Tables::default(), None).await?.map_err(Error::refused)?;
+        let Ok(dag) = self.resolve_since(&Tables::default(), None).await? else { return Ok(()) };
         self.find_destinations_once(&dag, known).await?;
         known.first_look = Some(dag);
         Ok(())

@@ -124,7 +124,9 @@ def test_rows_for_a_private_file_are_in_no_file_that_others_can_read(fanfold, jo
     job.with_name("in.csv").chmod(0o600)
     with paused(fanfold, job, "journal.outcome", TMPDIR=str(folder)) as resume:
         holders = [path for path in folder.rglob("*") if path.is_file() and b"confidential" in path.read_bytes()]
-        assert {"rows", "test.db-wal" if journal_mode == "wal" else "test.db-journal"} <= {path.name for path in holders}
+        assert {"rows", "test.db-wal" if journal_mode == "wal" else "test.db-journal"} <= {
+            path.name for path in holders
+        }
         assert [path for path in holders if is_open_to_others(path, folder)] == []
         resume().expect(0)
     assert sql(url, "select * from t order by id") == OLD + NEW

@@ -1,7 +1,7 @@
 //! The `[sources.NAME]` tables.
 
 use fanfold::{Error, Result, Vertex, schema};
-use fanfold_source_file::FileSource;
+use fanfold_source_file::{DuplicateFiles, FileSource};
 use fanfold_source_nats::NatsSource;
 use fanfold_source_sql::{Lookback, SqlSource};
 
@@ -18,6 +18,7 @@ const FILE_KEYS: Keys = Keys {
         "format",
         "schema",
         "null_values",
+        "duplicate_files",
         "delimiter",
         "quote",
         "escape",
@@ -76,6 +77,7 @@ fn file(keys: &mut Section<'_>) -> Option<FileSource> {
         .with(keys.parsed("schema", schema::parse), FileSource::schema)
         .with(keys.texts("null_values"), FileSource::null_values)
         .with(keys.flag("allow_empty"), FileSource::allow_empty)
+        .with(keys.parsed("duplicate_files", duplicate_files), FileSource::duplicate_files)
         .with(keys.text("delimiter"), FileSource::delimiter)
         .with(keys.text("quote"), FileSource::quote)
         .with(keys.text("escape"), FileSource::escape)
@@ -86,6 +88,16 @@ fn file(keys: &mut Section<'_>) -> Option<FileSource> {
         .with(keys.text("date_format"), FileSource::date_format)
         .with(keys.text("timestamp_format"), FileSource::timestamp_format);
     path.and(Some(source))
+}
+
+fn duplicate_files(text: &str) -> Result<DuplicateFiles> {
+    match text {
+        "reject" => Ok(DuplicateFiles::Reject),
+        "skip" => Ok(DuplicateFiles::Skip),
+        "load" => Ok(DuplicateFiles::Load),
+        _ => Err(Error::invalid(format!("`{text}` is not a way to treat duplicate files"))
+            .with_help("write \"reject\", \"skip\" or \"load\"")),
+    }
 }
 
 fn sql(keys: &mut Section<'_>) -> Option<Vertex> {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
+use fanfold::source::Prefix;
 use fanfold::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -50,8 +51,11 @@ pub(crate) trait Reader {
     /// What a check says of a file.
     fn describe(layout: &Self::Layout) -> String;
 
-    /// Cuts a file into parts near these ascending offsets, or wherever it can, and gives each part's size. With no
-    /// offsets it gives the whole file, without I/O.
+    /// What a file's first `length` bytes hold, of which there is at least one. It may compute and block.
+    async fn prefix(settings: &Settings, schema: &SchemaRef, file: &InputFile, length: u64) -> Result<Prefix>;
+
+    /// Cuts what follows the input's start into parts near these ascending offsets, or wherever it can, and gives each
+    /// part's size. With no start and no offsets it gives the whole file, without I/O.
     async fn cut(file: &InputFile, layout: &Self::Layout, offsets: &[u64]) -> Result<Vec<(Self::Part, u64)>>;
 
     /// Emits a part's rows and advances by its size. All parts of a file report a fingerprint, or none does.
@@ -83,7 +87,7 @@ impl Format {
         Ok(first.map_or(Self::Csv, |(format, _)| format))
     }
 
-    fn of_file(file: &InputFile) -> Result<Self> {
+    pub(crate) fn of_file(file: &InputFile) -> Result<Self> {
         match file.extension().as_str() {
             "csv" | "tsv" | "tab" | "psv" | "txt" => Ok(Self::Csv),
             "jsonl" | "ndjson" => Ok(Self::Jsonl),

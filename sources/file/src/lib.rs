@@ -14,6 +14,7 @@
 
 mod csv;
 mod format;
+mod identity;
 mod input;
 mod json;
 mod limits;
@@ -25,7 +26,9 @@ mod settings;
 mod since;
 mod source;
 mod values;
+mod writers;
 
+pub use fanfold::source::DuplicateFiles;
 pub use format::Format;
 // For fanfold's other sources, and no part of the stable API.
 #[doc(hidden)]

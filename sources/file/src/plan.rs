@@ -7,8 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use fanfold::arrow::datatypes::{Schema, SchemaRef};
 use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
-use fanfold::runtime::Collector;
-use fanfold::source::{Discovery, SourceInput, Split};
+use fanfold::runtime::{Collector, Rejection};
+use fanfold::source::{Discovery, Prefix, SourceInput, Split};
 use fanfold::{Error, ErrorKind, Result};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
@@ -32,7 +32,7 @@ type Json = String;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Details {
     pub(crate) format: Format,
-    /// Each file's name and layout.
+    /// Each file's name and layout. Both may be empty for a file that [is passed over](is_passed_over).
     pub(crate) files: Vec<(String, Json)>,
     /// Takes their place where the files have not been opened.
     pub(crate) listed: Option<Listed>,
@@ -52,7 +52,9 @@ struct Piece {
     input: SourceInput,
     name: String,
     layout: Json,
-    part: Json,
+    /// `None` if the file is passed over.
+    part: Option<Json>,
+    is_first: bool,
 }
 
 pub(crate) async fn discover<R: Reader>(settings: &Settings, format: Format, files: &[InputFile]) -> Result<Discovery> {
@@ -68,6 +70,20 @@ pub(crate) async fn discover<R: Reader>(settings: &Settings, format: Format, fil
     notes.into_iter().fold(discovery, Discovery::with_note).with_inputs(inputs).with_details(&details)
 }
 
+pub(crate) async fn prefix<R: Reader>(
+    settings: &Settings,
+    schema: &SchemaRef,
+    file: &InputFile,
+    length: u64,
+) -> Result<Prefix> {
+    R::prefix(settings, schema, file, length).await
+}
+
+/// Whether a file's rows all lie before its start, so that it need not be opened.
+pub(crate) fn is_passed_over(input: &SourceInput) -> bool {
+    input.start() > 0 && input.start() >= input.size()
+}
+
 pub(crate) fn nothing(schema: &SchemaRef, note: String) -> Result<Discovery> {
     let details = Details { format: Format::Csv, files: vec![], listed: None };
     Discovery::new(schema.clone()).with_inputs(vec![]).with_note(note).with_details(&details)
@@ -80,19 +96,23 @@ pub(crate) async fn splits<R: Reader>(
     details: Details,
     parallelism: usize,
 ) -> Result<Vec<Split>> {
-    let total: u64 = discovery.inputs().iter().map(SourceInput::size).sum();
+    let unread = |input: &SourceInput| input.size().saturating_sub(input.start());
+    let total: u64 = discovery.inputs().iter().map(unread).sum();
     let min_size = source.settings.min_split_size.unwrap_or(MIN_SPLIT_SIZE).max(1);
-    let share = total.div_ceil(parallelism.max(1) as u64).max(1);
     let cut_share = total.div_ceil((total / min_size).clamp(1, parallelism.max(1) as u64)).max(1);
 
     let mut before = 0;
     let cuts = discovery.inputs().iter().zip(details.files).map(|(input, (name, layout))| {
-        let offsets = cut_offsets(before, input.size(), cut_share, min_size / 2);
-        before += input.size();
+        let offsets = cut_offsets(before, unread(input), cut_share, min_size / 2);
+        let offsets = offsets.into_iter().map(|offset| input.start() + offset).collect();
+        before += unread(input);
         cut::<R>(source, input, name, layout, offsets)
     });
     let pieces = try_join_all(cuts).await?;
 
+    // A compressed file is decoded from its first byte, wherever its start is.
+    let total: u64 = pieces.iter().flatten().map(|(_, size)| size).sum();
+    let share = total.div_ceil(parallelism.max(1) as u64).max(1);
     let mut groups = BTreeMap::<u64, (Vec<Piece>, u64)>::new();
     let mut before = 0;
     for (piece, size) in pieces.into_iter().flatten() {
@@ -109,11 +129,25 @@ pub(crate) async fn splits<R: Reader>(
 pub(crate) async fn read<R: Reader>(source: &FileSource, work: Work, out: &Collector) -> Result<()> {
     let schema = decode_schema(&work.schema)?;
     out.count("blank", 0);
-    for Piece { input, name, layout, part } in work.pieces {
+    for Piece { input, name, layout, part, is_first } in work.pieces {
+        if let Some(original) = input.duplicate_of().filter(|_| is_first) {
+            out.reject(vec![duplicate(&input, original)]).await?;
+        }
+        let Some(part) = part else { continue };
         let file = source.storage.open(input)?.named(name);
         R::read(&source.settings, &schema, &file, &decode(&layout)?, &decode(&part)?, out).await?;
     }
     Ok(())
+}
+
+fn duplicate(input: &SourceInput, original: &str) -> Rejection {
+    let file = input.location();
+    let what = match is_passed_over(input) {
+        true => format!("{file} has the same content as {original}, so its rows were not loaded again"),
+        false => format!("{file} starts with the content of {original}, so only its later rows were loaded"),
+    };
+    let advice = "set `duplicate_files` to \"skip\" to accept that, or to \"load\" to load repeated files too";
+    Rejection::new("duplicate_file", format!("{what}; {advice}")).at(file, 1)
 }
 
 /// The multiples of `share` that fall in a file starting at `start`, as offsets at least `margin` from its ends.
@@ -129,12 +163,16 @@ async fn cut<R: Reader>(
     layout: Json,
     offsets: Vec<u64>,
 ) -> Result<Vec<(Piece, u64)>> {
+    if is_passed_over(input) {
+        return Ok(vec![(Piece { input: input.clone(), name, layout, part: None, is_first: true }, 0)]);
+    }
     let file = source.storage.open(input.clone())?.named(name.clone());
     let parts = R::cut(&file, &decode(&layout)?, &offsets).await?;
-    let piece = |(part, size)| {
-        Ok((Piece { input: input.clone(), name: name.clone(), layout: layout.clone(), part: encode(&part)? }, size))
+    let piece = |(index, (part, size))| {
+        let (input, name, layout) = (input.clone(), name.clone(), layout.clone());
+        Ok((Piece { input, name, layout, part: Some(encode(&part)?), is_first: index == 0 }, size))
     };
-    parts.into_iter().map(piece).collect()
+    parts.into_iter().enumerate().map(piece).collect()
 }
 
 /// One note for each different description, naming its first file.

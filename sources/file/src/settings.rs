@@ -2,6 +2,7 @@
 
 use encoding_rs::Encoding;
 use fanfold::arrow::datatypes::SchemaRef;
+use fanfold::source::DuplicateFiles;
 use fanfold::{Error, Result};
 
 use crate::Format;
@@ -14,6 +15,7 @@ pub(crate) struct Settings {
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) null_values: Vec<String>,
     pub(crate) allow_empty: bool,
+    pub(crate) duplicate_files: DuplicateFiles,
     pub(crate) delimiter: Option<String>,
     pub(crate) quote: Option<String>,
     pub(crate) escape: Option<String>,

@@ -9,8 +9,9 @@ use fanfold::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::input::InputFile;
-use crate::plan::{Details, decode_schema, encode_schema};
+use crate::plan::{Details, decode_schema, encode_schema, is_passed_over};
 use crate::settings::Settings;
+use crate::writers::Watch;
 use crate::{FileSource, Format, listing, partitions};
 
 /// What the job's state keeps for the source. It is a stored format.
@@ -42,7 +43,7 @@ impl FileSource {
     pub(crate) async fn list_since(self, since: Since) -> Result<Discovery> {
         let settings = &self.settings;
         settings.check()?;
-        let mut files = listing::list(&settings.path, &self.storage).await?;
+        let files = listing::list(&settings.path, &self.storage).await?;
         let memory: Option<Memory> = since.memory()?;
         let inferred = memory.as_ref().and_then(|memory| memory.inferred.as_ref());
         let inferred =
@@ -54,15 +55,34 @@ impl FileSource {
             let nothing = Discovery::new(schema.unwrap_or_else(|| Arc::new(Schema::empty()))).with_inputs(Vec::new());
             return Ok(nothing.waiting_for(format!("a file at {}", settings.path)));
         }
-        let Some(schema) = schema.filter(|_| settings.allow_empty || !is_empty) else {
-            // A file with no bytes may only just have been created.
-            files.retain(|file| file.size() > 0 || !since.is_following());
-            return self.examine(&files).await;
+        let (schema, format) = match schema.filter(|_| settings.allow_empty || !is_empty) {
+            Some(schema) => (schema, memory.as_ref().filter(|_| settings.schema.is_none()).map(|memory| memory.format)),
+            None => {
+                let (mut finished, unfinished) = self.set_unfinished_apart(&files).await?;
+                // A file with no bytes may only just have been created.
+                finished.retain(|file| file.size() > 0 || !since.is_following());
+                match unfinished {
+                    None => return self.examine(&finished).await,
+                    Some(file) if finished.iter().all(|file| file.size() == 0) => return Ok(waiting_for_writer(file)),
+                    // The others give the schema. All stay listed, lest the job take one for removed.
+                    Some(_) => {
+                        let found = self.examine(&finished).await?;
+                        (found.schema().clone(), Some(found.details::<Details>()?.format))
+                    }
+                }
+            }
         };
         let Some(first) = files.first() else { return Ok(Discovery::new(schema).with_inputs(Vec::new())) };
 
-        let remembered = memory.as_ref().filter(|_| settings.schema.is_none()).map(|memory| memory.format);
-        let format = settings.format.or(remembered).map_or_else(|| Format::of_files(&files[..1]), Ok)?;
+        // A file may have a name such as `a.csv.part` until it is whole.
+        let named = || files.iter().find_map(|file| Format::of_file(file).ok());
+        let format = match settings.format.or(format).or_else(named) {
+            Some(format) => format,
+            None => match self.set_unfinished_apart(&files).await? {
+                (finished, Some(file)) if finished.is_empty() => return Ok(waiting_for_writer(file)),
+                (finished, _) => Format::of_files(&finished)?,
+            },
+        };
         let listed = Listed {
             prefix: first.location().len().saturating_sub(first.name().len()),
             only_name: (files.len() == 1).then(|| first.name().to_owned()),
@@ -72,6 +92,17 @@ impl FileSource {
             .with_memory(&Memory::new(settings, format, &schema)?)?
             .with_details(&Details { format, files: Vec::new(), listed: Some(listed) })
             .map(|listing| listing.with_inputs(files.iter().map(|file| file.input().clone()).collect()))
+    }
+
+    /// The files that are whole, and the first of those that are being written.
+    async fn set_unfinished_apart<'a>(
+        &self,
+        files: &'a [InputFile],
+    ) -> Result<(Vec<InputFile>, Option<&'a InputFile>)> {
+        let flags = self.find_unfinished(files.iter().map(InputFile::input), Watch::BrokenOff).await?;
+        let with_flag =
+            |wanted| files.iter().zip(&flags).filter(move |(_, flag)| **flag == wanted).map(|(file, _)| file);
+        Ok((with_flag(false).cloned().collect(), with_flag(true).next()))
     }
 
     pub(crate) async fn examine_some(mut self, listing: Discovery, inputs: Vec<SourceInput>) -> Result<Discovery> {
@@ -89,7 +120,8 @@ impl FileSource {
                 listed.only_name.as_deref().or(input.location().get(listed.prefix..)).unwrap_or_default().to_owned();
             Ok(self.storage.open(input)?.named(name))
         };
-        let files = inputs.into_iter().map(open).collect::<Result<Vec<_>>>()?;
+        let files =
+            inputs.iter().filter(|input| !is_passed_over(input)).cloned().map(open).collect::<Result<Vec<_>>>()?;
         let format = self.settings.format.map_or_else(|| Format::of_files(&files), Ok)?;
         if let Some(file) = files.first().filter(|_| format != details.format) {
             return Err(Error::refused(format!(
@@ -103,8 +135,21 @@ impl FileSource {
             files.iter().try_for_each(|file| check_folders(&self.settings, listing.schema(), file))?;
             self.settings.remembered = Some(listing.schema().clone());
         }
-        self.examine_as(format, &files).await
+        if files.len() == inputs.len() {
+            return self.examine_as(format, &files).await;
+        }
+        let found = if files.is_empty() { listing } else { self.examine_as(format, &files).await? };
+        let mut layouts = found.details::<Details>()?.files.into_iter();
+        let layout = |input| if is_passed_over(input) { None } else { layouts.next() }.unwrap_or_default();
+        let details = Details { format: details.format, files: inputs.iter().map(layout).collect(), listed: None };
+        found.with_inputs(inputs).with_details(&details)
     }
+}
+
+/// Without columns, so that the job is not planned.
+fn waiting_for_writer(file: &InputFile) -> Discovery {
+    let nothing = Discovery::new(Arc::new(Schema::empty())).with_inputs(Vec::new());
+    nothing.waiting_for(format!("{file}, which is still being written"))
 }
 
 fn check_folders(settings: &Settings, remembered: &Schema, file: &InputFile) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
-use fanfold::source::{Discovery, Since, Source, SourceInput, Split};
+use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, Since, Source, SourceInput, Split};
 use fanfold::store::S3Settings;
 use fanfold::{Error, ErrorKind, Result};
 
@@ -60,6 +60,13 @@ impl FileSource {
     /// also has the effect of [`Vertex::allow_empty`](fanfold::Vertex::allow_empty).
     pub fn allow_empty(mut self, allow: bool) -> Self {
         self.settings.allow_empty = allow;
+        self
+    }
+
+    /// Says what becomes of a new file with rows whose content an appending output already has. By default they are not
+    /// loaded, and one rejected row names both files.
+    pub fn duplicate_files(mut self, choice: DuplicateFiles) -> Self {
+        self.settings.duplicate_files = choice;
         self
     }
 
@@ -130,9 +137,21 @@ impl FileSource {
         self
     }
 
-    async fn discover_files(self) -> Result<Discovery> {
-        self.settings.check()?;
-        self.examine(&listing::list(&self.settings.path, &self.storage).await?).await
+    /// It leaves the listing's details alone, since decoding them for each of many files would take quadratic time.
+    pub(crate) async fn examine_prefix(self, schema: SchemaRef, input: SourceInput, length: u64) -> Result<Prefix> {
+        let name = listing::last_name(&self.settings.path, input.location());
+        let file = self.storage.open(input)?.named(name);
+        let found = match self.settings.format.map_or_else(|| Format::of_file(&file), Ok) {
+            Ok(format) => with_reader!(format, prefix(&self.settings, &schema, &file, length)),
+            Err(unknown) => Err(unknown),
+        };
+        match found {
+            // What cannot be parsed is not known to be empty.
+            Err(error) if length >= file.size() && matches!(error.kind(), ErrorKind::Data | ErrorKind::Refused) => {
+                Ok(Prefix::WholeRows)
+            }
+            found => found,
+        }
     }
 
     pub(crate) async fn examine_as(&self, format: Format, files: &[InputFile]) -> Result<Discovery> {
@@ -199,7 +218,9 @@ impl Source for FileSource {
     }
 
     async fn discover(&self) -> Result<Discovery> {
-        off_thread(self.clone().discover_files()).await
+        self.settings.check()?;
+        let (source, files) = (self.clone(), self.list_when_finished().await?);
+        off_thread(async move { source.examine(&files).await }).await
     }
 
     async fn discover_since(&self, since: &Since) -> Result<Discovery> {
@@ -208,6 +229,10 @@ impl Source for FileSource {
 
     async fn select(&self, listing: &Discovery, inputs: Vec<SourceInput>) -> Result<Discovery> {
         off_thread(self.clone().examine_some(listing.clone(), inputs)).await
+    }
+
+    fn input_files(&self) -> Option<&dyn InputFiles> {
+        Some(self)
     }
 
     fn definition(&self) -> String {

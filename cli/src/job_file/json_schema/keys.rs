@@ -72,6 +72,10 @@ fn source(kind: &str, key: &str) -> Option<Described> {
         (_, "null_values") => (Texts, "Texts that mean null, besides the empty unquoted cell."),
         (_, "allow_empty") => (Flag, "Having no rows, or no files, may empty the outputs that it feeds."),
         (_, "delimiter") => (Text, "One ASCII character. Default: detected."),
+        (_, "duplicate_files") => (
+            Choice(&["reject", "skip", "load"]),
+            "For a new file whose content is already appended. Default: \"reject\".",
+        ),
         (_, "quote" | "escape") => (Text, "One ASCII character, or \"\" for none. Default: detected."),
         (_, "header") => (Flag, "Whether a line names the columns. Default: detected."),
         (_, "skip_rows") => (Count, "The lines above the table. Default: detected."),

@@ -12,6 +12,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(["a.csv", "a.csv", "a.jsonl", "a.json"][usize::from(choice & 3)]);
     std::fs::write(&path, content).unwrap();
+    // A recent file that breaks off would be watched for a while.
+    std::fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     let mut source = FileSource::new(path.to_str().unwrap()).min_split_size(1);
     if choice & 4 != 0 {
         source = source.schema(fanfold::schema::parse("a int, b text, c date").unwrap());

@@ -9,22 +9,25 @@ use std::ops::Range;
 use fanfold::Result;
 use memchr::{memchr, memchr_iter, memrchr};
 
+use super::Layout;
 use super::dialect::Dialect;
 use super::lines::end_last_line;
 use super::tokenizer::{Failure, Tokenizer};
-use super::{Layout, Part};
-use crate::input::{InputFile, RawReader};
+use crate::input::{InputFile, PrefixEnd, RawReader, TextPart};
 use crate::limits::RECORD_BYTES;
-use crate::source::on_every_core;
+use crate::source::{off_thread, on_every_core};
 
 /// How far past an offset a boundary is sought.
 const SEARCH_BYTES: usize = 4 << 20;
 
-pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<Part>> {
-    let mut parts = vec![Part { bytes: 0..file.size(), line: layout.first_line }];
-    let Some(data_start) = layout.form.plain_start().map(|start| start + layout.data_start as u64) else {
-        return Ok(parts);
+pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<TextPart>> {
+    let first = match file.input().start() {
+        0 => TextPart::new(0..file.size(), layout.first_line),
+        _ => off_thread(after_start(file.clone(), layout.clone())).await?,
     };
+    let Some(text_start) = layout.form.plain_start() else { return Ok(vec![first]) };
+    let (data_start, mut line) = (first.bytes.start.max(text_start + layout.data_start as u64), first.line);
+    let mut parts = vec![first];
     let dialect = layout.dialect;
     let searches = offsets.iter().filter(|&&offset| offset >= data_start);
     let searches = searches.map(|&offset| boundary_after(file.clone(), dialect, offset)).collect();
@@ -37,15 +40,27 @@ pub(super) async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> R
     let halves =
         starts.zip(&boundaries).flat_map(|(&start, &end)| [start..start.midpoint(end), start.midpoint(end)..end]);
     let counts = on_every_core(halves.map(|half| count_lines(file.clone(), dialect.newline, half)).collect()).await?;
-    let mut line = layout.first_line;
     for (&boundary, halves) in boundaries.iter().zip(counts.chunks(2)) {
         line += halves.iter().sum::<u64>();
         if let Some(last) = parts.last_mut() {
             last.bytes.end = boundary;
         }
-        parts.push(Part { bytes: boundary..file.size(), line });
+        parts.push(TextPart::new(boundary..file.size(), line));
     }
     Ok(parts)
+}
+
+async fn after_start(file: InputFile, layout: Layout) -> Result<TextPart> {
+    let newline = layout.dialect.newline;
+    match PrefixEnd::find(&file, &layout.form, newline, file.input().start()).await? {
+        end if layout.is_above_rows(end) => Ok(TextPart::new(0..file.size(), layout.first_line)),
+        end => TextPart::after(file, layout.form, newline, end).await,
+    }
+}
+
+/// Whether the text from a line's start on shows that a record starts there. It may do so all the same.
+pub(super) async fn is_proven_boundary(file: &InputFile, dialect: Dialect, line_start: u64) -> Result<bool> {
+    Ok(boundary_after(file.clone(), dialect, line_start.saturating_sub(1)).await? == Some(line_start))
 }
 
 async fn boundary_after(file: InputFile, dialect: Dialect, offset: u64) -> Result<Option<u64>> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use fanfold::arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use fanfold::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use fanfold::{Error, Result};
 use futures::{StreamExt, stream};
 use memchr::{memchr_iter, memchr2_iter, memrchr};
@@ -69,6 +69,25 @@ pub(super) async fn discover(settings: &Settings, files: &[InputFile]) -> Result
         }
         (None, None) => unite(settings, files, examined),
     }
+}
+
+/// One file's layout where the source's schema is known, and those of its columns that the file stores.
+pub(super) async fn examine_alone(
+    settings: &Settings,
+    schema: &SchemaRef,
+    file: &InputFile,
+) -> Result<(Layout, SchemaRef)> {
+    let settings = Arc::new(Settings { remembered: Some(schema.clone()), ..settings.clone() });
+    let Examined { layout, names, .. } = examine(settings.clone(), file.clone(), 0).await?;
+    if settings.schema.is_some() {
+        let stored = stored_schema(schema, &layout.partitions);
+        return Ok((layout, stored));
+    }
+    let wanted: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+    let found = schema.fields().iter().zip(names::positions(&wanted, &names));
+    let (fields, columns): (Vec<_>, _) =
+        found.filter_map(|(field, position)| Some((field.clone(), layout.columns[position?]))).unzip();
+    Ok((Layout { columns, ..layout }, Arc::new(Schema::new(fields))))
 }
 
 /// An inferred schema has the stored columns first, and then those that folders give.

@@ -12,6 +12,7 @@ mod header;
 mod lines;
 mod marks;
 pub(crate) mod names;
+mod prefix;
 mod sample;
 mod scan;
 mod sniff;
@@ -19,16 +20,15 @@ mod text;
 mod tokenizer;
 mod totals;
 
-use std::ops::Range;
-
 use async_trait::async_trait;
 use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
+use fanfold::source::Prefix;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Found, Reader};
-use crate::input::{InputFile, TextForm, TextReader};
+use crate::input::{InputFile, PrefixEnd, TextForm, TextPart};
 use crate::partitions::Partition;
 use crate::settings::Settings;
 use crate::values::{Order, Style};
@@ -68,18 +68,17 @@ pub(crate) struct Layout {
     totals_line: Option<u64>,
 }
 
-/// A stretch of a file that starts and ends between records.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Part {
-    bytes: Range<u64>,
-    /// The line of its first record.
-    line: u64,
+impl Layout {
+    /// Whether a prefix holds at most the header.
+    fn is_above_rows(&self, end: PrefixEnd) -> bool {
+        matches!(end, PrefixEnd::BeforeLine(offset) | PrefixEnd::WithinLine(offset) if offset <= self.data_start as u64)
+    }
 }
 
 #[async_trait]
 impl Reader for CsvReader {
     type Layout = Layout;
-    type Part = Part;
+    type Part = TextPart;
 
     async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Layout>> {
         discover::discover(settings, files).await
@@ -108,12 +107,12 @@ impl Reader for CsvReader {
         format!("{}, {}, {}", layout.form, layout.dialect, remarks.join(", "))
     }
 
-    async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(Part, u64)>> {
-        let with_size = |part: Part| {
-            let size = part.bytes.end - part.bytes.start;
-            (part, size)
-        };
-        Ok(cut::cut(file, layout, offsets).await?.into_iter().map(with_size).collect())
+    async fn prefix(settings: &Settings, schema: &SchemaRef, file: &InputFile, length: u64) -> Result<Prefix> {
+        prefix::prefix(settings, schema, file, length).await
+    }
+
+    async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(TextPart, u64)>> {
+        Ok(cut::cut(file, layout, offsets).await?.into_iter().map(TextPart::with_size).collect())
     }
 
     async fn read(
@@ -121,15 +120,15 @@ impl Reader for CsvReader {
         schema: &SchemaRef,
         file: &InputFile,
         layout: &Layout,
-        part: &Part,
+        part: &TextPart,
         out: &Collector,
     ) -> Result<()> {
         let stored = folders::stored_schema(schema, &layout.partitions);
         let folders = FolderColumns::new(settings, schema, file, &layout.partitions)?;
         let decoder = Decoder::new(settings, &stored, layout);
-        let mut reader = TextReader::open(file, &layout.form, part.bytes.clone())?;
-        let preamble = if part.bytes.start == 0 { layout.data_start } else { 0 };
-        let mut scanner = Scanner::new(file, layout, preamble, part.line).judging_by(&decoder);
+        let (mut reader, text, line) = part.open(file, &layout.form, layout.dialect.newline).await?;
+        let preamble = if part.starts_the_file() { layout.data_start } else { 0 };
+        let mut scanner = Scanner::new(file, layout, preamble, line).judging_by(&decoder).starting_with(text);
         while let Some(block) = scanner.next(&mut reader).await? {
             out.count("blank", block.records.blank + block.records.repeated_headers);
             if block.records.repeated_headers > 0 {

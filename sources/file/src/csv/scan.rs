@@ -31,6 +31,8 @@ pub(super) struct Scanner<'a> {
     consumed: usize,
     /// How much text the next block needs: more than usual after a record that did not fit.
     wanted: usize,
+    /// Records start only in this much more text. It is negative once one has run past that.
+    left: i64,
     mended: String,
     records: Records,
 }
@@ -70,6 +72,8 @@ struct Window<'a> {
     has_broken_bytes: bool,
     /// How much text is known to follow the window's start, in whole lines or not.
     known: usize,
+    /// Records start only before this.
+    stop: usize,
     is_last: bool,
 }
 
@@ -101,7 +105,15 @@ impl<'a> Scanner<'a> {
         }
         let rules = Rules { location: file.location(), layout, decoder: None, may_be_no_row };
         let records = Records { next_line: line, ..Records::default() };
-        Self { rules, buffer: Vec::new(), consumed: preamble, wanted: WINDOW, mended: String::new(), records }
+        Self {
+            rules,
+            buffer: Vec::new(),
+            consumed: preamble,
+            wanted: WINDOW,
+            left: i64::MAX,
+            mended: String::new(),
+            records,
+        }
     }
 
     /// Lets the columns' types show that a record which spans lines is really a stray quote.
@@ -115,11 +127,21 @@ impl<'a> Scanner<'a> {
         Self { buffer, ..self }
     }
 
+    /// Gives only the records that start in this much text after the preamble. They are judged by what follows too.
+    pub(super) fn stopping_after(self, length: u64) -> Self {
+        Self { left: length.try_into().unwrap_or(i64::MAX), ..self }
+    }
+
+    /// Whether a record has run past the place to stop.
+    pub(super) fn has_overrun(&self) -> bool {
+        self.left < 0
+    }
+
     /// The next block, which may have no rows.
     pub(super) async fn next(&mut self, reader: &mut TextReader) -> Result<Option<Block<'_>>> {
         self.fill(reader).await?;
         let rest = self.buffer.get(self.consumed..).unwrap_or_default();
-        if rest.is_empty() {
+        if rest.is_empty() || self.left <= 0 {
             return Ok(None);
         }
         let known = rest.len().min(self.wanted * 2);
@@ -135,10 +157,12 @@ impl<'a> Scanner<'a> {
             }
         };
         let is_last = reader.is_done() && known == rest.len();
-        let window = Window { original, text, has_broken_bytes, known, is_last };
+        let stop = self.left.min(original.len().min(WINDOW * 2) as i64) as usize;
+        let window = Window { original, text, has_broken_bytes, known, stop, is_last };
         let scanned = self.rules.scan(&window, &mut self.records)?;
         self.rules.reject_totals(original, &mut self.records);
         self.consumed += scanned;
+        self.left -= scanned as i64;
         self.wanted = if scanned == 0 { (self.wanted * 2).min(RECORD_BYTES + 1) } else { WINDOW };
         Ok(Some(Block { location: self.rules.location, text: &text[..scanned], records: &self.records }))
     }
@@ -163,12 +187,12 @@ impl Rules<'_> {
         records.clear();
         let mut tokenizer = Tokenizer::new(window.original, self.layout.dialect, 0);
         let mut start = 0;
-        let end = window.original.len().min(WINDOW * 2);
+        let end = window.stop;
         let Layout { width, used_width, dialect, .. } = *self.layout;
         let may_be_plain = used_width == width && !dialect.is_padded && !window.has_broken_bytes;
         while start < end && records.lines.len() + records.rejections.len() < BLOCK_ROWS {
             if self.may_be_no_row[usize::from(window.original[start])]
-                && let Some(length) = self.pass_over(&window.original[start..], records)?
+                && let Some(length) = self.pass_over(&window.original[start..], end - start, records)?
             {
                 start += length;
                 tokenizer.seek(start);
@@ -314,14 +338,14 @@ impl Rules<'_> {
     }
 
     /// Counts the blank lines or the repeated header at the start of `text`, and gives their length.
-    fn pass_over(&self, text: &[u8], records: &mut Records) -> Result<Option<usize>> {
+    fn pass_over(&self, text: &[u8], most_lines: usize, records: &mut Records) -> Result<Option<usize>> {
         let dialect = &self.layout.dialect;
         // The rest of a CRLF among CR line ends.
         if dialect.newline == b'\r' && text[0] == b'\n' {
             return Ok(Some(1));
         }
         // Taken as a run, since a small compressed file can hold billions.
-        let empty_lines = text.iter().take_while(|&&byte| byte == dialect.newline).count();
+        let empty_lines = text.iter().take(most_lines).take_while(|&&byte| byte == dialect.newline).count();
         if empty_lines > 0 {
             records.blank += empty_lines as u64;
             return Ok(Some(records.pass(empty_lines, empty_lines)));

@@ -9,7 +9,7 @@ use fanfold::{Error, Result};
 use super::InputFile;
 
 /// Stands for a sequence that the file's encoding does not allow. UTF-8 never has it, so its row is rejected.
-const BROKEN: u8 = 0xff;
+pub(super) const BROKEN: u8 = 0xff;
 
 /// How many lines that are not UTF-8 are weighed.
 const WEIGHED_LINES: usize = 500;

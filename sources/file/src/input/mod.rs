@@ -3,6 +3,7 @@
 mod decompress;
 mod encoding;
 mod local;
+mod part;
 mod raw;
 mod text;
 
@@ -17,6 +18,7 @@ use fanfold::store::{S3Settings, Store};
 use fanfold::{Error, Result};
 
 pub(crate) use encoding::{encoding_named, show_bytes};
+pub(crate) use part::{PrefixEnd, TextPart, cannot_resume};
 pub(crate) use raw::{RawReader, fingerprint};
 pub(crate) use text::{Head, TextForm, TextReader};
 

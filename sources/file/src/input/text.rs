@@ -92,10 +92,12 @@ pub(crate) struct TextReader {
     to_skip: usize,
     reported: u64,
     is_done: bool,
+    /// The fingerprint of the bytes before the range, if this reader answers for them too.
+    pub(super) skipped_fingerprint: u128,
 }
 
 impl TextReader {
-    /// Reads a range of the stored bytes, which is the whole file unless it has a [`TextForm::plain_start`].
+    /// Reads a range of the stored bytes, which starts the file unless it has a [`TextForm::plain_start`].
     pub(crate) fn open(file: &InputFile, form: &TextForm, range: Range<u64>) -> Result<Self> {
         let to_skip = if range.start == 0 { form.bom_length } else { 0 };
         let content = Content::new(file, RawReader::fingerprinting(file, range), Bytes::new(), form.compression)?;
@@ -103,7 +105,8 @@ impl TextReader {
     }
 
     fn on(file: &InputFile, content: Content, form: &TextForm, to_skip: usize) -> Self {
-        Self { input: file.input().clone(), content, decoder: form.decoder(), to_skip, reported: 0, is_done: false }
+        let (input, decoder) = (file.input().clone(), form.decoder());
+        Self { input, content, decoder, to_skip, reported: 0, is_done: false, skipped_fingerprint: 0 }
     }
 
     /// Appends up to a few hundred kibibytes, which may end within a character.
@@ -130,7 +133,7 @@ impl TextReader {
     /// Reports the rest of the progress and the range's part of the fingerprint, once all has been read.
     pub(crate) fn finish(mut self, out: &Collector) {
         self.advance(out);
-        out.add_fingerprint(&self.input, self.content.raw.fingerprint());
+        out.add_fingerprint(&self.input, self.content.raw.fingerprint().wrapping_add(self.skipped_fingerprint));
     }
 
     fn is_verbatim(&self) -> bool {

@@ -7,15 +7,15 @@ mod batch;
 mod columns;
 mod keys;
 pub(crate) mod messages;
+mod prefix;
 mod records;
 mod shape;
 mod tape;
 
-use std::ops::Range;
-
 use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
+use fanfold::source::Prefix;
 use fanfold::{Error, Result};
 use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ use self::records::{Break, Framing, Record, Records};
 use self::shape::Survey;
 use crate::Format;
 use crate::format::{Found, Reader};
-use crate::input::{Head, InputFile, RawReader, TextForm, TextReader};
+use crate::input::{Head, InputFile, PrefixEnd, RawReader, TextForm, TextPart, TextReader, cannot_resume};
 use crate::limits::{self, INFERENCE_BYTES};
 use crate::partitions;
 use crate::settings::Settings;
@@ -43,23 +43,16 @@ const KEY_SEARCH_BYTES: u64 = 4 << 20;
 
 pub(crate) struct JsonReader;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Layout {
     form: TextForm,
     framing: Framing,
 }
 
-/// Stored bytes that start and end between records.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Part {
-    bytes: Range<u64>,
-    first_line: i64,
-}
-
 #[async_trait]
 impl Reader for JsonReader {
     type Layout = Layout;
-    type Part = Part;
+    type Part = TextPart;
 
     async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Layout>> {
         if let Some(schema) = &settings.schema {
@@ -73,8 +66,7 @@ impl Reader for JsonReader {
         let mut layouts = Vec::new();
         for file in files {
             let head = Head::read(file, settings.encoding()?).await?;
-            let expects_lines = settings.format.map_or(file.extension() != "json", |format| format == Format::Jsonl);
-            let framing = Framing::detect(&head.text, expects_lines);
+            let framing = detect_framing(settings, file, &head);
             layouts.push(Layout { form: head.form.clone(), framing });
             let share = (budget.saturating_mul(file.size()) / unvisited.max(1)).max(MIN_SAMPLE_BYTES);
             unvisited -= file.size();
@@ -109,16 +101,28 @@ impl Reader for JsonReader {
         format!("{}, {}", if layout.framing == Framing::Document { "JSON" } else { "JSON Lines" }, layout.form)
     }
 
-    async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(Part, u64)>> {
-        let mut starts = vec![(0, 1)];
+    async fn prefix(settings: &Settings, _: &SchemaRef, file: &InputFile, length: u64) -> Result<Prefix> {
+        prefix::prefix(settings, file, length).await
+    }
+
+    async fn cut(file: &InputFile, layout: &Layout, offsets: &[u64]) -> Result<Vec<(TextPart, u64)>> {
+        let first = match file.input().start() {
+            0 => TextPart::new(0..file.size(), 1),
+            _ => off_thread(after_start(file.clone(), layout.clone())).await?,
+        };
+        let from = (first.bytes.start, first.line);
+        let mut parts = vec![first];
         if let (Framing::Lines(terminator), Some(_)) = (layout.framing, layout.form.plain_start())
             && !offsets.is_empty()
         {
-            starts.extend(off_thread(line_starts(file.clone(), terminator, offsets.to_vec())).await?);
+            for (start, line) in off_thread(line_starts(file.clone(), terminator, from, offsets.to_vec())).await? {
+                if let Some(last) = parts.last_mut() {
+                    last.bytes.end = start;
+                }
+                parts.push(TextPart::new(start..file.size(), line));
+            }
         }
-        let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([file.size()]);
-        let part = |(&(start, first_line), end)| (Part { bytes: start..end, first_line }, end - start);
-        Ok(starts.iter().zip(ends).map(part).collect())
+        Ok(parts.into_iter().map(TextPart::with_size).collect())
     }
 
     async fn read(
@@ -126,14 +130,16 @@ impl Reader for JsonReader {
         schema: &SchemaRef,
         file: &InputFile,
         layout: &Layout,
-        part: &Part,
+        part: &TextPart,
         out: &Collector,
     ) -> Result<()> {
-        let mut reader = TextReader::open(file, &layout.form, part.bytes.clone())?;
-        let mut records = Records::new(layout.framing, part.first_line);
+        let newline = if let Framing::Lines(terminator) = layout.framing { terminator } else { b'\n' };
+        let (mut reader, text, line) = part.open(file, &layout.form, newline).await?;
+        let mut records = Records::new(layout.framing, line.cast_signed());
+        *records.buffer() = text;
         let mut batch = Batch::new(settings, schema, file.location())
             .with_partitions(partitions::in_schema(settings, schema, file)?);
-        while !reader.is_done() {
+        loop {
             feed(&mut reader, &mut records).await?;
             while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
                 batch.push(&record)?;
@@ -142,12 +148,26 @@ impl Reader for JsonReader {
                 }
             }
             reader.advance(out);
+            if reader.is_done() {
+                break;
+            }
         }
         batch.send(out).await?;
         out.count("blank", records.blank_lines());
         reader.finish(out);
         Ok(())
     }
+}
+
+fn detect_framing(settings: &Settings, file: &InputFile, head: &Head) -> Framing {
+    let expects_lines = settings.format.map_or(file.extension() != "json", |format| format == Format::Jsonl);
+    Framing::detect(&head.text, expects_lines)
+}
+
+async fn after_start(file: InputFile, layout: Layout) -> Result<TextPart> {
+    let Framing::Lines(terminator) = layout.framing else { return Err(cannot_resume(&file)) };
+    let end = PrefixEnd::find(&file, &layout.form, terminator, file.input().start()).await?;
+    TextPart::after(file, layout.form, terminator, end).await
 }
 
 async fn feed(reader: &mut TextReader, records: &mut Records) -> Result<()> {
@@ -185,11 +205,11 @@ async fn sample(
     }
 }
 
-/// The offset and number of the first line that starts after each offset. Only counting can give the numbers.
-async fn line_starts(file: InputFile, terminator: u8, offsets: Vec<u64>) -> Result<Vec<(u64, i64)>> {
-    let mut reader = RawReader::new(&file, 0..file.size());
+/// The offset and number of the first line that starts after each offset, counting on from an earlier line's.
+async fn line_starts(file: InputFile, terminator: u8, from: (u64, u64), offsets: Vec<u64>) -> Result<Vec<(u64, u64)>> {
+    let mut reader = RawReader::new(&file, from.0..file.size());
     let mut offsets = offsets.into_iter().peekable();
-    let (mut starts, mut position, mut line) = (Vec::new(), 0, 1);
+    let (mut starts, (mut position, mut line)) = (Vec::new(), from);
     while offsets.peek().is_some()
         && let Some(chunk) = reader.next().await?
     {
@@ -199,7 +219,7 @@ async fn line_starts(file: InputFile, terminator: u8, offsets: Vec<u64>) -> Resu
             let before = before.min(rest.len() as u64) as usize;
             let end = memchr(terminator, &rest[before..]).map(|at| before + at + 1);
             let (passed, after) = rest.split_at(end.unwrap_or(rest.len()));
-            line += memchr_iter(terminator, passed).count() as i64;
+            line += memchr_iter(terminator, passed).count() as u64;
             position += passed.len() as u64;
             rest = after;
             if end.is_some() {

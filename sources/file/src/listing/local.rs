@@ -5,21 +5,23 @@ use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
-use fanfold::store::ObjectInfo;
 use fanfold::{Error, Result};
 
+use super::links::Entry;
 use super::{Pattern, not_utf8};
 
 /// Fewer would not pay for starting a thread.
 const FILES_PER_THREAD: usize = 256;
 
-/// Adds the matching files below `folder`, whose names start with `prefix`, in any order.
+/// Adds the matching files below `folder`, whose names start with `prefix`, in any order. `is_indirect` says
+/// that a link led to the folder.
 pub(super) fn walk(
     folder: &Path,
     prefix: &str,
+    is_indirect: bool,
     pattern: &Pattern,
     above: &mut Vec<PathBuf>,
-    objects: &mut Vec<ObjectInfo>,
+    objects: &mut Vec<Entry>,
 ) -> Result<()> {
     let failed = |cause| Error::io(format!("cannot list {}", folder.display()), cause);
     let real = folder.canonicalize().map_err(failed)?;
@@ -41,9 +43,10 @@ pub(super) fn walk(
         if written.to_str().is_none() {
             return Err(not_utf8(&entry.path()));
         }
+        let is_indirect = is_indirect || kind.is_symlink();
         match goes_down {
-            true => walk(&entry.path(), &format!("{name}/"), pattern, above, objects)?,
-            false => matches.push(Match { entry, name, is_link: kind.is_symlink() }),
+            true => walk(&entry.path(), &format!("{name}/"), is_indirect, pattern, above, objects)?,
+            false => matches.push(Match { entry, name, is_link: kind.is_symlink(), is_indirect }),
         }
     }
     above.pop();
@@ -71,18 +74,19 @@ struct Match {
     entry: fs::DirEntry,
     name: String,
     is_link: bool,
+    is_indirect: bool,
 }
 
 /// The sizes and times of those that are files, which take most of a listing's time.
-fn look_up(matches: &[Match]) -> Result<Vec<ObjectInfo>> {
+fn look_up(matches: &[Match]) -> Result<Vec<Entry>> {
     let mut objects = Vec::with_capacity(matches.len());
-    for Match { entry, name, is_link } in matches {
+    for Match { entry, name, is_link, is_indirect } in matches {
         let metadata = match if *is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
             // It was moved away while the folder was being listed.
             Err(cause) if cause.kind() == ErrorKind::NotFound && !is_link => continue,
             found => found.map_err(|cause| Error::io(format!("cannot read {}", entry.path().display()), cause))?,
         };
-        objects.extend(metadata.is_file().then(|| ObjectInfo::of_file(name.clone(), &metadata)));
+        objects.extend(metadata.is_file().then(|| Entry::new(name.clone(), &metadata, *is_indirect)));
     }
     Ok(objects)
 }

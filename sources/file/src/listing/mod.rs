@@ -1,5 +1,6 @@
 //! Finding the files that a path, a folder or a glob stands for.
 
+mod links;
 mod local;
 
 use std::fs;
@@ -10,6 +11,7 @@ use fanfold::store::{ObjectInfo, Store, resolve_path};
 use fanfold::{Error, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
+use self::links::each_file_once;
 use self::local::walk;
 use crate::input::{InputFile, Storage};
 
@@ -40,6 +42,12 @@ pub(crate) fn would_list(path: &str, file: &str) -> bool {
     Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(&name.join("/")))
 }
 
+/// The last part of a listed file's name. A single file keeps the name in the path, even if that is a link.
+pub(crate) fn last_name(path: &str, location: &str) -> String {
+    let named = Path::new(if Path::new(path).is_file() { path } else { location });
+    named.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 async fn list_local(path: &str) -> Result<Vec<InputFile>> {
     let written = Path::new(path);
     if let Ok(metadata) = fs::metadata(written).map(|metadata| metadata.file_type())
@@ -62,11 +70,11 @@ async fn list_local(path: &str) -> Result<Vec<InputFile>> {
     let (folder, pattern) = local_base(written);
     let pattern = Pattern::new(&pattern)?;
     let store = Store::local(&folder)?;
-    let mut objects = vec![];
+    let mut entries = vec![];
     if folder.is_dir() {
-        walk(&folder, "", &pattern, &mut vec![], &mut objects)?;
+        walk(&folder, "", false, &pattern, &mut vec![], &mut entries)?;
     }
-    Ok(describe_all(&store, objects))
+    Ok(describe_all(&store, each_file_once(entries)))
 }
 
 /// Parts a path into the deepest folder that exists, and the pattern below it.

@@ -13,6 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
+use fanfold::source::Prefix;
 use fanfold::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -21,7 +22,7 @@ use self::fit::Fitter;
 use self::footer::Footer;
 use self::schema::FileColumns;
 use crate::format::{Found, Reader};
-use crate::input::InputFile;
+use crate::input::{InputFile, cannot_resume};
 use crate::settings::Settings;
 
 /// How many footers are fetched at once.
@@ -61,7 +62,18 @@ impl Reader for ParquetReader {
         }
     }
 
+    async fn prefix(_: &Settings, _: &SchemaRef, file: &InputFile, length: u64) -> Result<Prefix> {
+        if length < file.size() {
+            return Ok(Prefix::Partial);
+        }
+        let is_empty = Footer::read(file).await?.row_groups().iter().all(|group| group.rows.is_empty());
+        Ok(if is_empty { Prefix::NoRows } else { Prefix::WholeRows })
+    }
+
     async fn cut(file: &InputFile, _: &Self::Layout, offsets: &[u64]) -> Result<Vec<(Self::Part, u64)>> {
+        if file.input().start() > 0 {
+            return Err(cannot_resume(file));
+        }
         let bounds = [&[0], offsets, &[file.size()]].concat();
         Ok(bounds.windows(2).map(|pair| (pair[0]..pair[1], pair[1] - pair[0])).collect())
     }

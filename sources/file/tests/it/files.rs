@@ -46,6 +46,66 @@ fn a_folder_that_is_listed_on_several_threads_gives_every_file_in_order_and_name
     assert!(refusal(folder.source("in")).message().contains("link.csv"));
 }
 
+#[cfg(unix)]
+#[test]
+fn links_to_a_listed_file_or_folder_give_its_rows_once_under_its_real_path() {
+    use std::os::unix::fs::symlink;
+    let folder = Folder::new();
+    folder.add("in/real/m.csv", "n\n1\n");
+    folder.add("in/twin.csv", "n\n1\n");
+    folder.add("outside.csv", "n\n2\n");
+    symlink(folder.path("in/real/m.csv"), folder.path("in/latest.csv")).unwrap();
+    symlink(folder.path("in/real"), folder.path("in/current")).unwrap();
+    std::fs::hard_link(folder.path("in/real/m.csv"), folder.path("in/z.csv")).unwrap();
+    symlink(folder.path("outside.csv"), folder.path("in/y.csv")).unwrap();
+    symlink(folder.path("outside.csv"), folder.path("in/x.csv")).unwrap();
+    let found = block_on(folder.source("in").discover()).unwrap();
+    let locations: Vec<_> = found.inputs().iter().map(|input| input.location()).collect();
+    assert_eq!(locations, ["in/real/m.csv", "in/twin.csv", "in/x.csv"].map(|name| folder.path(name)));
+    assert_eq!(read(folder.source("in")).clean(), ["1", "1", "2"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_in_another_partition_gives_rows_of_its_own() {
+    let folder = Folder::new();
+    folder.add("land=de/a.csv", "n\n1\n");
+    std::fs::hard_link(folder.path("land=de/a.csv"), folder.path("land=de/b.csv")).unwrap();
+    std::os::unix::fs::symlink(folder.path("land=de"), folder.path("land=at")).unwrap();
+    assert_eq!(read(folder.source("")).clean(), ["1|at", "1|de"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_stays_the_same_when_moved_or_grown_and_a_copy_is_another() {
+    use std::fs;
+    let folder = Folder::new();
+    let source = folder.write("a.csv", "n\n1\n");
+    let listed = |name| block_on(folder.source(name).discover()).unwrap().inputs()[0].clone();
+    let first = listed("a.csv");
+    let is_same = |name| source.input_files().unwrap().is_same_file(first.stamp(), &listed(name));
+    // A file's times move only with the system's ticks.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+
+    fs::write(folder.path("copy.csv"), "n\n1\n").unwrap();
+    assert_eq!(is_same("copy.csv"), Some(false));
+    // As a move to another file system leaves it.
+    let modified = fs::metadata(folder.path("a.csv")).unwrap().modified().unwrap();
+    fs::File::open(folder.path("copy.csv")).unwrap().set_modified(modified).unwrap();
+    assert_eq!(is_same("copy.csv"), Some(true));
+
+    fs::rename(folder.path("a.csv"), folder.path("b.csv")).unwrap();
+    assert_eq!(is_same("b.csv"), Some(true));
+    fs::write(folder.path("b.csv"), "n\n1\n2\n").unwrap();
+    assert_eq!(is_same("b.csv"), Some(true));
+    fs::remove_file(folder.path("b.csv")).unwrap();
+    fs::write(folder.path("c.csv"), "n\n1\n2\n").unwrap();
+    assert_eq!(is_same("c.csv"), Some(false));
+
+    let remote = fanfold::source::SourceInput::new("s3://lake/a.csv", 4, first.stamp());
+    assert_eq!(source.input_files().unwrap().is_same_file(first.stamp(), &remote), None);
+}
+
 #[test]
 fn a_path_that_matches_nothing_is_refused_unless_that_is_allowed() {
     let folder = Folder::new();

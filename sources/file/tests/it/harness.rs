@@ -1,9 +1,11 @@
 //! Runs a source in a real job, and gives what came out as text.
 
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
+use fanfold::source::Source;
 use fanfold::store::Store;
 use fanfold::testing::MemoryOutput;
 use fanfold::{Error, Job, Output, Report, Result, Vertex};
@@ -57,7 +59,7 @@ impl Folder {
     pub(crate) fn add(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.path(name);
         std::fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
-        std::fs::write(&path, content).unwrap();
+        write_finished(Path::new(&path), content);
     }
 
     /// Adds a file, and gives a source that reads it.
@@ -69,6 +71,13 @@ impl Folder {
     pub(crate) fn source(&self, name: &str) -> FileSource {
         FileSource::new(self.path(name))
     }
+}
+
+/// Writes a file as if a minute ago, so that the source does not wait to see whether more is coming.
+pub(crate) fn write_finished(path: &Path, content: impl AsRef<[u8]>) {
+    let mut file = std::fs::File::create(path).unwrap();
+    std::io::Write::write_all(&mut file, content.as_ref()).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
 }
 
 /// A job that appends a source's rows and rejections to memory.
@@ -83,7 +92,7 @@ impl Trial {
         Self { journal: TempDir::new().unwrap(), rows: MemoryOutput::new(), rejected: MemoryOutput::new() }
     }
 
-    pub(crate) fn job(&self, source: FileSource, parallelism: usize) -> Job {
+    pub(crate) fn job(&self, source: impl Source, parallelism: usize) -> Job {
         Job::new("test")
             .journal(Store::local(self.journal.path()).unwrap())
             .parallelism(parallelism)
@@ -92,7 +101,7 @@ impl Trial {
             .output(Output::new("rejected", self.rejected.clone()).input("raw.rejected"))
     }
 
-    pub(crate) fn run(&self, source: FileSource, parallelism: usize) -> Result<Report> {
+    pub(crate) fn run(&self, source: impl Source, parallelism: usize) -> Result<Report> {
         block_on(self.job(source, parallelism).run())
     }
 }
@@ -101,7 +110,7 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
-pub(crate) fn try_read(source: FileSource, parallelism: usize) -> Result<Read> {
+pub(crate) fn try_read(source: impl Source + Clone, parallelism: usize) -> Result<Read> {
     let trial = Trial::new();
     let checked = block_on(trial.job(source.clone(), parallelism).check())?.parts.remove(0);
     let report = trial.run(source, parallelism)?;

@@ -7,4 +7,6 @@ mod harness;
 mod json;
 mod json_properties;
 mod parquet;
+mod prefixes;
 mod structured;
+mod writers;

@@ -10,7 +10,7 @@ use parquet::file::properties::WriterProperties;
 use crate::structured::{Folder, count_splits, load, load_file};
 
 /// A file with a row group for each 100 rows.
-fn file(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
+pub(crate) fn file(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(100)).build();
     let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
@@ -18,7 +18,7 @@ fn file(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
     writer.into_inner().unwrap()
 }
 
-fn ids(range: std::ops::Range<i64>) -> (&'static str, ArrayRef) {
+pub(crate) fn ids(range: std::ops::Range<i64>) -> (&'static str, ArrayRef) {
     ("id", Arc::new(Int64Array::from_iter_values(range)))
 }
 

@@ -48,7 +48,7 @@ impl Folder {
     pub(crate) fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         let path = self.0.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
+        crate::harness::write_finished(&path, content);
         self
     }
 

@@ -105,7 +105,9 @@ impl Writers {
         let writes = "locktype = 'relation' AND mode NOT IN ('AccessShareLock', 'RowShareLock')";
         let writes_source = format!("coalesce(bool_or({writes} AND relation = {relations}), false)");
         let (id, start, test) = match self.suspects {
-            Suspects::Transactions => ("virtualtransaction", "xact_start", "bool_or(locktype = 'virtualxid')".to_owned()),
+            Suspects::Transactions => {
+                ("virtualtransaction", "xact_start", "bool_or(locktype = 'virtualxid')".to_owned())
+            }
             Suspects::AllWriters => ("virtualtransaction", "xact_start", format!("bool_or({writes})")),
             Suspects::OwnWriters => ("virtualtransaction", "xact_start", writes_source.clone()),
             Suspects::Sessions => ("usesysid", "backend_start", "true".to_owned()),
