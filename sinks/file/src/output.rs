@@ -235,7 +235,7 @@ impl OutputFormat for FileOutput {
 
     async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
         let target = target::reopen(self.open(destination.location())?, destination).await?;
-        Marks::new(self, &*target, job, destination).published().await.map(Some)
+        Ok(Some(Marks::new(self, &*target, job, destination).published().await?.with_removable_marks()))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
