@@ -9,6 +9,7 @@ import base64
 import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -96,7 +97,8 @@ def unpack(archive: Path, site: Site) -> None:
     renamed = dict(zip(held["names"], site.names(), strict=True))
     if site.database:
         for statement in held["statements"]:
-            sql(site.database, statement)
+            # MySQL's `_fanfold_commits` names each table with its database.
+            sql(site.database, re.sub(r"test_\w{12}", lambda name: renamed.get(name[0], name[0]), statement))
     if site.bucket:
         renamed |= _refill(site.bucket, held["objects"])
     if renamed:

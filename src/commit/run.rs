@@ -109,12 +109,14 @@ impl Driver<'_> {
         let plans = run.committer.prepare_unless_stopped(&done.receipts, &self.stop).await?;
         self.check_stopped()?;
 
-        let mut rows = BTreeMap::new();
+        let (mut rows, mut marked_cells) = (BTreeMap::new(), BTreeMap::new());
         for receipt in &done.receipts {
             *rows.entry(receipt.output().to_owned()).or_default() += receipt.rows();
+            *marked_cells.entry(receipt.output().to_owned()).or_default() += receipt.marked_cells;
         }
+        marked_cells.retain(|_, cells| *cells > 0);
         let deleted = count_deleted(&members, &plans, (&rows, &replaced), &self.history);
-        let commit = Commit { plans, state, rows, deleted, counters: done.counters };
+        let commit = Commit { plans, state, rows, deleted, marked_cells, counters: done.counters };
         let prepared = PreparedRun {
             vertices: &self.job.vertices,
             dag: &dag,

@@ -122,7 +122,7 @@ impl Committed<'_> {
         if base.is_none() || found.original().is_some() {
             let gave_rows =
                 adding.iter().any(|(_, to)| found.earlier.iter().any(|old| self.ledger.reached(&old.by, to)));
-            if gave_rows && found.earlier.last().is_some_and(|latest| latest.content.size > 0) {
+            if gave_rows && found.earlier.last().is_some_and(|latest| latest.content.size > latest.content.repeated) {
                 news.rewritten.push(file);
             }
         }

@@ -43,7 +43,9 @@ impl Rebuild {
                 }
                 Result::<_>::Ok(fed)
             };
-            let files = those_that_fed(news.changed.iter().map(|&file| node.listing()[file].location()).collect())?;
+            // The rows of a copy come from its original.
+            let changed = news.changed.iter().filter(|file| !news.repeats.contains_key(file));
+            let files = those_that_fed(changed.map(|&file| node.listing()[file].location()).collect())?;
             let read = records_read(&done.counters, &node.name).unwrap_or(0);
             let by_file = node.listing().iter().map(|input| done.rejects.of_file(&node.name, input.location()).judged);
             let is_counted_by_file = !files.is_empty() && by_file.sum::<u64>() >= read;

@@ -15,7 +15,9 @@ pub(super) struct Truth {
     pub(super) violation: Option<String>,
     /// By process.
     pub(super) launches: Vec<Launch>,
-    pub(super) outputs: Vec<&'static str>,
+    pub(super) outputs: Vec<(&'static str, Mode)>,
+    /// The processes that read a committed file again, for the outputs that other runs had replaced since.
+    rebuilders: BTreeSet<usize>,
     /// The process that set up each sequence number.
     owners: BTreeMap<u64, usize>,
     /// The first outcome ever stored for each sequence number: the process that it commits, if any.
@@ -47,7 +49,11 @@ impl Truth {
             let Launch { batch, is_forced, is_dry, .. } = self.launches[process];
             self.require(!is_dry, || format!("process {process} committed a dry run"));
             let is_repeat = !is_forced && self.has_committed(batch);
-            self.require(!is_repeat, || format!("process {process} committed {batch:?} again"));
+            let replaces = self.outputs.iter().any(|(_, mode)| *mode == Mode::Replace);
+            let is_latest = self.commits().last().is_some_and(|latest| self.launches[latest].batch == batch);
+            let may_rebuild = replaces && matches!(batch, Batch::File(_)) && !is_latest;
+            self.require(!is_repeat || may_rebuild, || format!("process {process} committed {batch:?} again"));
+            self.rebuilders.extend(is_repeat.then_some(process));
         }
         self.outcomes.insert(sequence, commits);
     }
@@ -65,8 +71,8 @@ impl Truth {
         let committed = self.outcomes.get(&sequence).copied().flatten();
         let is_true = match report.outcome {
             Outcome::Committed => committed.is_some_and(|process| {
-                let rows = self.launches[process].tasks as u64;
-                self.is_published(process) && report.outputs.iter().all(|output| output.rows == rows)
+                let rows = |mode| self.rows_of(process, mode).count() as u64;
+                self.is_published(process) && report.outputs.iter().all(|output| output.rows == rows(output.mode))
             }),
             Outcome::Aborted | Outcome::DryRun => committed.is_none(),
             Outcome::Skipped | Outcome::Unfinished => true,
@@ -108,13 +114,17 @@ impl Truth {
         batch != Batch::Unnamed && self.commits().any(|process| self.launches[process].batch == batch)
     }
 
-    fn rows_of(&self, process: usize) -> impl Iterator<Item = Row> {
-        (0..self.launches[process].tasks).map(move |task| (process, task))
+    /// What a commit gives an output of this mode.
+    fn rows_of(&self, process: usize, mode: Mode) -> impl Iterator<Item = Row> {
+        let is_left_out = mode == Mode::Append && self.rebuilders.contains(&process);
+        (0..if is_left_out { 0 } else { self.launches[process].tasks }).map(move |task| (process, task))
     }
 
     fn is_published(&self, process: usize) -> bool {
-        let is_everywhere = |row| self.outputs.iter().all(|&output| self.shown.contains(&(output.to_owned(), row)));
-        self.commits().any(|committed| committed == process) && self.rows_of(process).all(is_everywhere)
+        let has_all = |&(output, mode): &(&str, Mode)| {
+            self.rows_of(process, mode).all(|row| self.shown.contains(&(output.to_owned(), row)))
+        };
+        self.commits().any(|committed| committed == process) && self.outputs.iter().all(has_all)
     }
 }
 
@@ -123,7 +133,7 @@ pub(super) fn check_the_end(world: &mut World, setup: &Setup) {
     let commits: Vec<usize> = world.truth.commits().collect();
     for &(output, mode) in &setup.outputs {
         let kept = if mode == Mode::Replace { &commits[commits.len().saturating_sub(1)..] } else { &commits };
-        let mut expected: Vec<Row> = kept.iter().flat_map(|&process| world.truth.rows_of(process)).collect();
+        let mut expected: Vec<Row> = kept.iter().flat_map(|&process| world.truth.rows_of(process, mode)).collect();
         let mut seen = match output {
             FOLDER => world.folder.visible.values().copied().collect(),
             table => world.database.tables.get(table).cloned().unwrap_or_default(),

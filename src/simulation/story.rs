@@ -98,7 +98,7 @@ pub(super) fn start(world: &Shared, setup: &Setup, launch: Launch, traps: Vec<Tr
         let id = world.truth.launches.len();
         world.note(format_args!("process {id} starts: {launch:?}"));
         world.truth.launches.push(launch);
-        world.truth.outputs = setup.outputs.iter().map(|(name, _)| *name).collect();
+        world.truth.outputs = setup.outputs.clone();
         (id, world.calm)
     };
     let process = Process::driver(world, id, traps, is_slow);

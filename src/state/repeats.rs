@@ -47,7 +47,9 @@ impl Ledger {
             return Ok(repeats);
         }
         let mut files = files.to_vec();
-        files.sort_by_key(|&file| (matches[file].repeated() > 0, inputs[file].size()));
+        files.sort_by_key(|&file| {
+            (matches[file].repeated() > 0, inputs[file].size(), matches[file].original().is_some())
+        });
         let mut read = HashMap::<(u128, ContentId), usize>::new();
         for file in files {
             let folders = hash_of_folder_values(inputs[file].location());

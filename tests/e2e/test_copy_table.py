@@ -15,7 +15,6 @@ CUSTOMERS = [
     (2, "Tom O'Neill", None, Decimal("-0.10"), date(2024, 2, 29)),
     (9007199254740993, "佐藤 葵", "", None, None),
 ]
-WARNING = "running again appends the same rows"
 
 
 def set_up(fanfold, bucket, source, target):
@@ -38,7 +37,7 @@ def check_copies(bucket, target, expected):
 def test_both_copies_follow_the_table(fanfold, bucket, request, kinds):
     source, target = map(request.getfixturevalue, kinds)
     set_up(fanfold, bucket, source, target)
-    assert WARNING not in fanfold("run", JOB).stderr
+    fanfold("run", JOB)
     check_copies(bucket, target, CUSTOMERS)
 
     sql(source, "delete from customers where id = 1")
@@ -46,16 +45,12 @@ def test_both_copies_follow_the_table(fanfold, bucket, request, kinds):
     check_copies(bucket, target, CUSTOMERS[1:])
 
 
-def test_keyless_append_warns_and_repeats_but_a_key_does_neither(fanfold, bucket, sqlite, postgres):
+def test_keyless_append_of_the_same_rows_is_refused_and_a_key_is_skipped(fanfold, bucket, sqlite, postgres):
     set_up(fanfold, bucket, sqlite, postgres)
     fanfold.env["MODE"] = "append"
-    checked = fanfold("check", JOB)
-    assert WARNING in checked.stdout + checked.stderr
-
     for outcome in ("committed", "skipped"):
-        ended = fanfold("run", JOB, "--json", "--key", "monday")
-        assert (ended.outcomes, WARNING in ended.stderr) == ([outcome], False)
+        assert fanfold("run", JOB, "--json", "--key", "monday").outcomes == [outcome]
     check_copies(bucket, postgres, CUSTOMERS)
 
-    assert WARNING in fanfold("run", JOB).stderr
-    check_copies(bucket, postgres, sorted(CUSTOMERS * 2))
+    assert "repeat = true" in fanfold("run", JOB, status=1).stderr
+    check_copies(bucket, postgres, CUSTOMERS)

@@ -160,7 +160,7 @@ def test_recovery_refuses_a_database_that_is_not_the_recorded_one(trial, postgre
 DAMAGE = {
     "cut short": lambda text: text[: len(text) // 2],
     "altered": lambda text: re.sub(r'"rows":(\d)', r'"rows":9\1', text),
-    "newer version": lambda text: text.replace('{"version":1', '{"version":2', 1),
+    "newer version": lambda text: text.replace('{"version":2', '{"version":99', 1),
 }
 
 

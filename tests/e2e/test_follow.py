@@ -244,7 +244,7 @@ def test_file_that_grows_while_it_is_read_is_read_again(fanfold, site):
 def test_percentage_of_rejected_rows_is_judged_over_a_thousand_rows(fanfold, site):
     with following(fanfold, site.write_job(source=f'{SCHEMA}\nmax_rejected = "5%"', more=QUARANTINE)) as job:
         # The first thousand rows are at the limit, and the second are over it although their last epoch is not.
-        for epochs, ids in enumerate([["bad"] * 50, range(950), ["bad"] * 50], start=1):
+        for epochs, ids in enumerate([["bad"] * 50, range(950), ["worse"] * 50], start=1):
             site.deliver(ids)
             job.until(lambda epochs=epochs: len(job.commits) == epochs)
         site.deliver(["bad", *range(950, 1899)])

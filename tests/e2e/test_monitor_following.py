@@ -71,7 +71,7 @@ def test_counts_add_up_over_epochs_and_a_reload_redraws_the_dag(fanfold, job):
         idle = monitor.status(until=lambda status: status["phase"] == "idle" and status["uptime_seconds"] > 1.5)
         assert (idle["healthy"], idle["runs"], [edge["rows"] for edge in idle["edges"]]) == (True, [], [0, 0])
         for number in [1, 2]:
-            drop_file(job.parent / f"incoming/{number}.csv", "id\n1\n2\n3\nprivate\n")
+            drop_file(job.parent / f"incoming/{number}.csv", f"id\n{number}\n2\n3\nprivate\n")
             status = monitor.status(until=has_committed(3 * number))
 
         assert [(edge["rows"], edge["rows_per_second"] > 0) for edge in status["edges"]] == [(6, True), (2, True)]
@@ -98,7 +98,7 @@ def test_backlog_shows_the_files_that_an_epoch_leaves(fanfold, job):
     job.write_text('memory = "1MiB"' + JOB.replace('["raw"]', '["gate"]') + gate)
     # An epoch takes an eighth of the memory, which is one of these files.
     for number in range(3):
-        drop_file(job.parent / f"incoming/{number}.csv", "id\n" + "123456789\n" * 13_200)
+        drop_file(job.parent / f"incoming/{number}.csv", "id\n" + f"12345678{number}\n" * 13_200)
     with monitored(fanfold, job) as (_, monitor):
         try:
             behind = monitor.status(until=lambda status: status["current"])

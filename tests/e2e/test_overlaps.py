@@ -80,21 +80,19 @@ def test_renaming_the_jobs_folder_doubles_nothing(fanfold, tmp_path):
     assert ids(tmp_path / "x") == [1, 3]
 
 
-def test_skip_says_when_a_replaced_output_holds_other_files(fanfold, tmp_path):
+def test_replaced_output_follows_a_file_that_is_put_back_and_an_appended_one_does_not(fanfold, tmp_path):
     job = write_job(tmp_path, csv("a"), folder("latest", ["a"], "latest", mode="replace"), folder("log", ["a"], "log"))
-    said = []
-    for number in (1, 1, 2, 1):
+    for number, outcome in [(1, "committed"), (1, "skipped"), (2, "committed"), (1, "committed")]:
         (tmp_path / "a.csv").write_text(f"id\n{number}\n")
-        said.append("`latest` was last replaced" in fanfold("run", job).stderr)
-    assert said == [False, False, False, True]
-    assert (ids(tmp_path / "latest"), ids(tmp_path / "log")) == ([2], [1, 2])
+        assert (fanfold("run", job, "--json").outcomes, ids(tmp_path / "latest")) == ([outcome], [number])
+    assert ids(tmp_path / "log") == [1, 2]
 
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
 def test_output_that_its_source_would_read_is_refused_on_the_first_run(fanfold, tmp_path, bucket, mode):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/a.csv").write_text("id\n1\n")
-    bucket.client.put_object(Bucket=bucket.name, Key="in/a.csv", Body=b"id\n1\n")
+    bucket.client.put_object(Bucket=bucket.name, Key="in/a.csv", Body=b"id\n2\n")
     for base in ["in", f"{bucket.url}/in"]:
         for pattern, status in [("", 2), ("/**/*", 2), ("/**/*.csv", 0)]:
             source = table("sources", "a", type="file", path=base + pattern)

@@ -61,7 +61,7 @@ def test_plain_append_with_a_lost_journal_is_refused_until_the_outputs_are_empti
     shutil.rmtree(site.root / ".fanfold")
     assert "earlier rows" in fanfold("check", site.job).stderr
     for _ in range(2):
-        assert all(words in site.refused() for words in ["output `lake`", "output `t`", "earlier rows"])
+        assert all(words in site.refused() for words in ["output `lake`:", "output `t`:", "earlier rows"])
     site.holds(A)
     shutil.rmtree(site.root / "out/lake")
     sql(database, "delete from t")
@@ -93,7 +93,7 @@ def test_older_journal_is_refused_on_every_retry_and_the_way_out_loads_each_row_
     site.load("c", C)
     site.restore(".fanfold")
     for flags in [[], [], ["--dry-run"], [], [], []]:
-        assert all(words in site.refused(*flags) for words in ["output `lake`", "output `t`", "older copy"])
+        assert all(words in site.refused(*flags) for words in ["output `lake`:", "output `t`:", "older copy"])
     site.holds(A, B, C)
 
     shutil.rmtree(site.root / "out/lake")
@@ -130,7 +130,7 @@ def test_restored_output_is_refused_and_forcing_gives_it_just_what_it_lacks(fanf
     assert "b.csv" in fanfold("check", site.job).stderr
     for _ in range(2):
         message = site.refused()
-        assert ("output `t`" in message, "output `lake`" in message) == ("table" in harm, "folder" in harm)
+        assert ("output `t`:" in message, "output `lake`:" in message) == ("table" in harm, "folder" in harm)
         assert "b.csv" in message and "--force" in message
     site.run("--force")
     site.holds(A, B)
@@ -147,7 +147,7 @@ def test_dropped_output_is_refused_and_forcing_reloads_it_alone(site, top, datab
     if harm == "folder made again":
         (site.root / "out/lake").mkdir()
     for _ in range(2):
-        assert ("output `t`" if "table" in harm else "output `lake`") in site.refused()
+        assert ("output `t`:" if "table" in harm else "output `lake`:") in site.refused()
     site.run("--force")
     site.load("c", C)
     site.holds(A, B, C)

@@ -34,7 +34,8 @@ def create(url, key="primary key"):
     columns = {
         "postgres": f"id serial {key}, at timestamptz not null default now()",
         "mysql": f"id int auto_increment {key or 'unique'}, at timestamp(6) not null default now(6)",
-        "sqlite": "id integer primary key autoincrement, at timestamptz not null default (datetime('now', 'subsec'))",
+        "sqlite": "id integer primary key autoincrement, "
+        "at timestamptz not null default (strftime('%Y-%m-%d %H:%M:%f', 'now'))",
     }
     sql(url, f"create table t ({columns[url.partition(':')[0]]}, v int)")
 

@@ -90,6 +90,8 @@ impl JobFile {
             mistakes.extend(real.map(|error| (error.clone(), file.root.locate(error))));
         }
         mistakes.sort_by_key(|(_, span)| span.as_ref().map(|span| span.start));
+        // A key may be read both by a vertex and by its source.
+        mistakes.dedup_by(|(a, at_a), (b, at_b)| at_a.is_some() && at_a == at_b && a.to_string() == b.to_string());
         Err(Failure::new(Exit::Usage, mistakes.into_iter().map(|(error, span)| file.problem(error, span)).collect()))
     }
 

@@ -46,13 +46,12 @@ pub(super) const KINDS: [Kind<Vertex>; 3] = [
 ];
 
 pub(super) fn read(keys: &mut Section<'_>) -> Vertex {
-    // A file source reads this key too, and a mistake in it is to be reported once.
-    let vertex = keys.part(COMMON, &KINDS).map(|vertex| vertex.with(keys.flag("allow_empty"), Vertex::allow_empty));
-    let vertex = vertex.unwrap_or_else(|| {
+    let vertex = keys.part(COMMON, &KINDS).unwrap_or_else(|| {
         let declared = keys.peek("schema").and_then(|text| schema::parse(&text).ok());
         Vertex::source(keys.name(), Unknown(declared))
     });
     vertex
+        .with(keys.flag("allow_empty"), Vertex::allow_empty)
         .with(keys.parallelism(), Vertex::parallelism)
         .with(keys.amount("max_rejected", str::parse), Vertex::max_rejected)
         .with(keys.flag("lookup").filter(|lookup| *lookup), |vertex, _| vertex.lookup())

@@ -51,6 +51,7 @@ fn by_name<S: Serializer>(outputs: &[OutputReport], serializer: S) -> Result<S::
             "deleted": output.deleted,
             "deleted_files": output.deleted_files,
             "deleted_partitions": output.deleted_partitions,
+            "marked_cells": output.marked_cells,
             "location": output.location,
             "mode": output.mode,
             "abandoned": output.abandoned,

@@ -55,7 +55,10 @@ pub(crate) fn of_outputs(report: &Report) -> impl Iterator<Item = (String, Vec<S
         } else {
             format!("{} {verb} {} ({})", counted(output.rows, "row"), output.location, words::mode(output.mode))
         };
-        let lines = [line].into_iter().chain(deletion(output, deleted).filter(|_| !output.abandoned));
+        let marked = (output.marked_cells > 0)
+            .then(|| format!("  {} marked as text, for spreadsheets", counted(output.marked_cells, "cell")));
+        let details = deletion(output, deleted).into_iter().chain(marked).filter(|_| !output.abandoned);
+        let lines = [line].into_iter().chain(details);
         (Place::Output(output.name.clone()).to_string(), lines.collect())
     })
 }

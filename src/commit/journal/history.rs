@@ -132,8 +132,10 @@ impl Journal {
     async fn read_run(&self, sequence: u64, kinds: Vec<Kind>, has_successor: bool) -> Result<RunRecords> {
         let mut run = RunRecords::begun(sequence, self.require(Kind::Begin.at(sequence)).await?);
         if kinds.contains(&Kind::Published) {
-            let PublishedCommit { state, rows, deleted, counters } = self.require(Kind::Outcome.at(sequence)).await?;
-            run.outcome = Some(Verdict::Commit(Commit { plans: Vec::new(), state, rows, deleted, counters }));
+            let PublishedCommit { state, rows, deleted, marked_cells, counters } =
+                self.require(Kind::Outcome.at(sequence)).await?;
+            run.outcome =
+                Some(Verdict::Commit(Commit { plans: Vec::new(), state, rows, deleted, marked_cells, counters }));
         } else if has_successor || kinds.iter().any(|kind| *kind != Kind::Begin) {
             run.outcome = Some(self.require(Kind::Outcome.at(sequence)).await?);
         }

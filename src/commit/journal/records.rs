@@ -112,6 +112,9 @@ pub(crate) struct Commit {
     /// By output, for those that can delete. Format version 1 has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) deleted: BTreeMap<String, Deleted>,
+    /// By output, for those that marked any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) marked_cells: BTreeMap<String, u64>,
     pub(crate) counters: Counters,
 }
 
@@ -122,6 +125,8 @@ pub(super) struct PublishedCommit {
     pub(super) rows: BTreeMap<String, u64>,
     #[serde(default)]
     pub(super) deleted: BTreeMap<String, Deleted>,
+    #[serde(default)]
+    pub(super) marked_cells: BTreeMap<String, u64>,
     pub(super) counters: Counters,
 }
 

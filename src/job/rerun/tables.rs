@@ -62,7 +62,7 @@ fn would_double(fact: &str) -> Error {
     Error::refused(format!("{fact}, so appending them all would double rows")).with_help(
         "set `incremental = true`, with a `cursor` for a table, to read only what is new; or replace or upsert; or \
          mark reference data with `lookup = true`; or, to append them all each time, set `repeat = true` or give each \
-         batch a `--key`",
+         batch a `--key`; `--force` appends them all once",
     )
 }
 

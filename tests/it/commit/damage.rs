@@ -16,7 +16,7 @@ const HARMS: [(&str, Harm); 6] = [
     ("is cut short", |path, _| fs::write(path, "").unwrap()),
     ("has been altered", |path, text| fs::write(path, replace_last(text, "\":", "x\":")).unwrap()),
     ("has been altered", |path, _| fs::write(path, [0xff, 0, 0, 0]).unwrap()),
-    ("format version 2", |path, text| fs::write(path, text.replacen(":1,", ":2,\"new\":0,", 1)).unwrap()),
+    ("format version 99", |path, text| fs::write(path, text.replacen(":2,", ":99,\"new\":0,", 1)).unwrap()),
     ("is missing", |path, _| fs::remove_file(path).unwrap()),
 ];
 

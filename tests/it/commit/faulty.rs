@@ -146,6 +146,10 @@ impl OutputFormat for Faulty {
         OutputFormat::mode(&self.memory)
     }
 
+    fn partition_columns(&self) -> &[String] {
+        self.memory.partition_columns()
+    }
+
     async fn destination(&self, job: &str, schema: &SchemaRef) -> Result<Destination> {
         let destination = self.memory.destination(job, schema).await?;
         Ok(match self.group {

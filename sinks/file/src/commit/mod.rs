@@ -101,8 +101,7 @@ impl OutputCommitter for FileCommitter {
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
         let (target, plan) = (self.output.recorded_target(job).await?, plan.decode::<FilePlan>()?);
-        let is_marked = job.mode() != Mode::Append || plan.publish.iter().any(|file| has_rows(file.key()));
-        if !is_marked && plan.publish.is_empty() {
+        if job.mode() == Mode::Append && plan.publish.is_empty() {
             return Ok(());
         }
         let missing = target.publish(&plan.publish).await?;
@@ -110,9 +109,6 @@ impl OutputCommitter for FileCommitter {
             return Ok(());
         }
         plan.delete_old_files(&*target).await?;
-        if !is_marked {
-            return target.mark_success(None).await;
-        }
         Marks::new(&self.output, &*target, job.run().job(), job.destination()).leave(job).await
     }
 

@@ -25,6 +25,10 @@ async fn published(output: &FileOutput) -> Published {
     output.published("job", &destination(output).await).await.unwrap().unwrap()
 }
 
+fn marked(marks: Vec<CommitMark>) -> Published {
+    Published::new(marks).with_removable_marks()
+}
+
 async fn markers(place: &Place) -> Vec<String> {
     place.keys().await.into_iter().filter(|key| key.contains("/_COMMIT-")).collect()
 }
@@ -35,9 +39,10 @@ fn runs_of(published: &Published) -> Vec<(u64, &str)> {
 
 async fn one_marker_shows_the_latest_run_with_rows_and_outlasts_the_files(place: Place) {
     let output = place.output();
-    assert_eq!(published(&output).await, Published::new(Vec::new()).missing());
-    place.run(output.clone(), batch(&[])).await.unwrap();
-    assert_eq!(published(&output).await, Published::new(Vec::new()));
+    assert_eq!(published(&output).await, marked(Vec::new()).missing());
+    // A backup from now must show its age when it is restored.
+    let first = place.run(output.clone(), batch(&[])).await.unwrap();
+    assert_eq!(runs_of(&published(&output).await), [(1, first.run.as_str())]);
 
     place.run(output.clone(), batch(&[(1, "a")])).await.unwrap();
     let last = place.run(output.clone(), batch(&[(2, "b")])).await.unwrap();
@@ -62,7 +67,7 @@ async fn folder_without_markers_shows_the_run_of_its_newest_file(place: Place) {
     place.base.child("events/label=a").delete_all().await.unwrap();
     assert_eq!(look().await.marks(), [CommitMark::inferred(1, &first.run)]);
     place.base.child("events/label=z").delete_all().await.unwrap();
-    assert_eq!(look().await, Published::new(Vec::new()));
+    assert_eq!(look().await, marked(Vec::new()));
     place.base.child("events").delete_all().await.unwrap();
     assert!(!look().await.exists());
 }
@@ -113,7 +118,7 @@ async fn newest_file_is_found_by_its_time_and_not_by_its_number() {
 #[tokio::test]
 async fn folder_with_no_entry_gives_its_birth_time_where_there_is_one() {
     let place = Place::folder();
-    let (folder, bare) = (place.base.local_path().unwrap().join("events"), Published::new(Vec::new()));
+    let (folder, bare) = (place.base.local_path().unwrap().join("events"), marked(Vec::new()));
     fs::create_dir(&folder).unwrap();
     let born = folder.metadata().unwrap().created().into_iter();
     assert_eq!(published(&place.output()).await, born.fold(bare.clone(), Published::empty_and_created_at));

@@ -52,7 +52,7 @@ fn links_to_a_listed_file_or_folder_give_its_rows_once_under_its_real_path() {
     use std::os::unix::fs::symlink;
     let folder = Folder::new();
     folder.add("in/real/m.csv", "n\n1\n");
-    folder.add("in/twin.csv", "n\n1\n");
+    folder.add("in/other.csv", "n\n3\n");
     folder.add("outside.csv", "n\n2\n");
     symlink(folder.path("in/real/m.csv"), folder.path("in/latest.csv")).unwrap();
     symlink(folder.path("in/real"), folder.path("in/current")).unwrap();
@@ -61,8 +61,8 @@ fn links_to_a_listed_file_or_folder_give_its_rows_once_under_its_real_path() {
     symlink(folder.path("outside.csv"), folder.path("in/x.csv")).unwrap();
     let found = block_on(folder.source("in").discover()).unwrap();
     let locations: Vec<_> = found.inputs().iter().map(|input| input.location()).collect();
-    assert_eq!(locations, ["in/real/m.csv", "in/twin.csv", "in/x.csv"].map(|name| folder.path(name)));
-    assert_eq!(read(folder.source("in")).clean(), ["1", "1", "2"]);
+    assert_eq!(locations, ["in/other.csv", "in/real/m.csv", "in/x.csv"].map(|name| folder.path(name)));
+    assert_eq!(read(folder.source("in")).clean(), ["3", "1", "2"]);
 }
 
 #[cfg(unix)]
@@ -204,7 +204,7 @@ fn an_object_a_prefix_and_a_glob_on_s3_read_as_local_files_do() {
         ("in/a b.csv", (numbers(25_000) + "bad,x\n").into_bytes()),
         ("in/sub/c.csv.gz", gzip(numbers(3).as_bytes())),
         ("in/_SUCCESS", vec![]),
-        ("input/d.csv", numbers(1).into_bytes()),
+        ("input/d.csv", b"n,padding\n7,x\n".to_vec()),
     ];
     for (key, content) in objects {
         folder.add(key, &content);
