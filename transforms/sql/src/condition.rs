@@ -17,7 +17,7 @@ use fanfold::schema::type_name;
 use fanfold::{Error, Result};
 
 use crate::dialect::Planner;
-use crate::errors::{ROW_HELP, in_setting, plain_message};
+use crate::errors::{ROW_HELP, in_setting, mistake, plain_message};
 use crate::volatility::VolatileColumns;
 
 /// How much of a row an error message shows.
@@ -58,7 +58,6 @@ impl Conditions {
     }
 
     fn try_compile(&self, sql: &str) -> Result<Condition> {
-        let mistake = |error| Error::invalid(plain_message(&error));
         let schema = Arc::new(DFSchema::try_from(self.planner.names.folded_schema(0)).map_err(mistake)?);
         let expr = self.planner.expression(sql, &schema)?;
         let spans_rows = |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_)));

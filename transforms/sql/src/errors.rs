@@ -30,6 +30,11 @@ pub(crate) fn plain_message(error: &DataFusionError) -> String {
     lower(message.trim())
 }
 
+/// For a failure before any row is read.
+pub(crate) fn mistake(error: DataFusionError) -> Error {
+    Error::invalid(plain_message(&error))
+}
+
 fn overflow(error: &DataFusionError) -> Option<String> {
     let DataFusionError::ArrowError(cause, _) = error.find_root() else { return None };
     let ArrowError::ArithmeticOverflow(text) = cause.as_ref() else { return None };

@@ -7,15 +7,40 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
-use datafusion::sql::sqlparser::ast::{DataType as SqlType, TimezoneInfo};
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::{DataType as SqlType, ExactNumberInfo, TimezoneInfo};
 use fanfold::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
 
 use super::Names;
+use super::operators::Operators;
 use crate::errors::external;
+use crate::exact::Chain;
+use crate::functions;
 use crate::query::InputTable;
+use crate::rewrites::optimizer;
+
+/// DataFusion's functions, with ours in place of those of the same name.
+pub(super) fn session(config: SessionConfig) -> Result<SessionState> {
+    let builder = SessionStateBuilder::new_with_default_features().with_config(config);
+    let mut builder = builder.with_optimizer_rules(optimizer::rules());
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Operators));
+    let mut state = builder.build();
+    // The first two need a file of DataFusion's own, and the last gives an array where PostgreSQL gives rows.
+    for name in ["input_file_name", "file_row_index", "generate_series"] {
+        state.deregister_udf(name)?;
+    }
+    let ceiling = state.udf("ceil")?.as_ref().clone().with_aliases(["ceiling"]);
+    for function in functions::all().cloned().chain([Chain::function(), ceiling].map(Arc::new)) {
+        state.register_udf(function)?;
+    }
+    for (name, alias) in [("bool_and", "every"), ("var", "variance")] {
+        state.register_udaf(Arc::new(state.udaf(name)?.as_ref().clone().with_aliases([alias])))?;
+    }
+    Ok(state)
+}
 
 pub(super) struct Catalog<'a> {
     state: &'a SessionState,
@@ -101,6 +126,8 @@ impl TypePlanner for SchemaTypes {
             }
             SqlType::Timestamp(None, _) => DataType::Timestamp(micros, Some("UTC".into())),
             SqlType::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => DataType::Time64(micros),
+            SqlType::Float(ExactNumberInfo::Precision(..=24)) => DataType::Float32,
+            SqlType::Float(_) => DataType::Float64,
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))

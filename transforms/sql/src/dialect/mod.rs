@@ -1,7 +1,19 @@
 //! From SQL text to DataFusion's logical plans and expressions.
 
+mod aggregates;
+mod calls;
 mod catalog;
+mod chains;
+mod clauses;
+mod expressions;
+mod grammar;
 mod names;
+mod operators;
+mod resolve;
+mod rows;
+mod scope;
+mod syntax;
+mod table_functions;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -9,16 +21,15 @@ use std::time::SystemTime;
 use chrono::{DateTime, SubsecRound, Utc};
 use datafusion::common::{DFSchema, SchemaError};
 use datafusion::error::{DataFusionError, Result as DfResult};
+use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
-use datafusion::sql::sqlparser::ast::Statement;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::ast::{Statement, VisitMut};
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use fanfold::arrow::datatypes::{FieldRef, SchemaRef};
 use fanfold::{Error, Result};
@@ -26,8 +37,13 @@ use fanfold::{Error, Result};
 use self::catalog::Catalog;
 pub(crate) use self::names::Names;
 use self::names::Spellings;
-use crate::errors::{known_names, plain_message};
+use crate::errors::{known_names, mistake, plain_message};
 use crate::exact;
+use crate::rewrites::subqueries::{self, Fresh};
+use crate::rewrites::{guards, ordering, sets};
+
+/// For parsing and planning, which recurse as deep as the SQL is nested. Only what is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
 
 /// The settings that planning and running share.
 pub(crate) fn session_config() -> Result<SessionConfig> {
@@ -37,6 +53,7 @@ pub(crate) fn session_config() -> Result<SessionConfig> {
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.enable_subquery_sort_elimination = false;
     options.execution.skip_physical_aggregate_schema_check = true;
     // The default gives up after 100,000 rows, too few to see that a million keys repeat.
     options.execution.skip_partial_aggregation_probe_rows_threshold = 1_000_000;
@@ -63,19 +80,24 @@ pub(crate) struct PlannedQuery {
 
 impl Planner {
     pub(crate) fn new<'a>(tables: impl IntoIterator<Item = (&'a str, &'a SchemaRef)>, now: SystemTime) -> Result<Self> {
-        let mut state = SessionStateBuilder::new_with_default_features().with_config(session_config()?).build();
+        let mut state = catalog::session(session_config()?).map_err(mistake)?;
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = Some(DateTime::<Utc>::from(now).trunc_subsecs(6));
         Ok(Self { state, names: Names::new(tables) })
     }
 
     pub(crate) fn query(&self, sql: &str) -> Result<PlannedQuery> {
-        let mut statements = Parser::parse_sql(&GenericDialect, sql).map_err(syntax_mistake)?;
+        stacker::grow(STACK_BYTES, || self.plan_query(sql))
+    }
+
+    fn plan_query(&self, sql: &str) -> Result<PlannedQuery> {
+        let statements = grammar::parser(sql).and_then(|mut parser| parser.parse_statements());
+        let mut statements = statements.map_err(syntax_mistake)?;
         let (Some(mut statement @ Statement::Query(_)), true) = (statements.pop(), statements.is_empty()) else {
             return Err(not_a_query());
         };
         let own_aliases = self.names.result_aliases(&statement);
-        let spellings = self.names.fold_all(&mut statement);
+        let spellings = self.prepare(&mut statement, true)?;
         let explain = |error| self.explain(error, &spellings);
         let catalog = Catalog::new(&self.state, &self.names);
         let plan = SqlToRel::new(&catalog).sql_statement_to_plan(statement).map_err(explain)?;
@@ -89,22 +111,51 @@ impl Planner {
         Ok(PlannedQuery { optimized: self.optimize(plan.clone()).map_err(explain)?, as_written: plan, columns })
     }
 
+    /// Folds the names in a syntax tree, and rewrites what DataFusion would misread.
+    fn prepare(&self, tree: &mut impl VisitMut, is_query: bool) -> Result<Spellings> {
+        chains::flatten(tree)?;
+        let spellings = self.names.fold_all(tree);
+        clauses::check(tree, &self.state)?;
+        expressions::rewrite(tree, is_query)?;
+        table_functions::rewrite(tree, &self.names)?;
+        resolve::resolve(tree, &self.names)?;
+        Ok(spellings)
+    }
+
+    /// DataFusion's own joins for a subquery read each input once, so ours are for those that it cannot run.
     fn optimize(&self, plan: LogicalPlan) -> DfResult<LogicalPlan> {
-        let plan = exact::rewrite_plan(plan, exact::before_coercion)?;
+        let (plan, fresh) = (sets::count_copies(ordering::settle(plan)?)?, Fresh::default());
+        if !subqueries::has_any(&plan) {
+            return self.run_optimizer(plan);
+        }
+        subqueries::refuse_outer_aggregates(&plan)?;
+        let plan = subqueries::inline_table_functions(plan, &fresh)?;
+        match subqueries::suit_datafusion(&plan).then(|| self.run_optimizer(plan.clone())) {
+            Some(Ok(optimized)) if subqueries::can_run(&optimized) => Ok(optimized),
+            _ => self.run_optimizer(subqueries::unnest(plan, &fresh)?),
+        }
+    }
+
+    fn run_optimizer(&self, plan: LogicalPlan) -> DfResult<LogicalPlan> {
+        let plan = exact::plan_before_coercion(plan)?;
         let plan = self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?;
-        let plan = exact::rewrite_plan(plan, exact::after_coercion)?;
-        self.state.optimizer().optimize(plan, &self.state, |_, _| {})
+        let plan = self.state.optimizer().optimize(exact::plan_after_coercion(plan)?, &self.state, |_, _| {})?;
+        guards::in_plan(plan, &self.state)
     }
 
     /// One expression over the columns of `schema`, with its names resolved and nothing else done.
     pub(crate) fn expression(&self, sql: &str, schema: &DFSchema) -> Result<Expr> {
+        stacker::grow(STACK_BYTES, || self.plan_expression(sql, schema))
+    }
+
+    fn plan_expression(&self, sql: &str, schema: &DFSchema) -> Result<Expr> {
         let parse = || {
-            let mut parser = Parser::new(&GenericDialect).try_with_sql(sql)?;
+            let mut parser = grammar::parser(sql)?;
             let expr = parser.parse_expr()?;
             parser.expect_token(&Token::EOF).map(|_| expr)
         };
         let mut expr = parse().map_err(syntax_mistake)?;
-        let spellings = self.names.fold_all(&mut expr);
+        let spellings = self.prepare(&mut expr, false)?;
         if spellings.has_subquery {
             return Err(Error::invalid("a condition looks at one row, so it cannot hold a subquery")
                 .with_help("use a `sql` transform"));
@@ -121,7 +172,8 @@ impl Planner {
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
         let expr = simplifier.coerce(exact::before_coercion(expr, schema)?.data, schema)?;
-        simplifier.simplify(exact::after_coercion(expr, schema)?.data)
+        let expr = simplifier.simplify(exact::after_coercion(expr, schema)?.data)?;
+        Ok(guards::in_expr(expr, false, schema, &self.state)?.data)
     }
 
     /// DataFusion stops at the first clause with a mistake, so unknown names in the others are added.

@@ -1,9 +1,9 @@
-//! Integer operators that fail on overflow.
+//! Operators on integers and floats that fail on overflow, and on a division by zero.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, internal_err};
+use datafusion::common::{DFSchema, exec_err, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
@@ -13,7 +13,9 @@ use datafusion::physical_expr_common::datum::apply;
 use fanfold::arrow::compute::kernels::numeric;
 use fanfold::arrow::datatypes::{DataType, Field, FieldRef};
 
-/// `+`, `-` or `*`. With one argument, it is a negation.
+use super::finite::first_fault;
+
+/// `+`, `-`, `*` or `/`. With one argument, it is a negation.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Checked {
     operator: Operator,
@@ -22,14 +24,19 @@ pub(super) struct Checked {
 
 impl Checked {
     pub(super) fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-        let is_integer = |operand: &Expr| operand.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
+        let is = |operand: &Expr, kind: fn(&DataType) -> bool| operand.get_type(schema).is_ok_and(|own| kind(&own));
         let (operator, operands) = match expr {
             Expr::BinaryExpr(BinaryExpr {
                 left,
                 op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
                 right,
-            }) if is_integer(&left) && is_integer(&right) => (op, vec![*left, *right]),
-            Expr::Negative(operand) if is_integer(&operand) => (Operator::Minus, vec![*operand]),
+            }) if is(&left, DataType::is_integer) && is(&right, DataType::is_integer) => (op, vec![*left, *right]),
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide),
+                right,
+            }) if is(&left, DataType::is_floating) && is(&right, DataType::is_floating) => (op, vec![*left, *right]),
+            Expr::Negative(operand) if is(&operand, DataType::is_integer) => (Operator::Minus, vec![*operand]),
             other => return Transformed::no(other),
         };
         let signature = Signature::any(operands.len(), Volatility::Immutable);
@@ -42,6 +49,7 @@ impl ScalarUDFImpl for Checked {
         match self.operator {
             Operator::Plus => "checked_add",
             Operator::Minus => "checked_subtract",
+            Operator::Divide => "checked_divide",
             _ => "checked_multiply",
         }
     }
@@ -70,12 +78,18 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        match (&args.args[..], self.operator) {
+        let result = match (&args.args[..], self.operator) {
             ([left, right], Operator::Plus) => apply(left, right, numeric::add),
             ([left, right], Operator::Minus) => apply(left, right, numeric::sub),
+            ([left, right], Operator::Divide) => apply(left, right, numeric::div),
             ([left, right], _) => apply(left, right, numeric::mul),
             ([operand], _) => Ok(ColumnarValue::Array(numeric::neg(&operand.to_array(args.number_rows)?)?)),
             _ => internal_err!("an operator has one or two operands"),
+        }?;
+        match first_fault(&result, &args.args)?.as_deref() {
+            Some([_, 0.0]) => exec_err!("division by zero"),
+            Some([left, right]) => exec_err!("{left:?} {} {right:?} overflows its type", self.operator),
+            _ => Ok(result),
         }
     }
 }

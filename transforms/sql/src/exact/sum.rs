@@ -1,9 +1,9 @@
 //! `sum` and `avg` on the exact totals, as DataFusion's accumulators.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
+use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
 use fanfold::arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use fanfold::arrow::datatypes::{DataType, Field, FieldRef};
+use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 
 use super::totals::{FloatTotal, Total, WholeTotal};
 
@@ -89,6 +89,9 @@ impl AggregateUDFImpl for ExactSum {
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.kind(&args.return_field) {
             Some(Kind::Whole) if !args.is_distinct => Ok(Box::new(SlidingSum { sum: Sum::new(&args), rows: 0 })),
+            Some(kind @ (Kind::Float | Kind::FloatAverage)) if !args.is_distinct => {
+                Ok(Box::new(SlidingFloats::new(matches!(kind, Kind::FloatAverage))))
+            }
             _ => self.0.create_sliding_accumulator(args),
         }
     }
@@ -227,6 +230,66 @@ impl Accumulator for SlidingSum {
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         self.sum.state()
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+/// A row that leaves is added again with the other sign, which loses nothing. Infinities and NaNs are counted instead.
+#[derive(Debug, Default)]
+struct SlidingFloats {
+    finite: FloatTotal<false>,
+    /// Those of the window, by their bits.
+    others: HashMap<u64, i64>,
+    rows: i64,
+    is_average: bool,
+}
+
+impl SlidingFloats {
+    fn new(is_average: bool) -> Self {
+        Self { is_average, ..Self::default() }
+    }
+
+    fn count(&mut self, values: &ArrayRef, sign: i8) {
+        for value in values.as_primitive::<Float64Type>().iter().flatten() {
+            self.rows += i64::from(sign);
+            match value.is_finite() {
+                true => self.finite.absorb(value * f64::from(sign)),
+                false => *self.others.entry(value.to_bits()).or_default() += i64::from(sign),
+            }
+        }
+    }
+}
+
+impl Accumulator for SlidingFloats {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.count(&values[0], 1);
+        Ok(())
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.count(&values[0], -1);
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let others = self.others.iter().filter(|(_, count)| **count > 0).map(|(bits, _)| f64::from_bits(*bits));
+        let sum = others.fold(self.finite.sum()?, |sum, other| sum + other);
+        Ok((self.rows > 0).then(|| if self.is_average { sum / self.rows as f64 } else { sum }).into())
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        internal_err!("a window's frame has no partial state")
+    }
+
+    fn merge_batch(&mut self, _: &[ArrayRef]) -> Result<()> {
+        self.state().map(drop)
     }
 
     fn size(&self) -> usize {

@@ -185,7 +185,7 @@ fn round(mut parts: Vec<f64>) -> f64 {
 }
 
 impl<const AVERAGE: bool> FloatTotal<AVERAGE> {
-    fn absorb(&mut self, value: f64) {
+    pub(super) fn absorb(&mut self, value: f64) {
         if !value.is_finite() {
             self.special += value;
             return;
@@ -203,9 +203,9 @@ impl<const AVERAGE: bool> FloatTotal<AVERAGE> {
         if self.high.is_finite() { Ok(()) } else { Err(too_large(&DataType::Float64)) }
     }
 
-    fn result(&self) -> Result<Option<f64>> {
+    pub(super) fn sum(&self) -> Result<f64> {
         self.check()?;
-        let sum = if self.special.is_nan() {
+        Ok(if self.special.is_nan() {
             f64::NAN
         } else if self.special.is_infinite() {
             self.special
@@ -216,7 +216,11 @@ impl<const AVERAGE: bool> FloatTotal<AVERAGE> {
             grow(&mut parts, self.low);
             grow(&mut parts, self.high);
             round(parts)
-        };
+        })
+    }
+
+    fn result(&self) -> Result<Option<f64>> {
+        let sum = self.sum()?;
         Ok((self.count > 0).then(|| if AVERAGE { sum / self.count as f64 } else { sum }))
     }
 }

@@ -82,7 +82,7 @@ pub(super) fn scans(plan: &LogicalPlan) -> Vec<(usize, TableScan)> {
 }
 
 /// Looks from the top down, into subqueries too, and stops at the first match.
-pub(super) fn any_node(plan: &LogicalPlan, mut matches: impl FnMut(&LogicalPlan) -> bool) -> bool {
+pub(crate) fn any_node(plan: &LogicalPlan, mut matches: impl FnMut(&LogicalPlan) -> bool) -> bool {
     let visit =
         |node: &LogicalPlan| Ok(if matches(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
     matches!(plan.apply_with_subqueries(visit), Ok(TreeNodeRecursion::Stop))

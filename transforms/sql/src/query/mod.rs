@@ -19,15 +19,16 @@ mod table;
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::dag::{Blueprint, InputSchemas, OriginsKept, Transform};
-use fanfold::{Error, Result, async_trait};
+use fanfold::{Result, async_trait};
 
+pub(crate) use self::cut::any_node;
 use self::fragment::Fragment;
 use self::origins::Arrival;
 pub(crate) use self::output::{OutputShape, exchanged_name, with_columns};
 use self::steps::{KeepOrigins, Steps};
 pub(crate) use self::table::InputTable;
 use crate::dialect::{PlannedQuery, Planner};
-use crate::errors::{in_setting, plain_message};
+use crate::errors::{in_setting, mistake};
 use crate::volatility;
 
 /// Runs a SQL query in which each input is a table of its own name. It gives the same rows at any parallelism.
@@ -38,13 +39,12 @@ pub struct Query {
 }
 
 impl Query {
-    /// `sql` is one `SELECT`, in the dialect of DataFusion, which is close to PostgreSQL's.
+    /// `sql` is one `SELECT`, which gives the rows that PostgreSQL gives, but for the manual's few differences.
     pub fn new(sql: impl Into<String>) -> Self {
         Self { sql: sql.into() }
     }
 
     async fn blueprint(&self, inputs: &InputSchemas) -> Result<Blueprint> {
-        let mistake = |error| Error::invalid(plain_message(&error));
         let (names, schemas): (Vec<&str>, Vec<&SchemaRef>) = inputs.iter().unzip();
         let planner = Planner::new(inputs.iter(), inputs.now())?;
         let PlannedQuery { as_written, optimized: plan, columns } = planner.query(&self.sql)?;

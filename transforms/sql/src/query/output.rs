@@ -6,6 +6,7 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use fanfold::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use fanfold::arrow::compute::{CastOptions, cast_with_options};
+use fanfold::arrow::datatypes::TimeUnit::{Microsecond, Nanosecond};
 use fanfold::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Field, Fields, Schema, SchemaRef};
 
 #[derive(Debug, Clone)]
@@ -17,13 +18,11 @@ pub(crate) struct OutputShape {
 impl OutputShape {
     /// The query's own columns, in the plain types.
     pub(crate) fn result(planned: &DFSchema, names: Vec<String>, inputs: &[&SchemaRef]) -> Self {
-        // Without an unsigned input, only counting functions such as `row_number` give unsigned values.
-        let mut input_fields = inputs.iter().flat_map(|schema| schema.flattened_fields());
-        let keeps_unsigned = input_fields.any(|field| *field.data_type() == DataType::UInt64);
+        let given =
+            Vec::from_iter(inputs.iter().flat_map(|schema| schema.flattened_fields()).map(|field| field.data_type()));
+        let fields = planned.fields().iter().zip(names);
         let fields =
-            planned.fields().iter().zip(names).map(|(field, name)| {
-                Field::new(name, plain_type(field.data_type(), keeps_unsigned), field.is_nullable())
-            });
+            fields.map(|(field, name)| Field::new(name, plain_type(field.data_type(), &given), field.is_nullable()));
         Self { schema: Arc::new(Schema::new(fields.collect::<Fields>())), is_result: true }
     }
 
@@ -64,13 +63,21 @@ pub(crate) fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usi
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
-fn plain_type(data_type: &DataType, keeps_unsigned: bool) -> DataType {
+/// Where no `given` column is unsigned or in nanoseconds, such a type only comes from a function, and holds no more.
+fn plain_type(data_type: &DataType, given: &[&DataType]) -> DataType {
+    let is_in_nanos =
+        |own: &&DataType| matches!(own, DataType::Timestamp(Nanosecond, _) | DataType::Time64(Nanosecond));
+    let unit = |own| if own == Nanosecond && !given.iter().any(is_in_nanos) { Microsecond } else { own };
     match data_type {
         DataType::Null | DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
-        DataType::Dictionary(_, values) => plain_type(values, keeps_unsigned),
-        DataType::UInt64 if !keeps_unsigned => DataType::Int64,
-        DataType::Timestamp(unit, Some(zone)) if &**zone == "+00:00" => DataType::Timestamp(*unit, Some("UTC".into())),
+        DataType::Dictionary(_, values) => plain_type(values, given),
+        DataType::UInt64 if !given.contains(&data_type) => DataType::Int64,
+        DataType::Timestamp(own, Some(zone)) if &**zone == "+00:00" => {
+            DataType::Timestamp(unit(*own), Some("UTC".into()))
+        }
+        DataType::Timestamp(own, zone) => DataType::Timestamp(unit(*own), zone.clone()),
+        DataType::Time64(own) => DataType::Time64(unit(*own)),
         other => other.clone(),
     }
 }

@@ -16,6 +16,7 @@ use fanfold::{Error, Result};
 use super::call::{Call, Keeps};
 use super::text::replace_calls;
 use crate::dialect::Planner;
+pub(super) use crate::errors::mistake;
 use crate::errors::{ROW_HELP, all_or_mistakes, in_setting, plain_message};
 use crate::query::{OutputShape, exchanged_name, with_columns};
 use crate::volatility::VolatileColumns;
@@ -144,10 +145,6 @@ fn take_calls(sql: &str, planner: &Planner, rows: &Arc<DFSchema>, calls: &mut Ve
         calls.push(Call::compile(call, planner, rows)?);
         Ok(exchanged_name(calls.len() - 1))
     })
-}
-
-pub(super) fn mistake(error: DataFusionError) -> Error {
-    Error::invalid(plain_message(&error))
 }
 
 pub(super) fn failure(error: DataFusionError) -> Error {

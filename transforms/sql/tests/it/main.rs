@@ -5,6 +5,7 @@ mod conditions;
 mod grouping;
 mod numbers;
 mod origins;
+mod postgres;
 mod queries;
 mod row_ids;
 mod splitting;

@@ -46,7 +46,7 @@ async fn a_rejected_row_names_the_file_and_line_of_the_input_that_changes() {
         "select b.place, large.place as other from b join large using (k)",
         "select a.place, large.place as other from a left join large using (k)",
         "select a.place, small.place as other from small right join a on a.k = small.k and a.k > 3",
-        "select * from a join (select k, count(*) as n from small group by k) using (k)",
+        "select place, n from a join (select k, count(*) as n from small group by k) using (k)",
         "select * from a where k in (select k from small)",
         "select * from a where k not in (select k from small where k > 5)",
         "select * from a where not exists (select 1 from large where large.k = a.k + 30)",

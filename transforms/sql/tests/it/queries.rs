@@ -183,3 +183,32 @@ async fn a_group_by_a_sort_and_joins_that_exceed_memory_spill_and_finish() {
         assert!(ran.report.counters.vertex("it").get("spilled_bytes") > 0, "{sql}");
     }
 }
+
+#[tokio::test]
+async fn long_chains_of_operators_work_up_to_the_limit() {
+    let table = [Table::csv("t", "n int, s text", "3,a\n")];
+    let terms = |term: &str, count, operator| vec![term; count].join(operator);
+    let (sum, text) = (terms("n * 2 - 1", 1000, " + "), terms("s", 200, " || "));
+    let any = Vec::from_iter((0..300).map(|n| format!("n + 1 = {n}"))).join(" or ");
+    let sql = format!("select {sum} as sum, length({text}) as length from t where {any}");
+    assert_eq!(run(job(&table, Query::new(sql)), &["it"]).await.unwrap().rows(0), ["5000|200"]);
+
+    for (expression, limit) in
+        [(terms("n", 20_000, " + "), "the limit is 10000"), (terms("n", 5000, " = "), "200 deep")]
+    {
+        let found = mistakes(job(&table, Query::new(format!("select {expression} from t")))).await;
+        assert!(found[0].contains(limit), "{found:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_sees_the_hours_added_to_a_date_and_is_guarded_by_its_other_terms() {
+    let table = [Table::csv("t", "day date, qty int", "2024-03-01,0\n2024-02-29,5\n2024-03-01,20\n")];
+    let rules = Validate::new()
+        .rule("late", "day + interval '18 hours' > '2024-03-01 12:00:00'")
+        .rule("small", "qty = 0 or 10 / qty > 1");
+    let ran = run(job(&table, rules), &["it", "it.rejected"]).await.unwrap();
+    assert_eq!(ran.rows(0), ["2024-03-01|0"]);
+    let reasons = Vec::from_iter(ran.rejected(1).iter().map(|row| row.split('|').nth(2).unwrap().to_owned()));
+    assert_eq!(reasons, ["late", "small"]);
+}
