@@ -100,7 +100,8 @@ impl FileSource {
         self
     }
 
-    /// Names the encoding, such as `utf-8`, `windows-1252` or `shift_jis`. A byte order mark overrides it.
+    /// Names the encoding, such as `utf-8`, `windows-1252` or `shift_jis`. It is UTF-8 by default, and a byte order
+    /// mark overrides it.
     pub fn encoding(mut self, encoding: impl Into<String>) -> Self {
         self.settings.encoding = Some(encoding.into());
         self

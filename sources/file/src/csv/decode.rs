@@ -102,8 +102,13 @@ impl<'a> Decoder<'a> {
         })
     }
 
+    /// Whether some column holds other values than text.
+    pub(super) fn has_types(&self) -> bool {
+        self.columns.iter().any(|column| *column.field.data_type() != DataType::Utf8)
+    }
+
     /// The block's good rows, and all its rejections in the order of their lines.
-    pub(super) fn decode(&self, block: &Block<'_>) -> Result<(Rows, Vec<Rejection>)> {
+    pub(super) fn decode(&self, block: &Block<'_>, ends_with_totals: bool) -> Result<(Rows, Vec<Rejection>)> {
         let rows = block.records.lines.len();
         let mut faults = vec![];
         let mut checked = vec![];
@@ -116,9 +121,11 @@ impl<'a> Decoder<'a> {
             faults.dedup_by_key(|(row, ..)| *row);
         }
 
+        let totals = rows.checked_sub(1).filter(|_| ends_with_totals);
+        faults.retain(|(row, ..)| Some(*row) != totals);
         let mut keep = BooleanBufferBuilder::new(rows);
         keep.append_n(rows, true);
-        faults.iter().for_each(|(row, ..)| keep.set_bit(*row, false));
+        faults.iter().map(|(row, ..)| *row).chain(totals).for_each(|row| keep.set_bit(row, false));
         let keep = BooleanArray::new(keep.finish(), None);
         let kept: Vec<_> = keep.values().set_slices().map(|(start, end)| start..end).collect();
         let filter = FilterBuilder::new(&keep).optimize().build();
@@ -144,6 +151,8 @@ impl<'a> Decoder<'a> {
 
         let mut rejections = block.records.rejections.clone();
         rejections.extend(faults.into_iter().map(|(row, column, fault)| self.reject(block, row, column, fault)));
+        let why = || Rejection::new("totals_row", "the last row holds the totals of the rows above it");
+        rejections.extend(totals.map(|row| block.locate(row, why())));
         rejections.sort_by_key(|(line, _)| *line);
         let rejections = rejections.into_iter().map(|(_, rejection)| rejection).collect();
         Ok((Rows::from_lines(batch, block.location, lines.into())?, rejections))
@@ -169,11 +178,9 @@ impl<'a> Decoder<'a> {
     }
 
     fn reject(&self, block: &Block<'_>, row: usize, column: &Column<'_>, fault: Fault) -> (i64, Rejection) {
-        let Block { location, text, records } = block;
-        let value = records.cells.value(text, records.cells.list[row * self.width + column.position]);
-        let (span, line) = (&records.spans[row], records.lines[row]);
-        let record = text[span.start as usize..span.end as usize].trim_end_matches(['\r', '\n']);
-        (line, fault.rejection(column.field, value, &column.spelling).at(*location, line).record(record))
+        let cells = &block.records.cells;
+        let value = cells.value(block.text, cells.list[row * self.width + column.position]);
+        block.locate(row, fault.rejection(column.field, value, &column.spelling))
     }
 }
 

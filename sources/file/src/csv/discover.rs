@@ -13,7 +13,7 @@ use super::decode::Nulls;
 use super::folders::{FolderColumns, stored_schema};
 use super::header::{Table, find_table};
 use super::lines::{end_last_line, first_line, mend};
-use super::sample::Sample;
+use super::sample::{Row, Sample};
 use super::scan::{Block, Scanner};
 use super::{Layout, names, sniff, totals};
 use crate::format::Found;
@@ -152,9 +152,6 @@ async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Resul
 
     let styles = settle_styles(&file, &settings, &layout, &names, head.text, &mut head.rest).await?;
     layout.columns.iter_mut().zip(styles).for_each(|(column, style)| column.1 = style);
-    if let Some(text) = &whole {
-        layout.totals_line = totals::proven_line(&file, &settings, &layout, text, &mut head.rest).await?;
-    }
     let guesses = match whole {
         _ if settings.schema.is_some() || settings.remembered.is_some() => vec![],
         Some(text) => guess_types(&file, &settings, &layout, text, &mut head.rest, u64::MAX).await?,
@@ -215,6 +212,7 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
     let skipped = settings.skip_rows.unwrap_or(0).max(usize::from(named.is_some()));
     let start = memchr_iter(newline, bytes).take(skipped).last().map_or(0, |last| last + 1);
     let sample = sniff::detect(file, settings, (&text, start), newline, named)?;
+    let is_broken = |row: &Row| bytes[row.span.clone()] != text.as_bytes()[row.span.clone()];
     let table = match sample.rows.is_empty() {
         true if head.rest.is_done() => Table { header: None, width: 0, names: vec![], positions: vec![] },
         true if head.text.len() - bytes.len() > RECORD_BYTES / 2 => {
@@ -226,17 +224,13 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
             ))
             .with_help("remove the lines above its table"));
         }
-        false => find_table(file, settings, &sample)?,
+        false => find_table(file, settings, &sample)
+            .map_err(|error| if is_broken(&sample.rows[0]) { head.form.misfit(file) } else { error })?,
     };
 
     let header = table.header.map(|row| &sample.rows[row]);
-    if let Some(span) = header.map(|row| row.span.clone())
-        && (bytes[span.clone()].contains(&0)
-            || (settings.schema.is_none() && bytes[span.clone()] != text.as_bytes()[span]))
-    {
-        return Err(Error::refused(format!("the header of {file} is not text in {}", head.form.encoding()))
-            .with_help("set `encoding`, or `format` if the file is not CSV")
-            .with_setting("encoding"));
+    if settings.schema.is_none() && header.is_some_and(is_broken) {
+        return Err(head.form.misfit(file));
     }
     let data_start = header.map_or(start, |row| row.span.end);
     let read: HashSet<usize> = table.positions.iter().copied().collect();
@@ -250,11 +244,11 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
         first_line: line_of(data_start),
         width: table.width,
         used_width: table.names.len(),
+        is_quote_given: settings.quote.is_some(),
         is_all_quoted: settings.quote.is_none() && is_all_quoted(&sample, &table),
         columns: table.positions.iter().map(|&position| (position, Style::default())).collect(),
         partitions: vec![],
         unread: unread.map(|(_, name)| name.clone()).collect(),
-        totals_line: None,
     };
     Ok((layout, table.positions.iter().map(|&position| table.names[position].clone()).collect()))
 }

@@ -64,7 +64,12 @@ impl Finder<'_> {
         let header = find_declared(self.sample, schema).filter(|&row| row == 0 || self.settings.skip_rows.is_none());
         let Some(header) = header else {
             let is_headerless = self.settings.header.is_none() && self.is_data(&rows[0], schema);
-            return if is_headerless { self.by_position(schema) } else { Err(self.missing_columns(schema)) };
+            let has_a_name = matches(self.sample, &rows[0], schema).iter().any(Option::is_some);
+            return match is_headerless {
+                true if has_a_name || self.is_unlike_those_below(0) => Err(self.header_or_row(0)),
+                true => self.by_position(schema),
+                false => Err(self.missing_columns(schema)),
+            };
         };
         let is_like_data =
             |row: &&Row| row.fields == rows[header].fields && row.fields > 1 && self.is_data(row, schema);
@@ -170,8 +175,13 @@ impl Finder<'_> {
             Some(true) => self.below_header(first, 0),
             Some(false) if first == 0 => Ok(unnamed(width)),
             Some(false) => Err(self.unclear("skip_rows", format!("has no header, and shorter rows above {}", line()))),
-            None => Err(self.unclear("header", format!("starts with {}, which could be a header or a row", line()))),
+            None => Err(self.header_or_row(first)),
         }
+    }
+
+    fn header_or_row(&self, index: usize) -> Error {
+        let line = show(self.sample.line(&self.sample.rows[index]));
+        self.unclear("header", format!("starts with {line}, which could be a header or a row"))
     }
 
     /// The first row that is not a title, a comment or a row of group names.
@@ -189,7 +199,22 @@ impl Finder<'_> {
                 row.span.end < next.span.start || row.fields > 1 || sample.line(row).contains([' ', '`']);
             is_comment(row) || (sample.filled(row) == 1 && is_set_apart)
         };
-        if rows[..first].iter().zip(&rows[1..]).all(is_plain_title) || self.names_typed_columns(first) {
+        if self.names_typed_columns(first) {
+            return Ok(first);
+        }
+        // A line as wide as the table and right above it may be a header that leaves columns unnamed.
+        let nearest = first.checked_sub(1).filter(|&above| {
+            rows[above].fields == width && rows[above].span.end == rows[first].span.start && !is_comment(&rows[above])
+        });
+        if let Some(above) = nearest.filter(|&above| sample.filled(&rows[above]) == 1) {
+            let (upper, lower) = (sample.line(&rows[above]), sample.line(&rows[first]));
+            if above == 0 && widest == 2 && !upper.trim().contains(' ') {
+                return Ok(0);
+            }
+            let (upper, lower) = (show(upper), show(lower));
+            return Err(self.unclear("skip_rows", format!("has {upper} above {lower}, and either could be its header")));
+        }
+        if rows[..first].iter().zip(&rows[1..]).all(is_plain_title) {
             return Ok(first);
         }
         // A header with fewer names than the rows have fields stays the header, and those rows are rejected.
@@ -279,9 +304,30 @@ impl Finder<'_> {
         match above.iter().filter(is_value).count() {
             0 if above.len() == 1 && is_year(above[0].1) => None,
             0 => Some(true),
-            values if values == above.len() || values > above.len() * 2 / 3 => Some(false),
+            values if values > above.len() * 2 / 3 && !self.is_unlike_those_below(index) => Some(false),
             _ => None,
         }
+    }
+
+    /// Whether a row's numbers or dates could be labels: most are of another kind than all the values below them, or
+    /// they count the columns.
+    fn is_unlike_those_below(&self, index: usize) -> bool {
+        let above = self.above_typed_columns(index);
+        let differs = |(column, value): &&(usize, &str)| {
+            // One whole number among fractions is nothing unusual.
+            let is_telling = looks_typed(value) && (above.len() > 1 || Look::of(value) == Look::Other);
+            is_telling && self.below(index, *column).all(|below| Look::of(below) != Look::of(value))
+        };
+        let counts_from = |row: &Row| {
+            let values: Vec<&str> = self.sample.values(row).collect();
+            let numbers = above.iter().map(|(column, _)| values.get(*column)?.parse::<i64>().ok());
+            let numbers = numbers.collect::<Option<Vec<_>>>()?;
+            numbers.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1])).then(|| numbers.first().copied())?
+        };
+        let rows = &self.sample.rows;
+        let is_numbering = matches!((counts_from(&rows[index]), above.len()), (Some(0), 2..) | (Some(1), 3..))
+            && rows.get(index + 1).and_then(counts_from).is_none();
+        is_numbering || above.iter().filter(differs).count() * 2 > above.len()
     }
 
     /// A table with at least `least` named fields. A separator may trail the header, the rows or both.
@@ -311,6 +357,25 @@ impl Finder<'_> {
             _ => "set `skip_rows` to the number of lines above the table, and `header` or `delimiter` if need be",
         };
         Error::refused(format!("{} {what}", self.file)).with_help(help).with_setting(key)
+    }
+}
+
+/// The kind of a typed value, as far as its characters show.
+#[derive(PartialEq)]
+enum Look {
+    Whole,
+    Fraction,
+    Other,
+}
+
+impl Look {
+    fn of(value: &str) -> Self {
+        let digits = value.trim_start_matches(['-', '+']);
+        match digits.bytes().filter(|byte| !byte.is_ascii_digit()).collect::<Vec<_>>()[..] {
+            [] => Self::Whole,
+            [b'.' | b','] | [b',', .., b'.'] | [b'.' | b' ', .., b','] => Self::Fraction,
+            _ => Self::Other,
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod lines;
 mod marks;
 pub(crate) mod names;
 mod prefix;
+mod quotes;
 mod sample;
 mod scan;
 mod sniff;
@@ -36,6 +37,7 @@ use decode::Decoder;
 use dialect::Dialect;
 use folders::FolderColumns;
 use scan::Scanner;
+use totals::Totals;
 
 pub(crate) struct CsvReader;
 
@@ -55,6 +57,8 @@ pub(crate) struct Layout {
     width: usize,
     /// The fields after this many come from trailing separators, and must be empty.
     used_width: usize,
+    /// Whether the job says what quotes mean, which leaves no doubt about any.
+    is_quote_given: bool,
     /// A writer that quotes every field can only write null as `""`.
     is_all_quoted: bool,
     /// For each stored column of the schema, its field and how that is spelled.
@@ -63,9 +67,6 @@ pub(crate) struct Layout {
     partitions: Vec<Partition>,
     /// The header's names that the schema lacks.
     unread: Vec<String>,
-    /// The line of a last row that adds up the others.
-    #[serde(default)]
-    totals_line: Option<u64>,
 }
 
 impl Layout {
@@ -95,7 +96,6 @@ impl Reader for CsvReader {
             (layout.header.is_none(), "no header"),
             (layout.skipped_lines > 0, &format!("skip_rows {}", layout.skipped_lines)),
             (layout.used_width < layout.width, "a trailing separator"),
-            (layout.totals_line.is_some(), "a last row of totals"),
             (layout.is_all_quoted, "every field quoted, so \"\" is null"),
             (shows(|style| style.mark.is_comma()), "decimal comma"),
             (shows(|style| style.order == Some(Order::DayFirst)), "day before month"),
@@ -129,12 +129,16 @@ impl Reader for CsvReader {
         let (mut reader, text, line) = part.open(file, &layout.form, layout.dialect.newline).await?;
         let preamble = if part.starts_the_file() { layout.data_start } else { 0 };
         let mut scanner = Scanner::new(file, layout, preamble, line).judging_by(&decoder).starting_with(text);
+        let mut totals = Totals::new(file, settings, layout);
+        if part.starts_the_file() && layout.skipped_lines > 0 {
+            out.count("skipped_lines", layout.skipped_lines);
+        }
         while let Some(block) = scanner.next(&mut reader).await? {
             out.count("blank", block.records.blank + block.records.repeated_headers);
             if block.records.repeated_headers > 0 {
                 out.count("repeated_headers", block.records.repeated_headers);
             }
-            let (rows, rejections) = decoder.decode(&block)?;
+            let (rows, rejections) = decoder.decode(&block, totals.ends(&block).await?)?;
             out.reject(rejections).await?;
             out.emit(folders.add_to(rows)?).await?;
             reader.advance(out);

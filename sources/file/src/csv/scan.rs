@@ -5,14 +5,15 @@
 
 use std::ops::Range;
 
-use fanfold::Result;
 use fanfold::runtime::Rejection;
+use fanfold::{Error, Result};
 use memchr::{memchr_iter, memrchr};
 
 use super::Layout;
 use super::decode::Decoder;
 use super::lines::{end_last_line, first_line, mend, without_line_end};
-use super::tokenizer::{Cells, Failure, Record, Tokenizer};
+use super::quotes::{closes_later, could_be_rows, doubtful_quote, quoted_value_too_large};
+use super::tokenizer::{Cell, Cells, Failure, Record, Tokenizer};
 use crate::input::{InputFile, TextReader, show_bytes};
 use crate::limits::{RECORD_BYTES, record_too_large};
 
@@ -38,6 +39,7 @@ pub(super) struct Scanner<'a> {
 }
 
 struct Rules<'a> {
+    file: &'a InputFile,
     location: &'a str,
     layout: &'a Layout,
     decoder: Option<&'a Decoder<'a>>,
@@ -56,12 +58,23 @@ pub(super) struct Records {
     pub(super) blank: u64,
     pub(super) repeated_headers: u64,
     next_line: u64,
+    /// The first line that was rejected for a quote that is still open at the window's end.
+    open_quote: Option<u64>,
 }
 
 pub(super) struct Block<'a> {
     pub(super) location: &'a str,
     pub(super) text: &'a str,
     pub(super) records: &'a Records,
+}
+
+impl Block<'_> {
+    /// Gives the rejection of one of its rows the line and the record.
+    pub(super) fn locate(&self, row: usize, why: Rejection) -> (i64, Rejection) {
+        let (span, line) = (&self.records.spans[row], self.records.lines[row]);
+        let record = self.text[span.start as usize..span.end as usize].trim_end_matches(['\r', '\n']);
+        (line, why.at(self.location, line).record(record))
+    }
 }
 
 /// The whole lines that are being scanned.
@@ -90,6 +103,8 @@ enum Verdict {
     Bad(Record, Rejection),
     BadLine(Rejection),
     NeedsMoreText,
+    /// Neither taking the record nor its lines would be safe.
+    Refused(Error),
 }
 
 impl<'a> Scanner<'a> {
@@ -103,7 +118,7 @@ impl<'a> Scanner<'a> {
         {
             may_be_no_row[usize::from(byte)] = true;
         }
-        let rules = Rules { location: file.location(), layout, decoder: None, may_be_no_row };
+        let rules = Rules { file, location: file.location(), layout, decoder: None, may_be_no_row };
         let records = Records { next_line: line, ..Records::default() };
         Self {
             rules,
@@ -160,7 +175,11 @@ impl<'a> Scanner<'a> {
         let stop = self.left.min(original.len().min(WINDOW * 2) as i64) as usize;
         let window = Window { original, text, has_broken_bytes, known, stop, is_last };
         let scanned = self.rules.scan(&window, &mut self.records)?;
-        self.rules.reject_totals(original, &mut self.records);
+        if let Some(line) = self.records.open_quote.filter(|_| self.rules.decoder.is_some())
+            && closes_later(self.rules.file, self.rules.layout, &rest[original.len()..], reader).await?
+        {
+            return Err(quoted_value_too_large(self.rules.location, line));
+        }
         self.consumed += scanned;
         self.left -= scanned as i64;
         self.wanted = if scanned == 0 { (self.wanted * 2).min(RECORD_BYTES + 1) } else { WINDOW };
@@ -204,7 +223,7 @@ impl Rules<'_> {
                 continue;
             }
             let first_cell = records.cells.list.len();
-            let verdict = self.judge(window, &mut tokenizer, start, &mut records.cells);
+            let verdict = self.judge(window, &mut tokenizer, start, records);
             let (end, inner_lines) = match verdict {
                 Verdict::Row(record) => {
                     records.add_row(start..record.end);
@@ -214,6 +233,7 @@ impl Rules<'_> {
                     records.cells.list.truncate(first_cell);
                     break;
                 }
+                Verdict::Refused(error) => return Err(error),
                 Verdict::Bad(record, why) => {
                     self.reject(&window.original[start..record.end], why, first_cell, records);
                     (record.end, record.inner_lines)
@@ -241,35 +261,58 @@ impl Rules<'_> {
     }
 
     #[inline(never)]
-    fn judge(&self, window: &Window<'_>, tokenizer: &mut Tokenizer<'_>, start: usize, cells: &mut Cells) -> Verdict {
+    fn judge(
+        &self,
+        window: &Window<'_>,
+        tokenizer: &mut Tokenizer<'_>,
+        start: usize,
+        records: &mut Records,
+    ) -> Verdict {
+        let Records { cells, next_line, open_quote, .. } = records;
         let Layout { width, used_width, dialect, .. } = self.layout;
         let first_cell = cells.list.len();
         let record = match tokenizer.record(start, *width, &mut cells.list) {
             Ok(record) => record,
             Err(Failure::Unfinished) if window.could_finish(start) => return Verdict::NeedsMoreText,
-            Err(Failure::Unfinished | Failure::Runaway) => return Verdict::BadLine(runaway()),
+            Err(Failure::Unfinished) => {
+                open_quote.get_or_insert(*next_line);
+                return Verdict::BadLine(runaway());
+            }
+            Err(Failure::Runaway) => return Verdict::BadLine(runaway()),
             Err(Failure::StrayQuote) => return Verdict::BadLine(stray_quote()),
         };
         cells.resolve(window.text, dialect, first_cell, &record);
         if record.fields == *width && record.inner_lines == 0 && used_width == width && !window.has_broken_bytes {
             return Verdict::Row(record);
         }
-        self.judge_closely(window, start, record, cells, first_cell)
+        self.judge_closely(window, (start, *next_line), record, cells, first_cell)
     }
 
-    fn judge_closely(&self, window: &Window<'_>, start: usize, record: Record, cells: &Cells, first: usize) -> Verdict {
+    fn judge_closely(
+        &self,
+        window: &Window<'_>,
+        (start, line): (usize, u64),
+        record: Record,
+        cells: &Cells,
+        first: usize,
+    ) -> Verdict {
         let why = self.misshapen(window, start, &record, cells, first);
         if record.inner_lines > 0 {
             let is_fit = || why.is_none() && self.fits_types(window, cells, first);
             if record.end - start > RECORD_BYTES {
-                return Verdict::BadLine(runaway());
+                return Verdict::Refused(quoted_value_too_large(self.location, line));
             }
             // One line of a note may well have as many separators as a row.
-            let enough = if self.has_right_fields(&record, cells, first) { 1 } else { 2 };
+            let enough = if self.has_right_fields(window, &record, cells, first) { 1 } else { 2 };
             match self.hides_rows(window, start..record.end, enough) {
                 Some(true) if !is_fit() => return Verdict::BadLine(runaway()),
                 None if !is_fit() => return Verdict::NeedsMoreText,
                 _ => {}
+            }
+            if let Some(decoder) = self.decoder.filter(|_| !self.layout.is_quote_given)
+                && could_be_rows(&window.text[start..record.end], self.layout, decoder)
+            {
+                return Verdict::Refused(doubtful_quote(self.location, line, record.inner_lines));
             }
         }
         match why {
@@ -278,9 +321,9 @@ impl Rules<'_> {
         }
     }
 
-    fn has_right_fields(&self, record: &Record, cells: &Cells, first: usize) -> bool {
-        record.fields == self.layout.width
-            && cells.list[first + self.layout.used_width..].iter().all(|cell| cell.range().is_empty())
+    fn has_right_fields(&self, window: &Window<'_>, record: &Record, cells: &Cells, first: usize) -> bool {
+        let is_blank = |cell: &Cell| cells.value(window.text, *cell).trim().is_empty();
+        record.fields == self.layout.width && cells.list[first + self.layout.used_width..].iter().all(is_blank)
     }
 
     fn misshapen(
@@ -300,7 +343,7 @@ impl Rules<'_> {
         }
         let counted = || format!("it has {} where the file has {width}", fields(record.fields));
         match record.fields {
-            _ if self.has_right_fields(record, cells, first) => None,
+            _ if self.has_right_fields(window, record, cells, first) => None,
             fields if fields < *width => Some(Rejection::new("too_few_fields", counted())),
             fields if fields > *width => Some(Rejection::new("too_many_fields", counted())),
             _ => Some(Rejection::new("too_many_fields", "it has a value after the last column")),
@@ -382,18 +425,6 @@ impl Rules<'_> {
         without_line_end(line_end).is_empty().then_some(text.len() - after.len() + line_end.len())
     }
 
-    /// The row of totals is the file's last, and so its block's last.
-    fn reject_totals(&self, text: &[u8], records: &mut Records) {
-        let Some(line) = records.lines.pop_if(|line| Some(line.cast_unsigned()) == self.layout.totals_line) else {
-            return;
-        };
-        let span = records.spans.pop().unwrap_or_default();
-        records.cells.list.truncate(records.lines.len() * self.layout.width);
-        let record = show_bytes(without_line_end(&text[span.start as usize..span.end as usize]));
-        let why = Rejection::new("totals_row", "the last row holds the totals of the rows above it");
-        records.rejections.push((line, why.at(self.location, line).record(record)));
-    }
-
     #[cold]
     fn reject(&self, record: &[u8], why: Rejection, first_cell: usize, records: &mut Records) {
         records.cells.list.truncate(first_cell);
@@ -410,7 +441,7 @@ impl Records {
         self.spans.clear();
         self.lines.clear();
         self.rejections.clear();
-        (self.blank, self.repeated_headers) = (0, 0);
+        (self.blank, self.repeated_headers, self.open_quote) = (0, 0, None);
     }
 
     #[inline(always)]
@@ -425,14 +456,9 @@ impl Records {
     }
 }
 
-/// One message for every way in which it can go wrong, since a split may end before the way is known.
 #[cold]
 fn runaway() -> Rejection {
-    let message = format!(
-        "a quote opened on this line does not close into a well-formed record within the size limit of {} MiB",
-        RECORD_BYTES >> 20
-    );
-    Rejection::new("unclosed_quote", message)
+    Rejection::new("unclosed_quote", "a quote opened on this line does not close into a well-formed record")
 }
 
 #[cold]

@@ -13,9 +13,6 @@ use crate::values::build_column;
 
 const LABELS: [&str; 8] = ["total", "totals", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal"];
 
-/// How much of a file's end must have a label in it for the file to be worth adding up.
-const TAIL_BYTES: usize = 4 << 10;
-
 /// What adding in floating point may be off by, as a share of the sum.
 const TOLERANCE: f64 = 1e-9;
 
@@ -27,37 +24,54 @@ pub(super) fn labelled_line(block: &Block<'_>, layout: &Layout) -> Option<u64> {
     (layout.width > 1 && LABELS.contains(&label.as_str())).then_some(line as u64)
 }
 
-/// The line of a whole text's last row, if it has such a label and holds the sum of the numbers above it in some
-/// column. The label alone is not enough, since it may be a name.
-pub(super) async fn proven_line(
-    file: &InputFile,
-    settings: &Settings,
-    layout: &Layout,
-    text: &[u8],
-    reader: &mut TextReader,
-) -> Result<Option<u64>> {
-    let tail = text[text.len().saturating_sub(TAIL_BYTES)..].to_ascii_lowercase();
-    if LABELS.iter().all(|label| memchr::memmem::find(&tail, label.as_bytes()).is_none()) {
-        return Ok(None);
+/// Finds one file's row of totals. The label alone is not enough, since it may be a name.
+pub(super) struct Totals<'a> {
+    file: &'a InputFile,
+    settings: &'a Settings,
+    layout: &'a Layout,
+    /// The row's line, once the file has been added up.
+    proven: Option<Option<u64>>,
+}
+
+impl<'a> Totals<'a> {
+    pub(super) fn new(file: &'a InputFile, settings: &'a Settings, layout: &'a Layout) -> Self {
+        Self { file, settings, layout, proven: None }
     }
-    let (field, nulls) = (Field::new("", DataType::Float64, true), Nulls::new(settings, true));
-    let (mut tallies, mut line) = (vec![Tally::default(); layout.columns.len()], None);
-    let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text.to_vec());
-    while let Some(block) = scanner.next(reader).await? {
-        let (cells, rows) = (&block.records.cells, block.records.lines.len());
-        if rows > 0 {
-            line = labelled_line(&block, layout);
+
+    /// Whether a block ends with that row. The first label has the whole file read once more.
+    pub(super) async fn ends(&mut self, block: &Block<'_>) -> Result<bool> {
+        let Some(line) = labelled_line(block, self.layout) else { return Ok(false) };
+        if self.proven.is_none() {
+            self.proven = Some(self.proven_line().await?);
         }
-        for (tally, &(position, style)) in tallies.iter_mut().zip(&layout.columns) {
-            let values = (0..rows).map(|row| nulls.value(block.text, cells, cells.list[row * layout.width + position]));
-            let mut faults = Vec::new();
-            let numbers = build_column(&field, &settings.spelling(style), values, &mut faults)?;
-            let numbers = numbers.as_primitive::<Float64Type>();
-            let is_number = |row| numbers.is_valid(row) && faults.binary_search_by_key(&row, |(row, _)| *row).is_err();
-            (0..rows).for_each(|row| tally.add(is_number(row).then(|| numbers.value(row))));
-        }
+        Ok(self.proven == Some(Some(line)))
     }
-    Ok(line.filter(|_| tallies.iter().any(Tally::ends_with_its_sum)))
+
+    /// The line of the file's last row, if it has a label and holds the sum of the numbers above it in some column.
+    async fn proven_line(&self) -> Result<Option<u64>> {
+        let Self { file, settings, layout, .. } = *self;
+        let (field, nulls) = (Field::new("", DataType::Float64, true), Nulls::new(settings, true));
+        let (mut tallies, mut line) = (vec![Tally::default(); layout.columns.len()], None);
+        let mut reader = TextReader::open(file, &layout.form, 0..file.size())?;
+        let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line);
+        while let Some(block) = scanner.next(&mut reader).await? {
+            let (cells, rows) = (&block.records.cells, block.records.lines.len());
+            if rows > 0 {
+                line = labelled_line(&block, layout);
+            }
+            for (tally, &(position, style)) in tallies.iter_mut().zip(&layout.columns) {
+                let values =
+                    (0..rows).map(|row| nulls.value(block.text, cells, cells.list[row * layout.width + position]));
+                let mut faults = Vec::new();
+                let numbers = build_column(&field, &settings.spelling(style), values, &mut faults)?;
+                let numbers = numbers.as_primitive::<Float64Type>();
+                let is_number =
+                    |row| numbers.is_valid(row) && faults.binary_search_by_key(&row, |(row, _)| *row).is_err();
+                (0..rows).for_each(|row| tally.add(is_number(row).then(|| numbers.value(row))));
+            }
+        }
+        Ok(line.filter(|_| tallies.iter().any(Tally::ends_with_its_sum)))
+    }
 }
 
 #[derive(Clone, Default)]

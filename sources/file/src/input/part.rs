@@ -136,7 +136,7 @@ async fn measure(mut reader: TextReader) -> Result<(u64, Vec<u8>)> {
 }
 
 /// Passes over text. Gives the number of line ends in it, and what was read beyond it.
-async fn skip(reader: &mut TextReader, mut length: u64, newline: u8) -> Result<(u64, Vec<u8>)> {
+pub(super) async fn skip(reader: &mut TextReader, mut length: u64, newline: u8) -> Result<(u64, Vec<u8>)> {
     let (mut lines, mut text) = (0, Vec::new());
     while length > 0 && !reader.is_done() {
         reader.read(&mut text).await?;

@@ -5,15 +5,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use encoding_rs::{Decoder, Encoding, UTF_8};
-use fanfold::Result;
 use fanfold::runtime::Collector;
 use fanfold::source::SourceInput;
+use fanfold::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::decompress::{Compression, Content};
+use super::part::skip;
 use super::{InputFile, RawReader, encoding};
 
-/// How much of a file shows its encoding.
+/// How much of a file shows how it is laid out.
 const HEAD_BYTES: usize = 1 << 20;
 
 /// How a file's text is stored.
@@ -32,6 +33,13 @@ impl TextForm {
 
     pub(crate) fn encoding(&self) -> &str {
         &self.encoding
+    }
+
+    /// The error for a file whose header or first line is not in this encoding.
+    pub(crate) fn misfit(&self, file: &InputFile) -> Error {
+        Error::refused(format!("{file} does not start with text in {}", self.encoding))
+            .with_help("set `encoding`, such as \"windows-1252\" or \"utf-16le\", or `format` if the file is not text")
+            .with_setting("encoding")
     }
 
     fn decoder(&self) -> Option<Decoder> {
@@ -69,7 +77,8 @@ impl Head {
         {
             start.extend_from_slice(&chunk);
         }
-        let (encoding, bom_length) = encoding::detect(file, &start, given)?;
+        check_not_binary(file, &start)?;
+        let (encoding, bom_length) = Encoding::for_bom(&start).unwrap_or((given.unwrap_or(UTF_8), 0));
         let form = TextForm { compression, encoding: encoding.name().to_owned(), bom_length };
         let mut rest = TextReader::on(file, content, &form, bom_length);
         let (has_ended, mut text) = (start.len() < HEAD_BYTES, Vec::new());
@@ -80,8 +89,25 @@ impl Head {
         if has_ended {
             rest.read(&mut text).await?;
         }
+        // Zero bytes are valid UTF-8, so they would pass for part of the values.
+        if text.trim_ascii_start().iter().take_while(|byte| !matches!(byte, b'\n' | b'\r')).any(|&byte| byte == 0) {
+            return Err(form.misfit(file));
+        }
         Ok(Self { form, text, rest })
     }
+}
+
+fn check_not_binary(file: &InputFile, start: &[u8]) -> Result<()> {
+    const SIGNATURES: [(&[u8], &str); 5] = [
+        (b"PK\x03\x04", "a zip archive or a spreadsheet"),
+        (b"\xd0\xcf\x11\xe0", "a spreadsheet"),
+        (b"\xfd7zXZ\0", "compressed with xz"),
+        (b"BZh91AY&SY", "compressed with bzip2"),
+        (b"PAR1\x15", "Parquet"),
+    ];
+    let Some((_, kind)) = SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)) else { return Ok(()) };
+    Err(Error::refused(format!("{file} is {kind}, which cannot be read as text"))
+        .with_help("save it as UTF-8 text, plain or compressed with gzip or zstd, or set `format`"))
 }
 
 /// Gives a file's text without its byte order mark. Bytes that its encoding does not allow come out as invalid UTF-8.
@@ -91,6 +117,9 @@ pub(crate) struct TextReader {
     decoder: Option<Decoder>,
     to_skip: usize,
     reported: u64,
+    /// Where its range starts in the file, and how much text it has given.
+    start: u64,
+    given: u64,
     is_done: bool,
     /// The fingerprint of the bytes before the range, if this reader answers for them too.
     pub(super) skipped_fingerprint: u128,
@@ -99,23 +128,47 @@ pub(crate) struct TextReader {
 impl TextReader {
     /// Reads a range of the stored bytes, which starts the file unless it has a [`TextForm::plain_start`].
     pub(crate) fn open(file: &InputFile, form: &TextForm, range: Range<u64>) -> Result<Self> {
-        let to_skip = if range.start == 0 { form.bom_length } else { 0 };
+        let (start, to_skip) = (range.start, if range.start == 0 { form.bom_length } else { 0 });
         let content = Content::new(file, RawReader::fingerprinting(file, range), Bytes::new(), form.compression)?;
-        Ok(Self::on(file, content, form, to_skip))
+        Ok(Self { start, ..Self::on(file, content, form, to_skip) })
+    }
+
+    /// For a reader from [`TextReader::open`]: another that goes on from here to the file's end, whatever the range,
+    /// and its first text.
+    pub(crate) async fn rest_of_file(&self, file: &InputFile, form: &TextForm) -> Result<(Self, Vec<u8>)> {
+        if let Some(text_start) = form.plain_start() {
+            let offset = self.start.max(text_start) + self.given;
+            return Ok((Self::open(file, form, offset..file.size())?, Vec::new()));
+        }
+        let mut reader = Self::open(file, form, 0..file.size())?;
+        let (_, text) = skip(&mut reader, self.given, b'\n').await?;
+        Ok((reader, text))
     }
 
     fn on(file: &InputFile, content: Content, form: &TextForm, to_skip: usize) -> Self {
         let (input, decoder) = (file.input().clone(), form.decoder());
-        Self { input, content, decoder, to_skip, reported: 0, is_done: false, skipped_fingerprint: 0 }
+        Self {
+            input,
+            content,
+            decoder,
+            to_skip,
+            reported: 0,
+            start: 0,
+            given: 0,
+            is_done: false,
+            skipped_fingerprint: 0,
+        }
     }
 
     /// Appends up to a few hundred kibibytes, which may end within a character.
     pub(crate) async fn read(&mut self, text: &mut Vec<u8>) -> Result<()> {
+        let before = text.len();
         if !(self.is_done || self.is_verbatim() && self.content.append_next(text)) {
             let chunk = self.content.next().await?;
             self.is_done = chunk.is_none();
             self.append(&chunk.unwrap_or_default(), self.is_done, text);
         }
+        self.given += (text.len() - before) as u64;
         Ok(())
     }
 

@@ -132,7 +132,10 @@ pub(super) fn open_record<'t>(
     record: &Record<'t>,
 ) -> Result<Result<Value<'t>, Rejection>> {
     let Ok(text) = simdutf8::basic::from_utf8(record.bytes) else {
-        return Ok(Err(Rejection::new("invalid_encoding", "the record has bytes that its encoding does not allow")));
+        return Ok(Err(Rejection::new(
+            "invalid_encoding",
+            "it has bytes that its encoding does not allow; set `encoding`",
+        )));
     };
     Ok(match tape.parse(text) {
         Ok(object) if object.kind() == Kind::Object => Ok(object),

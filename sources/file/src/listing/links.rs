@@ -27,6 +27,10 @@ impl Entry {
         Self { object: ObjectInfo::of_file(name, file), is_indirect, has_hard_links, id }
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.object.key
+    }
+
     /// Under other partition folders, the same file gives other rows.
     fn partition_folders(&self) -> Vec<String> {
         let folders = self.object.key.rsplit('/').skip(1).filter(|folder| folder.contains('='));

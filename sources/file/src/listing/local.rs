@@ -8,7 +8,7 @@ use std::{fs, thread};
 use fanfold::{Error, Result};
 
 use super::links::Entry;
-use super::{Pattern, not_utf8};
+use super::{Pattern, not_utf8, tables};
 
 /// Fewer would not pay for starting a thread.
 const FILES_PER_THREAD: usize = 256;
@@ -30,12 +30,13 @@ pub(super) fn walk(
         return Ok(());
     }
     above.push(real);
-    let mut matches = Vec::new();
+    let (mut matches, mut log, earlier) = (Vec::new(), None, objects.len());
     for entry in fs::read_dir(folder).map_err(failed)? {
         let entry = entry.map_err(failed)?;
         let (kind, written) = (entry.file_type().map_err(failed)?, entry.file_name());
         let name = [prefix, &written.to_string_lossy()].concat();
         let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+        log = log.or_else(|| tables::log_folders().find(|log| is_folder && written == *log));
         let goes_down = is_folder && pattern.may_hold_matches(&name);
         if !(goes_down || pattern.matches(&name)) {
             continue;
@@ -50,6 +51,8 @@ pub(super) fn walk(
         }
     }
     above.pop();
+    let names = matches.iter().map(|found| found.name.as_str()).chain(objects[earlier..].iter().map(Entry::name));
+    Error::all(log.and_then(|log| tables::refusal(&folder.to_string_lossy(), log, names)))?;
 
     let cores = || thread::available_parallelism().map_or(1, usize::from);
     let threads = if matches.len() < 2 * FILES_PER_THREAD { 1 } else { cores().min(matches.len() / FILES_PER_THREAD) };

@@ -2,7 +2,9 @@
 
 mod links;
 mod local;
+mod tables;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -74,7 +76,12 @@ async fn list_local(path: &str) -> Result<Vec<InputFile>> {
     if folder.is_dir() {
         walk(&folder, "", false, &pattern, &mut vec![], &mut entries)?;
     }
-    Ok(describe_all(&store, each_file_once(entries)))
+    let files = describe_all(&store, each_file_once(entries));
+    if let Some(table) = tables::above_partitions(&store.location()) {
+        let mut logs = tables::log_folders().filter(|log| Path::new(table).join(log).is_dir());
+        Error::all(logs.find_map(|log| tables::refusal(table, log, files.iter().map(InputFile::name))))?;
+    }
+    Ok(files)
 }
 
 /// Parts a path into the deepest folder that exists, and the pattern below it.
@@ -96,9 +103,29 @@ async fn list_remote(url: &str, storage: &Storage) -> Result<Vec<InputFile>> {
     }
     let (folder, pattern) = remote_base(key);
     let pattern = Pattern::new(pattern)?;
-    let store = if folder.is_empty() { bucket } else { bucket.child(folder) };
-    let objects = store.list().await?.into_iter().filter(|object| pattern.matches(&object.key));
-    Ok(describe_all(&store, objects))
+    let store = if folder.is_empty() { bucket.clone() } else { bucket.child(folder) };
+    let (objects, others): (Vec<_>, Vec<_>) =
+        store.list().await?.into_iter().partition(|object| pattern.matches(&object.key));
+    let files = describe_all(&store, objects);
+    let names = || files.iter().map(InputFile::name);
+    let logs = others
+        .iter()
+        .flat_map(|other| tables::log_folders().filter_map(|log| Some((other.key.split_once(log)?.0, log))));
+    for (table, log) in BTreeSet::from_iter(logs) {
+        let location = format!("{}/{table}", store.location().trim_end_matches('/'));
+        Error::all(tables::refusal(&location, log, names().filter(|name| name.starts_with(table))))?;
+    }
+    if let Some(table) = tables::above_partitions(folder).map(|table| bucket.child(table)) {
+        for log in tables::log_folders() {
+            // A role may be allowed to list only its own prefix.
+            if let Some(refusal) = tables::refusal(&table.location(), log, names())
+                && table.child(log).list().await.is_ok_and(|entries| !entries.is_empty())
+            {
+                return Err(refusal);
+            }
+        }
+    }
+    Ok(files)
 }
 
 /// Parts a key into the folder above its first wildcard, and the pattern below that.
@@ -156,8 +183,9 @@ impl Pattern {
     }
 }
 
+/// Hadoop marks a folder on S3 with an empty object whose name ends in `_$folder$`.
 fn is_hidden(name: &str) -> bool {
-    name.split('/').any(|part| part.starts_with(['.', '_']))
+    name.split('/').any(|part| part.starts_with(['.', '_'])) || name.ends_with("_$folder$")
 }
 
 /// Lets `*.csv` find `ORDERS.CSV`.

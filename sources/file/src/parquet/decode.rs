@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use fanfold::arrow::array::RecordBatch;
+use fanfold::arrow::array::{RecordBatch, make_array};
+use fanfold::arrow::datatypes::Schema;
+use fanfold::runtime::Rejection;
 use fanfold::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
@@ -13,7 +15,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::footer::{Footer, RowGroup};
-use super::{damaged, guard, int96};
+use super::{damaged, guard, readings};
 use crate::input::InputFile;
 use crate::limits::{self, RECORD_BYTES};
 
@@ -25,11 +27,16 @@ const GAP_BYTES: u64 = 256 << 10;
 const FETCH_BYTES: u64 = 16 << 20;
 const FETCHES_AT_ONCE: usize = 4;
 
+const TOO_FINE: &str = "an INT96 timestamp is finer than a microsecond; save the file with 64-bit timestamps";
+const JULIAN: &str =
+    "a date this old is in Spark's legacy calendar; save the file with Spark's rebase modes set to CORRECTED";
+
 pub(super) struct Decoder<'a> {
     file: &'a InputFile,
+    footer: &'a Footer,
     reader: ParquetRecordBatchReader,
-    /// Reads the INT96 columns again, in nanoseconds.
-    checker: Option<ParquetRecordBatchReader>,
+    /// Reads the columns that need a [second reading](readings).
+    second: Option<ParquetRecordBatchReader>,
     /// The numbers of the rows still to come.
     rows: Range<i64>,
 }
@@ -37,15 +44,15 @@ pub(super) struct Decoder<'a> {
 pub(super) struct Decoded {
     pub(super) batch: RecordBatch,
     pub(super) first_row: i64,
-    /// The rows, and their columns' names, in which an INT96 timestamp lost digits.
-    pub(super) rounded: Vec<(usize, String)>,
+    /// The rows with a value that is not what the writer meant.
+    pub(super) rejections: Vec<(usize, Rejection)>,
 }
 
 impl<'a> Decoder<'a> {
     /// `columns` are indices of the file's top-level columns.
     pub(super) async fn open(
         file: &'a InputFile,
-        footer: &Footer,
+        footer: &'a Footer,
         group: &RowGroup,
         columns: &[usize],
     ) -> Result<Self> {
@@ -58,23 +65,21 @@ impl<'a> Decoder<'a> {
         let build = |metadata: &ArrowReaderMetadata, mask| {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched.clone(), metadata.clone());
             let builder = builder.with_row_groups(vec![group.index]).with_projection(mask).with_batch_size(batch_rows);
-            guard(file, || builder.build().map_err(|cause| damaged(file, cause)))
+            guard(file, || builder.build().map_err(|cause| footer.undecodable(file, cause)))
         };
-        let checker = footer.in_nanoseconds.as_ref().map(|native| {
-            let differs = |column: &usize| native.schema().field(*column) != &*footer.fields()[*column];
-            build(native, mask_of(&columns.iter().copied().filter(differs).collect::<Vec<_>>()))
+        let second = footer.second.as_ref().map(|second| {
+            let differs = |column: &usize| second.schema().field(*column) != footer.metadata.schema().field(*column);
+            build(second, mask_of(&columns.iter().copied().filter(differs).collect::<Vec<_>>()))
         });
-        Ok(Self {
-            file,
-            reader: build(&footer.metadata, mask)?,
-            checker: checker.transpose()?,
-            rows: group.rows.clone(),
-        })
+        let (reader, second) = (build(&footer.metadata, mask)?, second.transpose()?);
+        Ok(Self { file, footer, reader, second, rows: group.rows.clone() })
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Decoded>> {
-        let miscounted = || damaged(self.file, "a row group does not have as many rows as the footer says");
-        let Some(batch) = self.reader.next().transpose().map_err(|cause| damaged(self.file, cause))? else {
+        let (file, footer) = (self.file, self.footer);
+        let miscounted = || damaged(file, "a row group does not have as many rows as the footer says");
+        let failed = |cause| footer.undecodable(file, cause);
+        let Some(batch) = self.reader.next().transpose().map_err(failed)? else {
             return if self.rows.start == self.rows.end { Ok(None) } else { Err(miscounted()) };
         };
         let first_row = self.rows.start;
@@ -82,22 +87,41 @@ impl<'a> Decoder<'a> {
         if self.rows.start > self.rows.end {
             return Err(miscounted());
         }
-        Ok(Some(Decoded { rounded: self.rounded(&batch)?, batch, first_row }))
+        let second = self.second.as_mut().and_then(Iterator::next).transpose().map_err(failed)?;
+        let rejections = self.rejections(&batch, second.as_ref())?;
+        Ok(Some(Decoded { batch: self.joined(batch, second)?, first_row, rejections }))
     }
 
-    fn rounded(&mut self, batch: &RecordBatch) -> Result<Vec<(usize, String)>> {
-        let Some(exact) = self.checker.as_mut().and_then(Iterator::next) else { return Ok(Vec::new()) };
-        let exact = exact.map_err(|cause| damaged(self.file, cause))?;
-        let mut found = Vec::new();
-        for (field, nanos) in exact.schema_ref().fields().iter().zip(exact.columns()) {
-            let Some(micros) = batch.column_by_name(field.name()) else { continue };
-            let rows = int96::rounded(&micros.to_data(), &nanos.to_data());
-            if field.data_type().is_nested() && !rows.is_empty() {
-                let place = format!("{}, column `{}`", self.file, field.name());
-                return Err(Error::data(format!("{place}: a nested INT96 timestamp is finer than a microsecond"))
-                    .with_help("save the file with 64-bit timestamps"));
+    fn joined(&self, first: RecordBatch, second: Option<RecordBatch>) -> Result<RecordBatch> {
+        let Some(second) = second.filter(|second| second.num_columns() > 0) else { return Ok(first) };
+        let (mut fields, mut columns) = (first.schema_ref().fields().to_vec(), first.columns().to_vec());
+        for (field, column) in fields.iter_mut().zip(&mut columns) {
+            if let Some((other, (_, joined))) =
+                second.column_by_name(field.name()).zip(self.footer.fields().find(field.name()))
+            {
+                *column = make_array(readings::join(&column.to_data(), &other.to_data(), joined.data_type())?);
+                *field = joined.clone();
             }
-            found.extend(rows.into_iter().map(|row| (row, field.name().clone())));
+        }
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+    }
+
+    fn rejections(&self, first: &RecordBatch, second: Option<&RecordBatch>) -> Result<Vec<(usize, Rejection)>> {
+        let mut found = Vec::new();
+        if second.is_none() && self.footer.calendar.is_none() {
+            return Ok(found);
+        }
+        for (field, column) in first.schema_ref().fields().iter().zip(first.columns()) {
+            let (values, other) = (column.to_data(), second.and_then(|second| second.column_by_name(field.name())));
+            let rounded = other.map(|other| readings::rounded(&values, &other.to_data()));
+            let old = self.footer.calendar.map(|calendar| calendar.old_values(&values, other.is_some()));
+            for (rows, reason, message) in [(rounded, "too_precise", TOO_FINE), (old, "ambiguous_date", JULIAN)] {
+                let rows = rows.unwrap_or_default();
+                if field.data_type().is_nested() && !rows.is_empty() {
+                    return Err(Error::data(format!("{}, within column `{}`: {message}", self.file, field.name())));
+                }
+                found.extend(rows.into_iter().map(|row| (row, Rejection::new(reason, message).column(field.name()))));
+            }
         }
         Ok(found)
     }

@@ -64,6 +64,8 @@ pub(super) struct Fitter<'a> {
     /// The file's own columns that are needed, in its order.
     stored: Vec<usize>,
     partitions: Vec<Partition>,
+    /// The columns of the schema that are text, and that the file stores as UUIDs.
+    uuids: Vec<&'a str>,
     /// For each column of the schema, its index among the needed columns and then the partitions.
     sources: Vec<Option<usize>>,
 }
@@ -87,8 +89,16 @@ impl<'a> Fitter<'a> {
             Place::Stored(index) => stored.partition_point(|&other| other < index),
             Place::Partition(index) => stored.len() + index,
         };
+        let is_uuid = |field: &FieldRef, place: &Option<Place>| match place {
+            Some(Place::Stored(index)) => {
+                *field.data_type() == DataType::Utf8 && columns.uuids.contains(columns.stored[*index].name())
+            }
+            _ => false,
+        };
+        let uuids = schema.fields().iter().zip(&places).filter(|(field, place)| is_uuid(field, place));
         Self {
             schema,
+            uuids: uuids.map(|(field, _)| field.name().as_str()).collect(),
             location: columns.file.location().to_owned(),
             spelling: settings.spelling(Style::default()),
             null_values: &settings.null_values,
@@ -102,13 +112,10 @@ impl<'a> Fitter<'a> {
         &self.stored
     }
 
-    pub(super) fn fit(&self, Decoded { batch, first_row, rounded }: Decoded) -> Result<Fitted> {
+    pub(super) fn fit(&self, Decoded { batch, first_row, rejections }: Decoded) -> Result<Fitted> {
         let length = batch.num_rows();
         let original = self.with_partitions(&batch)?;
-        let too_fine = |(row, column): (usize, String)| {
-            (row, Rejection::new("too_precise", "the INT96 timestamp is finer than a microsecond").column(column))
-        };
-        let mut rejections: BTreeMap<_, _> = rounded.into_iter().map(too_fine).collect();
+        let mut rejections = BTreeMap::from_iter(rejections);
         let mut arrays = Vec::new();
         for (field, source) in self.schema.fields().iter().zip(&self.sources) {
             let stored = source
@@ -158,6 +165,9 @@ impl<'a> Fitter<'a> {
 
     fn convert(&self, stored: &ArrayRef, field: &FieldRef, faults: &mut Vec<(usize, Fault)>) -> Result<ArrayRef> {
         let array = widen(stored, &plain(stored.data_type()))?;
+        if let Some(uuids) = array.as_binary_opt::<i32>().filter(|_| self.uuids.contains(&field.name().as_str())) {
+            return Ok(Arc::new(uuids.iter().map(|uuid| uuid.and_then(spell_uuid)).collect::<StringArray>()));
+        }
         let (from, to) = (array.data_type(), field.data_type());
         let has_null_words = *from == DataType::Utf8 && *to == DataType::Utf8 && !self.null_values.is_empty();
         let conversion = if has_null_words { Some(Conversion::ThroughText) } else { Conversion::between(from, to) };
@@ -189,6 +199,11 @@ impl<'a> Fitter<'a> {
             Conversion::ToJson => to_json(&array),
         }
     }
+}
+
+fn spell_uuid(bytes: &[u8]) -> Option<String> {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok()?));
+    Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
 }
 
 fn to_json(array: &ArrayRef) -> Result<ArrayRef> {

@@ -3,12 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use fanfold::arrow::datatypes::Fields;
+use fanfold::arrow::datatypes::{Fields, Schema};
 use fanfold::{Error, Result};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::{CompressionCodec, LogicalType};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 
-use super::{damaged, guard, int96};
+use super::calendar::Calendar;
+use super::readings::{Reading, fields_of};
+use super::writers::decode_footer;
+use super::{damaged, guard, unsupported};
 use crate::input::InputFile;
 use crate::limits::{self, COLUMNS};
 
@@ -22,10 +27,16 @@ const NESTING: usize = 48;
 /// A footer is followed by its length and the format's mark.
 const TRAILER_BYTES: u64 = 8;
 
+/// What follows the footer of a file in which only some columns are encrypted.
+const SIGNATURE_BYTES: usize = 28;
+
 pub(super) struct Footer {
     pub(super) metadata: ArrowReaderMetadata,
-    /// The same with INT96 timestamps in nanoseconds, if there are any.
-    pub(super) in_nanoseconds: Option<ArrowReaderMetadata>,
+    /// The same for the [second reading](super::readings), if a column needs one.
+    pub(super) second: Option<ArrowReaderMetadata>,
+    pub(super) calendar: Option<Calendar>,
+    fields: Fields,
+    has_encrypted_columns: bool,
     row_groups: Vec<RowGroup>,
 }
 
@@ -70,7 +81,27 @@ impl Footer {
     }
 
     pub(super) fn fields(&self) -> &Fields {
-        self.metadata.schema().fields()
+        &self.fields
+    }
+
+    /// The names of the columns that hold UUIDs.
+    pub(super) fn uuid_columns(&self) -> impl Iterator<Item = &str> {
+        let columns = self.metadata.parquet_schema().root_schema().get_fields().iter();
+        columns
+            .filter(|column| column.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid))
+            .map(|column| column.name())
+    }
+
+    /// The error for pages that do not decode.
+    pub(super) fn undecodable(&self, file: &InputFile, cause: impl std::fmt::Display) -> Error {
+        let mut chunks = self.metadata.metadata().row_groups().iter().flat_map(|group| group.columns());
+        if self.has_encrypted_columns {
+            unsupported(file, "has encrypted columns", "save it without encryption, or leave them out of a `schema`")
+        } else if chunks.any(|chunk| chunk.compression_codec() == CompressionCodec::LZO) {
+            unsupported(file, "is compressed with LZO", "save it with Snappy or Zstandard")
+        } else {
+            damaged(file, cause)
+        }
     }
 
     /// Those that have rows.
@@ -80,7 +111,7 @@ impl Footer {
 
     fn decode(file: &InputFile, bytes: &[u8], data_end: u64) -> Result<Self> {
         let failed = |cause| damaged(file, cause);
-        let parquet = Arc::new(ParquetMetaDataReader::decode_metadata(bytes).map_err(failed)?);
+        let parquet = Arc::new(decode_footer(bytes, data_end).map_err(|cause| undecoded(file, &cause))?);
         let leaves = parquet.file_metadata().schema_descr().columns();
         if leaves.len() > COLUMNS {
             return Err(limits::too_many_columns(file.location()));
@@ -90,14 +121,44 @@ impl Footer {
                 .with_help("save it with less nesting"));
         }
         let row_groups = locate_row_groups(&parquet, data_end).map_err(|why| damaged(file, why))?;
-        let native = ArrowReaderMetadata::try_new(parquet.clone(), ArrowReaderOptions::new()).map_err(failed)?;
-        Ok(match int96::schema_in_microseconds(&native) {
-            None => Self { metadata: native, in_nanoseconds: None, row_groups },
-            Some(schema) => {
-                let metadata = ArrowReaderMetadata::try_new(parquet, ArrowReaderOptions::new().with_schema(schema));
-                Self { metadata: metadata.map_err(failed)?, in_nanoseconds: Some(native), row_groups }
+        let native = ArrowReaderMetadata::try_new(parquet.clone(), ArrowReaderOptions::new())
+            .map_err(|cause| unknown_type(file, &cause))?;
+        let [first, second, fields] =
+            [Reading::First, Reading::Second, Reading::Joined].map(|of| fields_of(&native, of));
+        let reading = |fields: Fields| match fields == *native.schema().fields() {
+            true => Ok(native.clone()),
+            false => {
+                let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+                ArrowReaderMetadata::try_new(parquet.clone(), options).map_err(failed)
             }
+        };
+        Ok(Self {
+            second: (second != first).then(|| reading(second)).transpose()?,
+            metadata: reading(first)?,
+            calendar: Calendar::of(&parquet),
+            fields,
+            has_encrypted_columns: is_signed(bytes),
+            row_groups,
         })
+    }
+}
+
+/// A key's value in a footer, which is empty if it has none.
+pub(super) fn footer_value<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
+    let pair = metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?;
+    Some(pair.value.as_deref().unwrap_or_default())
+}
+
+/// Whether the footer is whole without its last bytes. Every footer ends with a zero, which saves most a second decoding.
+fn is_signed(footer: &[u8]) -> bool {
+    let unsigned = &footer[..footer.len().saturating_sub(SIGNATURE_BYTES)];
+    unsigned.ends_with(&[0]) && ParquetMetaDataReader::decode_metadata(unsigned).is_ok()
+}
+
+fn unknown_type(file: &InputFile, cause: &ParquetError) -> Error {
+    match cause.to_string().contains("bit width of 128") {
+        true => unsupported(file, "has 128-bit integers", "save them as decimal(38,0) or as text"),
+        false => unsupported(file, format_args!("has a column of an unknown type ({cause})"), "save it as text"),
     }
 }
 
@@ -114,12 +175,23 @@ fn locate_row_groups(parquet: &ParquetMetaData, data_end: u64) -> Result<Vec<Row
         next_row = rows.end;
         groups.push(RowGroup { index, rows, bytes: start..end, chunks });
     }
-    // Some old writers left the total at zero.
-    if [0, next_row - 1].contains(&parquet.file_metadata().num_rows()) { Ok(groups) } else { Err(MISCOUNTED) }
+    if parquet.file_metadata().num_rows() == next_row - 1 { Ok(groups) } else { Err(MISCOUNTED) }
 }
 
 fn chunk_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
     let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
     Some(start..start.checked_add(u64::try_from(chunk.compressed_size()).ok()?)?)
         .filter(|_| chunk.file_path().is_none())
+}
+
+/// Some writers gave a field of their own a number that the format later used for another.
+fn undecoded(file: &InputFile, cause: &parquet::errors::ParquetError) -> Error {
+    match cause.to_string().contains("Expected list element type") {
+        true => super::unsupported(
+            file,
+            "has a footer in which its writer gave a field another type than the format does",
+            "read it and save it again with another program, such as pyarrow",
+        ),
+        false => damaged(file, cause),
+    }
 }

@@ -1,11 +1,13 @@
 //! Parquet, read a row group at a time with ranged reads.
 
+mod calendar;
 mod decode;
 mod fit;
 mod footer;
-mod int96;
+mod readings;
 mod schema;
 mod types;
+mod writers;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -110,6 +112,11 @@ impl Reader for ParquetReader {
 fn damaged(file: &InputFile, why: impl std::fmt::Display) -> Error {
     Error::data(format!("{file} is not a whole, valid Parquet file: {why}"))
         .with_help("get a good copy of it, or wait until it has been written")
+}
+
+/// For a file that may well be valid.
+fn unsupported(file: &InputFile, what: impl std::fmt::Display, help: &str) -> Error {
+    Error::refused(format!("{file} cannot be read, since it {what}")).with_help(help)
 }
 
 /// The Parquet crate still panics on some damage.

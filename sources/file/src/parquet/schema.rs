@@ -21,6 +21,8 @@ use crate::since::outgrown;
 pub(super) struct FileColumns<'a> {
     pub(super) file: &'a InputFile,
     pub(super) stored: Fields,
+    /// The names of the stored columns that hold UUIDs.
+    pub(super) uuids: Vec<String>,
     /// Only those that the file does not store too.
     pub(super) partitions: Vec<Partition>,
     places: HashMap<String, Place>,
@@ -50,7 +52,14 @@ impl<'a> FileColumns<'a> {
         places.extend(
             partitions.iter().enumerate().map(|(index, folder)| (folder.name.clone(), Place::Partition(index))),
         );
-        Ok(Self { file, stored, partitions, places, declared })
+        Ok(Self {
+            file,
+            stored,
+            uuids: footer.uuid_columns().map(str::to_owned).collect(),
+            partitions,
+            places,
+            declared,
+        })
     }
 
     pub(super) fn partition_names(&self) -> Vec<String> {

@@ -137,11 +137,18 @@ impl Votes {
         if self.is_numeric() && !self.is_integer() { self.marks } else { [0; 2] }
     }
 
+    /// Whether its commas are decimal ones even in a comma-separated file, where `"2,2"` is as likely a list.
+    fn proves_decimal_commas(&self) -> bool {
+        let ([_, commas], (fewest, most)) = (self.mark_votes(), self.comma_places);
+        let are_like_prices = fewest > 1 && fewest == most && commas * 2 > self.values;
+        commas > 0 && (self.data_type.is_some() || self.has_grouped_comma || are_like_prices)
+    }
+
     /// Whether an inferred column's commas could separate items, as in the sizes `38,40`.
-    fn may_be_list(&self, file_has_points: bool, is_comma_separated: bool) -> bool {
+    fn may_be_list(&self, file_has_points: bool, file_has_commas: bool, is_comma_separated: bool) -> bool {
         let [points, commas] = self.mark_votes();
         let is_uneven = self.comma_places.0 < self.comma_places.1;
-        let is_suspect = file_has_points || (is_comma_separated && is_uneven);
+        let is_suspect = file_has_points || (is_comma_separated && (is_uneven || !file_has_commas));
         self.data_type.is_none() && commas > points && !self.has_grouped_comma && is_suspect
     }
 
@@ -210,7 +217,8 @@ pub(crate) fn settle(
     is_comma_separated: bool,
 ) -> (Vec<Style>, Vec<Error>) {
     let has_points = columns.iter().map(Votes::mark_votes).any(|[points, commas]| points > commas);
-    let is_list = |column: &Votes| column.may_be_list(has_points, is_comma_separated);
+    let has_commas = columns.iter().any(Votes::proves_decimal_commas);
+    let is_list = |column: &Votes| column.may_be_list(has_points, has_commas, is_comma_separated);
     let witnesses = || columns.iter().filter(|column| !(is_comma_separated && is_list(column)));
     let total = |votes: fn(&Votes) -> [u64; 2]| witnesses().map(votes).fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
     let mark = |[points, commas]: [u64; 2]| match points.cmp(&commas) {

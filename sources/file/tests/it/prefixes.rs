@@ -86,6 +86,7 @@ fn check_every_length(name: &str, records: &[&str], above: usize, line_end: &str
         if index < above { rows_start = content.len() } else { whole.extend(ends) }
     }
     let (folder, width) = (Folder::new(), encode("x").len());
+    let declared = |path, schema| declared(path, schema).encoding(if width == 2 { "utf-16le" } else { "utf-8" });
     let source = declared(folder.write(name, &content), SCHEMA).min_split_size(1);
     let lengths = (0..=content.len()).filter(|length| *length > rows_start || length % width == 0);
     for (length, found) in lengths.clone().zip(prefixes(&source, lengths)) {

@@ -1,6 +1,6 @@
 //! One table, saved in many ways.
 
-use encoding_rs::{BIG5, EUC_JP, EUC_KR, GBK, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+use encoding_rs::{BIG5, EUC_JP, EUC_KR, GBK, MACINTOSH, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
 
 use super::{infer, read_as, setting_asked_for, try_with};
 use crate::harness::declared;
@@ -58,8 +58,6 @@ mod same_rows_from {
         a_byte_order_mark: format!("\u{feff}{}", plain()),
         utf16_little_endian: utf16(&format!("\u{feff}{}", separated_by("\t")), u16::to_le_bytes),
         utf16_big_endian: utf16(&format!("\u{feff}{}", plain()), u16::to_be_bytes),
-        utf16_without_a_mark: utf16(&plain(), u16::to_le_bytes),
-        windows_1252: WINDOWS_1252.encode(&plain()).0,
         a_title: format!("Sales report\n\n{}", plain()),
         a_title_padded_with_separators: format!("Sales,,,\n,,,\n{}", plain()),
         comments: format!("# Exported: 2024-05-12\n# By: me, myself\n{}", plain()),
@@ -81,7 +79,7 @@ mod same_rows_from {
 }
 
 #[test]
-fn older_encodings_are_detected() {
+fn an_older_encoding_is_read_if_named_and_never_guessed() {
     let cases = [
         (SHIFT_JIS, "東京都の山田さん"),
         (EUC_JP, "東京都の山田さん"),
@@ -90,19 +88,24 @@ fn older_encodings_are_detected() {
         (EUC_KR, "서울특별시 강남구"),
         (WINDOWS_1251, "Москва, Тверская улица"),
         (WINDOWS_1252, "Crème brûlée à 5 €"),
-        (WINDOWS_1252, "£5"),
+        (WINDOWS_1250, "Gdańsk"),
+        (MACINTOSH, "Chloë"),
     ];
     for (encoding, text) in cases {
-        let read = infer(encoding.encode(&format!("id,name\n1,\"{text}\"\n2,plain\n")).0);
+        let content = encoding.encode(&format!("id,name\n1,\"{text}\"\n2,plain\n")).0.into_owned();
+        let unnamed = infer(&content);
+        assert_eq!(unnamed.rows, ["2|plain"], "{}", encoding.name());
+        assert!(unnamed.rejected[0].message.contains("`encoding`"), "{unnamed:?}");
+        let read = try_with(&content, |source| source.encoding(encoding.name())).unwrap();
         assert_eq!(read.clean(), [format!("1|{text}"), "2|plain".to_owned()], "{}", encoding.name());
     }
 }
 
 #[test]
-fn an_encoding_that_could_be_two_is_asked_for() {
-    let polish = encoding_rs::WINDOWS_1250.encode("id,name\n1,Zażółć gęślą jaźń\n").0;
-    assert_eq!(setting_asked_for("", &polish), "encoding");
-    assert_eq!(try_with(&polish, |source| source.encoding("cp1250")).unwrap().clean(), ["1|Zażółć gęślą jaźń"]);
+fn utf16_without_a_mark_needs_its_encoding() {
+    let content = utf16(&plain(), u16::to_le_bytes);
+    assert_eq!(setting_asked_for("", &content), "encoding");
+    assert_eq!(try_with(&content, |source| source.encoding("utf-16le")).unwrap().clean(), ROWS);
 }
 
 #[test]
@@ -192,12 +195,4 @@ fn a_title_of_several_cells_is_skipped_or_asked_about() {
     }
     assert_eq!(setting_asked_for("", "Liste;;Stand: April\n;;\nname;ort;land\na;b;c\n"), "skip_rows");
     assert_eq!(infer("id;;amt\n;;\n1;a;1,5\n2;b;2,5\n").clean(), ["1|a|1.5", "2|b|2.5"]);
-}
-
-#[test]
-fn a_few_polish_letters_are_asked_about_and_a_few_western_signs_are_not() {
-    assert_eq!(setting_asked_for("", b"id;n\n1;\xa3\xf3d\x9f\n2;Krak\xf3w\n3;Wroc\xb3aw\n4;Gda\xf1sk\n"), "encoding");
-    for text in ["5 m³", "¿Qué año?", "£5m", "l’été", "Søren", "cœur"] {
-        assert_eq!(infer(WINDOWS_1252.encode(&format!("id;n\n1;{text}\n")).0).clean(), [format!("1|{text}")]);
-    }
 }
