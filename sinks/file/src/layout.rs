@@ -6,10 +6,11 @@ use std::sync::Arc;
 use fanfold::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use fanfold::arrow::compute::{CastOptions, cast_with_options};
 use fanfold::arrow::datatypes::{DataType, Date64Type, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use fanfold::output::Destination;
 use fanfold::{Error, Result};
 
-use crate::FileOutput;
 use crate::encode::{self, Marking};
+use crate::{FileOutput, target};
 
 const MILLISECONDS_PER_DAY: i64 = 86_400_000;
 
@@ -55,6 +56,18 @@ impl Layout {
         Error::all(mistakes)?;
         let marking = Marking::new(output.spreadsheet_safe, &all);
         Ok(Self { stored: Arc::new(all.project(&stored_columns)?), all, stored_columns, partition_columns, marking })
+    }
+
+    /// The layout of a run. Its timestamps keep the unit of the job's earlier files, since readers need all alike.
+    pub(crate) fn at(output: &FileOutput, schema: &Schema, destination: &Destination) -> Result<Self> {
+        let in_nanoseconds = target::nanosecond_columns(destination)?;
+        let fields = schema.fields().iter().map(|field| match field.data_type() {
+            DataType::Timestamp(_, zone) if in_nanoseconds.contains(field.name()) => {
+                Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()))
+            }
+            _ => Field::clone(field),
+        });
+        Self::new(output, &Schema::new(fields.collect::<Vec<_>>()))
     }
 
     /// Casts a batch to the plain types.

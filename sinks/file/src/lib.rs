@@ -15,6 +15,7 @@ mod format;
 mod layout;
 mod names;
 mod output;
+mod spellings;
 mod target;
 mod write;
 

@@ -2,7 +2,7 @@
 
 use fanfold::output::RunContext;
 use fanfold::{Error, Result};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use twox_hash::XxHash3_64;
 
 pub(crate) const SUCCESS: &str = "_SUCCESS";
@@ -13,7 +13,8 @@ const MARKER_LEAD: &str = "_COMMIT-";
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What common file systems allow.
 const MAX_FOLDER_BYTES: usize = 255;
-const ESCAPED_IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// What Hive escapes, besides control characters. Spark would take each escaped byte of `ü` for a character.
+const ESCAPED_IN_VALUE: &str = if cfg!(windows) { "\"#%'*/:=?\\{[]^ <>|" } else { "\"#%'*/:=?\\{[]^" };
 /// As few as can be, since DuckDB and Polars unescape values only.
 const ESCAPED_IN_COLUMN: &str = "%/=?\\";
 
@@ -90,9 +91,9 @@ pub(crate) fn folder_of(key: &str) -> &str {
     key.rfind('/').map_or("", |slash| &key[..=slash])
 }
 
-/// Whether readers pass over a file or folder of this name.
+/// Whether readers pass over a file or folder of this name. The last kind marks a folder on S3, for Hadoop.
 pub(crate) fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("_$folder$")
 }
 
 /// The columns that a file's folders name, or `None` if one of them is no partition.
@@ -109,14 +110,9 @@ pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<Stri
             .with_setting("partition_by")
     };
     let mut folder = String::new();
-    for (index, character) in column.char_indices() {
-        let would_hide = index == 0 && "._".contains(character);
-        if would_hide || character.is_ascii_control() || ESCAPED_IN_COLUMN.contains(character) {
-            folder.push_str(&format!("%{:02X}", u32::from(character)));
-        } else {
-            folder.push(character);
-        }
-    }
+    let (first, rest) = column.split_at(usize::from(column.starts_with(['.', '_'])));
+    escape(first, first, &mut folder);
+    escape(rest, ESCAPED_IN_COLUMN, &mut folder);
     folder.push('=');
     match value {
         None => folder.push_str(NULL_PARTITION),
@@ -128,7 +124,7 @@ pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<Stri
         Some(word) if word.eq_ignore_ascii_case("null") => {
             folder.push_str(&format!("%{:02X}{}", word.as_bytes()[0], &word[1..]));
         }
-        Some(value) => folder.extend(utf8_percent_encode(value, ESCAPED_IN_VALUE)),
+        Some(value) => escape(value, ESCAPED_IN_VALUE, &mut folder),
     }
     if folder.len() > MAX_FOLDER_BYTES {
         let start: String = value.unwrap_or_default().chars().take(40).collect();
@@ -137,6 +133,15 @@ pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<Stri
         return Err(refuse(problem, "partition by a column with shorter values"));
     }
     Ok(folder)
+}
+
+fn escape(text: &str, escaped: &str, folder: &mut String) {
+    for character in text.chars() {
+        match character.is_ascii_control() || escaped.contains(character) {
+            true => folder.push_str(&format!("%{:02X}", u32::from(character))),
+            false => folder.push(character),
+        }
+    }
 }
 
 #[cfg(test)]

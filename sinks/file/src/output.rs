@@ -217,7 +217,9 @@ impl OutputFormat for FileOutput {
         let store = self.store()?;
         let destination = target::describe(&store).await.map_err(|error| error.with_setting("path"))?;
         let target = target::reopen(store, &destination).await?;
-        let layout = Layout::new(self, schema)?;
+        let columns = Contents::nanosecond_columns(&*target, self, &Layout::new(self, schema)?, job).await?;
+        let destination = target::with_nanosecond_columns(destination, columns)?;
+        let layout = Layout::at(self, schema, &destination)?;
         Contents::check_before_reading(&*target, self, &layout, job).await?;
         let folders: String = self.partition_by.iter().map(|column| format!("{column}=0/")).collect();
         let extension = self.format.extension(self.compression).unwrap_or_default();

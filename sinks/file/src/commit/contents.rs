@@ -1,13 +1,15 @@
 //! What the destination holds already, and which of it a run keeps, deletes or refuses to touch.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use fanfold::arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use fanfold::output::Mode;
 use fanfold::{Error, Result};
 
 use super::fit;
 use crate::layout::Layout;
 use crate::names::{PartName, folder_of, hash, partition_columns};
+use crate::spellings::Spellings;
 use crate::target::{Entry, Target};
 use crate::{FileOutput, Format};
 
@@ -64,13 +66,39 @@ impl<'a> Contents<'a> {
         some.check_partitioning(&some.with_rows(some.found().iter()))
     }
 
+    /// The columns that the job's earlier Parquet files have in nanoseconds, and the rows in microseconds.
+    pub(crate) async fn nanosecond_columns(
+        target: &'a dyn Target,
+        output: &'a FileOutput,
+        layout: &'a Layout,
+        job: &str,
+    ) -> Result<Vec<String>> {
+        let is_micros = |field: &FieldRef| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Microsecond, _));
+        if output.mode == Mode::Replace
+            || output.format != Format::Parquet
+            || !layout.stored.fields().iter().any(is_micros)
+        {
+            return Ok(Vec::new());
+        }
+        let some = Self { target, output, layout, job_hash: hash(job), entries: target.sample().await? };
+        let found = some.found();
+        let Some(file) = found.iter().rfind(|file| some.own(file).is_some_and(|part| part.has_rows)) else {
+            return Ok(Vec::new());
+        };
+        let theirs = fit::nanosecond_columns(target.store(), &file.entry.key).await?;
+        let ours = layout.stored.fields().iter().filter(|field| is_micros(field)).map(|field| field.name());
+        Ok(ours.filter(|name| theirs.contains(name)).cloned().collect())
+    }
+
     /// What publishing files in the `written` folders, and replacing the `named` ones too, does to the others.
     pub(super) async fn change_for(&self, written: &BTreeSet<&str>, named: &BTreeSet<String>) -> Result<Change> {
+        let spellings = Spellings::new(self.layout);
+        let folders = written.iter().copied().chain(named.iter().map(String::as_str));
+        let replaced: HashSet<_> = folders.filter_map(|folder| spellings.meaning(folder)).collect();
         let is_replaced = |Found { entry, .. }: &&Found<'_>| match self.output.mode {
             Mode::Replace => true,
             Mode::ReplacePartitions => {
-                let mut folders = entry.key.match_indices('/').map(|(slash, _)| &entry.key[..=slash]);
-                folders.any(|folder| written.contains(folder) || named.contains(folder))
+                spellings.meaning(folder_of(&entry.key)).is_some_and(|partition| replaced.contains(&partition))
             }
             _ => false,
         };

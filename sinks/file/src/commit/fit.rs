@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use fanfold::Result;
-use fanfold::arrow::datatypes::DataType;
+use fanfold::arrow::datatypes::{DataType, TimeUnit};
 use fanfold::store::{ObjectInfo, Store};
 use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -53,6 +53,17 @@ pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, layout
             theirs.and_then(|theirs| difference(&theirs, &ours.collect::<Vec<_>>()))
         }
     })
+}
+
+/// The columns of a Parquet file that are timestamps in nanoseconds.
+pub(super) async fn nanosecond_columns(store: &Store, key: &str) -> Result<Vec<String>> {
+    let Some(file) = store.head(key).await? else { return Ok(Vec::new()) };
+    let footer = read_footer(store, key, &file.stamp, file.size).await?;
+    let schema = footer
+        .and_then(|footer| parquet_to_arrow_schema(&*ParquetMetaDataReader::decode_schema(&footer).ok()?, None).ok());
+    let fields = schema.iter().flat_map(|schema| schema.fields());
+    let fine = fields.filter(|field| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)));
+    Ok(fine.map(|field| field.name().clone()).collect())
 }
 
 fn difference(theirs: &[Column], ours: &[Column]) -> Option<String> {

@@ -57,7 +57,7 @@ impl OutputCommitter for FileCommitter {
 
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
         let target = self.output.recorded_target(job).await?;
-        let layout = Layout::new(&self.output, job.schema())?;
+        let layout = Layout::at(&self.output, job.schema(), job.destination())?;
         let mut publish = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<StagedFile>>>>()?.concat();
         let marks = Marks::new(&self.output, &*target, job.run().job(), job.destination());
         let marker = Marker::of(job.run()).name;

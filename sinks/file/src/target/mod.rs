@@ -131,16 +131,38 @@ pub(crate) trait StagingFile: Send {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Details {
-    Folder { staging_in: PathBuf },
-    S3 { endpoint: Option<String> },
+    Folder {
+        staging_in: PathBuf,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        in_nanoseconds: Vec<String>,
+    },
+    S3 {
+        endpoint: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        in_nanoseconds: Vec<String>,
+    },
+}
+
+pub(crate) fn nanosecond_columns(destination: &Destination) -> Result<Vec<String>> {
+    let (Details::Folder { in_nanoseconds, .. } | Details::S3 { in_nanoseconds, .. }) = destination.details()?;
+    Ok(in_nanoseconds)
+}
+
+pub(crate) fn with_nanosecond_columns(destination: Destination, columns: Vec<String>) -> Result<Destination> {
+    let mut details: Details = destination.details()?;
+    let (Details::Folder { in_nanoseconds, .. } | Details::S3 { in_nanoseconds, .. }) = &mut details;
+    *in_nanoseconds = columns;
+    destination.with_details(&details)
 }
 
 pub(crate) async fn describe(store: &Store) -> Result<Destination> {
     let (location, endpoint) = (store.location(), store.endpoint().await?);
     let identity = endpoint.as_ref().map_or(location.clone(), |endpoint| format!("{location} at {endpoint}"));
     let details = match store.local_path() {
-        Some(folder) => Details::Folder { staging_in: folder_stage::choose_place(&folder)? },
-        None => Details::S3 { endpoint },
+        Some(folder) => {
+            Details::Folder { staging_in: folder_stage::choose_place(&folder)?, in_nanoseconds: Vec::new() }
+        }
+        None => Details::S3 { endpoint, in_nanoseconds: Vec::new() },
     };
     Destination::new(location).identified_by(identity).with_details(&details)
 }
@@ -148,8 +170,8 @@ pub(crate) async fn describe(store: &Store) -> Result<Destination> {
 /// `store` is the destination's location, opened with today's settings.
 pub(crate) async fn reopen(store: Store, destination: &Destination) -> Result<Arc<dyn Target>> {
     match (destination.details()?, store.local_path(), store.uploads()) {
-        (Details::Folder { staging_in }, Some(root), _) => Ok(Arc::new(folder::Folder { store, root, staging_in })),
-        (Details::S3 { endpoint }, _, Some(uploads)) => {
+        (Details::Folder { staging_in, .. }, Some(root), _) => Ok(Arc::new(folder::Folder { store, root, staging_in })),
+        (Details::S3 { endpoint, .. }, _, Some(uploads)) => {
             let present = store.endpoint().await?;
             if present != endpoint {
                 let [recorded, present] = [endpoint, present].map(|server| server.unwrap_or_else(|| "AWS".to_owned()));

@@ -5,7 +5,7 @@ mod partitions;
 mod pending;
 
 use fanfold::arrow::array::RecordBatch;
-use fanfold::output::{JobContext, Receipt, RecordWriter, TaskContext};
+use fanfold::output::{JobContext, Mode, Receipt, RecordWriter, TaskContext};
 use fanfold::{Result, async_trait};
 
 use self::files::Files;
@@ -15,6 +15,7 @@ use self::pending::PendingRows;
 use crate::FileOutput;
 use crate::layout::{Layout, slices};
 use crate::names::NO_ROWS;
+use crate::spellings::ExistingFolders;
 use crate::target::{StagedFile, Target};
 
 /// Below this, files and spills would be cut uselessly small.
@@ -31,11 +32,13 @@ pub(crate) struct FileWriter {
 
 impl FileWriter {
     pub(crate) fn new(output: &FileOutput, target: &dyn Target, task: &TaskContext) -> Result<Self> {
-        let layout = Layout::new(output, task.job().schema())?;
+        let layout = Layout::at(output, task.job().schema(), task.job().destination())?;
         let (mut memory, mut partitioned) = (task.memory().max(LEAST_MEMORY), None);
         if !layout.partition_columns.is_empty() {
             memory /= 2;
-            partitioned = Some((Partitions::new(&layout)?, PendingRows::new(&task.scratch(), memory)));
+            // The other modes delete a partition's old folder, whatever its name.
+            let existing = (output.mode == Mode::Append).then(|| ExistingFolders::new(target.store().clone(), &layout));
+            partitioned = Some((Partitions::new(&layout, existing)?, PendingRows::new(&task.scratch(), memory)));
         }
         let files =
             Files::new(output, (&layout.stored, layout.marking), target, (task.job(), task.attempt_id()), memory);
@@ -52,6 +55,7 @@ impl FileWriter {
     async fn write_partitions(&mut self) -> Result<()> {
         let Some((partitions, pending)) = &mut self.partitioned else { return Ok(()) };
         let waiting = pending.partitions();
+        partitions.adopt_existing_folders().await?;
         self.files.announce(waiting.iter().map(|&partition| partitions.folder(partition)).collect()).await?;
         for partition in waiting {
             for batch in pending.rows_of(partition) {

@@ -9,6 +9,7 @@ use fanfold::{Error, Result};
 
 use crate::layout::{Layout, cast};
 use crate::names::partition_folder;
+use crate::spellings::ExistingFolders;
 
 /// Fifty years of days, or two of hours. Past it, the column is more likely an id.
 const MOST_PARTITIONS: usize = 20_000;
@@ -20,10 +21,13 @@ pub(super) struct Partitions {
     numbers: HashMap<Box<[u8]>, usize>,
     /// Each ends in `/`.
     folders: Vec<String>,
+    existing: Option<ExistingFolders>,
+    /// How many of the folders have been looked for there.
+    sought: usize,
 }
 
 impl Partitions {
-    pub(super) fn new(layout: &Layout) -> Result<Self> {
+    pub(super) fn new(layout: &Layout, existing: Option<ExistingFolders>) -> Result<Self> {
         let fields = || layout.partition_columns.iter().map(|&column| layout.all.field(column));
         Ok(Self {
             columns: layout.partition_columns.clone(),
@@ -31,7 +35,21 @@ impl Partitions {
             converter: RowConverter::new(fields().map(|field| SortField::new(field.data_type().clone())).collect())?,
             numbers: HashMap::new(),
             folders: Vec::new(),
+            existing,
+            sought: 0,
         })
+    }
+
+    /// Gives the partitions that were met since the last call the folders that they have already.
+    pub(super) async fn adopt_existing_folders(&mut self) -> Result<()> {
+        let Some(existing) = &mut self.existing else { return Ok(()) };
+        for folder in &mut self.folders[self.sought..] {
+            if let Some(found) = existing.find(folder).await? {
+                *folder = found;
+            }
+        }
+        self.sought = self.folders.len();
+        Ok(())
     }
 
     pub(super) fn folder(&self, partition: usize) -> &str {

@@ -122,7 +122,8 @@ async fn zero_rows_leave_one_schema_file_which_later_rows_remove(place: Place) {
     let schema_files = async || place.keys().await.iter().filter(|key| key.starts_with("events/part-")).count();
     for _ in 0..2 {
         place.run(output.clone(), batch(&[])).await.unwrap();
-        assert_eq!((schema_files().await, place.keys().await.len()), (1, 2));
+        // Beside `_SUCCESS` and the commit's marker.
+        assert_eq!((schema_files().await, place.keys().await.len()), (1, 3));
     }
     place.run(output.clone(), batch(&[(1, "a")])).await.unwrap();
     place.run(output.clone(), batch(&[])).await.unwrap();
