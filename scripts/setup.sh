@@ -67,6 +67,7 @@ need_servers() {
   need_python
   have openssl || install_from_debian openssl
   python -c 'import lab.servers as s; exit(s.postgres_programs() is None)' || install_from_debian postgresql
+  have pgbouncer || install_from_debian pgbouncer
   have mariadbd || install_from_debian mariadb-server
   have nats-server || install_from_debian nats-server
   need_minio

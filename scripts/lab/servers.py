@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from lab.readers import BUCKET, aws_variables, s3_client, sql
 
@@ -100,6 +101,39 @@ def postgres(certificates: Path | None = None) -> Iterator[Postgres]:
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def pgbouncer(url: str) -> Iterator[str]:
+    """Yield the URL of the same database through a pool of four connections, in transaction mode."""
+    server, port = urlsplit(url), free_port()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        (folder / "users").write_text(f'"{server.username}" ""\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={server.hostname} port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {folder}/users\npool_mode = transaction\ndefault_pool_size = 4\n"
+            "server_round_robin = 1\n"
+        )
+        pooled = url.replace(f":{server.port}/", f":{port}/")
+        with _serving(["pgbouncer", *(["--user=postgres"] if IS_ROOT else []), f"{folder}/pgbouncer.ini"], {}):
+            _when_ready(lambda: sql(pooled, "select 1"))
+            yield pooled
+
+
+@contextmanager
+def mysql(programs: Path, *options: str) -> Iterator[str]:
+    """Yield the root URL of an empty database on MySQL itself."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as data:
+        common = [str(programs / "mysqld"), "--no-defaults", f"--datadir={data}", *(["--user=root"] if IS_ROOT else [])]
+        subprocess.run([*common, "--initialize-insecure"], check=True, capture_output=True)
+        listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={data}/socket", "--mysqlx=OFF"]
+        with _serving([*common, *listen, *options], {}):
+            _when_ready(lambda: sql(f"mysql://root@127.0.0.1:{port}/mysql", "create database lab"))
+            yield f"mysql://root@127.0.0.1:{port}/lab"
 
 
 @contextmanager

@@ -99,6 +99,7 @@ impl Found<'_> {
             partition_by: indexes(&output.partition_by),
             cascades_into: Vec::new(),
             sequences: Vec::new(),
+            fixed: Vec::new(),
         };
         target.columns = match &self.table {
             Some(table) => match_columns(schema, table, &target.table)?,

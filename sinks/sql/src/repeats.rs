@@ -7,29 +7,19 @@ use crate::engine::{INCOMING, Table};
 use crate::ledger::as_text;
 use crate::session::Session;
 use crate::settings::listed;
-use crate::target::{Target, each, names};
+use crate::target::{Target, each};
 
-const ROW_NUMBER: &str = "_fanfold_row";
+pub(crate) const ROW_NUMBER: &str = "_fanfold_row";
 const SUPERSEDED: &str = "_fanfold_superseded";
 
 /// Creates [`INCOMING`] so that it numbers its rows as they are loaded.
 pub(crate) async fn create_numbered(session: &mut Session, table: &str, target: &Target) -> Result<()> {
-    let (loader, list) = (crate::engine::loader(target.dialect), names(target.dialect, &target.columns));
-    match target.dialect {
-        // ALTER TABLE would commit the transaction.
-        Dialect::MySql => {
-            let number = format!("{ROW_NUMBER} bigint AUTO_INCREMENT PRIMARY KEY");
-            let select = format!("SELECT {list} FROM {table} LIMIT 0");
-            session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} ({number}) ENGINE = InnoDB {select}")).await
-        }
-        Dialect::Postgres => {
-            loader.create_incoming(session, table, &target.columns).await?;
-            session
-                .execute(format!("ALTER TABLE {INCOMING} ADD {ROW_NUMBER} bigint GENERATED ALWAYS AS IDENTITY"))
-                .await
-        }
-        Dialect::Sqlite => loader.create_incoming(session, table, &target.columns).await,
+    crate::engine::loader(target.dialect).create_incoming(session, table, &target.columns).await?;
+    // SQLite numbers every table's rows, and MySQL's has the number as its key.
+    if target.dialect != Dialect::Postgres {
+        return Ok(());
     }
+    session.execute(format!("ALTER TABLE {INCOMING} ADD {ROW_NUMBER} bigint GENERATED ALWAYS AS IDENTITY")).await
 }
 
 /// Leaves one row for each key in [`INCOMING`]. Only where the rows are in source order can the later one win.
@@ -71,8 +61,9 @@ async fn keep_latest(session: &mut Session, target: &Target, compared: &str) -> 
     let age = format!("row_number() OVER (PARTITION BY {compared} ORDER BY i.{number} DESC)");
     let aged = format!("SELECT i.{number} AS n, {age} AS age FROM {INCOMING} i WHERE {has_key}");
     // MySQL cannot name a temporary table twice in one statement.
+    let key = if dialect == Dialect::MySql { "(n bigint PRIMARY KEY)" } else { "" };
     session
-        .execute(format!("CREATE TEMPORARY TABLE {SUPERSEDED} AS SELECT n FROM ({aged}) aged WHERE age > 1"))
+        .execute(format!("CREATE TEMPORARY TABLE {SUPERSEDED} {key} AS SELECT n FROM ({aged}) aged WHERE age > 1"))
         .await?;
     let (delete, temporary) = match dialect {
         Dialect::MySql => (

@@ -72,7 +72,18 @@ impl Session {
 
     /// Runs one statement with text parameters: `$1` in PostgreSQL, and `?` elsewhere.
     pub(crate) async fn query(&mut self, sql: impl Into<String>, parameters: &[&str]) -> Result<Vec<Row>> {
-        let sql = AssertSqlSafe(sql.into());
+        if self.dialect() != Dialect::Postgres || self.waits.is_patient() {
+            return self.fetch(sql.into(), parameters).await;
+        }
+        // Outside a transaction, a pooler could prepare the statement on one server connection and run it on another.
+        self.execute("BEGIN").await?;
+        let rows = self.fetch(sql.into(), parameters).await;
+        let ended = self.execute("COMMIT").await;
+        rows.and_then(|rows| ended.map(|()| rows))
+    }
+
+    async fn fetch(&mut self, sql: String, parameters: &[&str]) -> Result<Vec<Row>> {
+        let sql = AssertSqlSafe(sql);
         let result = with_driver!(&mut self.connection, driver => {
             let query = parameters.iter().fold(sqlx::query(sql).persistent(false), |query, value| query.bind(*value));
             self.waits.on(driver.fetch_all(query)).await?.and_then(|rows| {

@@ -29,6 +29,9 @@ pub(crate) struct Target {
     /// The sequences whose columns the rows supply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) sequences: Vec<Sequence>,
+    /// The columns outside the key that an upsert may not update. They are found when the table is loaded.
+    #[serde(skip)]
+    pub(crate) fixed: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,16 +69,17 @@ impl Target {
 
     /// The columns that an upsert updates.
     pub(crate) fn value_columns(&self) -> Vec<Column> {
-        self.pick(&(0..self.columns.len()).filter(|index| !self.key.contains(index)).collect::<Vec<_>>())
+        let is_updated = |index: &usize| !self.key.contains(index) && !self.fixed.contains(index);
+        self.pick(&(0..self.columns.len()).filter(is_updated).collect::<Vec<_>>())
     }
 
-    /// The statement that creates the missing table under `name`.
-    pub(crate) fn create_statement(&self, name: &TableName) -> String {
+    /// The statement that creates the missing table under `name`, perhaps with one more column.
+    pub(crate) fn create_statement(&self, name: &TableName, added: Option<&str>) -> String {
         let define = |column: &Column| {
             let constraint = if column.nullable { "" } else { " NOT NULL" };
             format!("{} {}{constraint}", self.dialect.quote(&column.name), column.declared)
         };
-        let mut parts: Vec<String> = self.columns.iter().map(define).collect();
+        let mut parts: Vec<String> = self.columns.iter().map(define).chain(added.map(str::to_owned)).collect();
         if !self.key.is_empty() {
             parts.push(format!("PRIMARY KEY ({})", names(self.dialect, &self.key_columns())));
         }

@@ -31,6 +31,11 @@ impl Waits {
         self.is_patient = false;
     }
 
+    /// In PostgreSQL, this is so just while the loading transaction is open.
+    pub(crate) fn is_patient(&self) -> bool {
+        self.is_patient
+    }
+
     pub(crate) fn is_lost(&self) -> bool {
         self.lost.is_some()
     }

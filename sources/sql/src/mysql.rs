@@ -19,7 +19,7 @@ use crate::session::Receiver;
 /// drop a reader that waits for a slow output. Its `lock_wait_timeout` is a day or a year.
 pub(crate) const BEGIN: &str = "
     SET SESSION sql_select_limit = 18446744073709551615, net_write_timeout = 86400, time_zone = '+00:00';
-    SET SESSION lock_wait_timeout = LEAST(@@lock_wait_timeout, 30);
+    SET SESSION lock_wait_timeout = CAST(LEAST(@@lock_wait_timeout, 30) AS UNSIGNED);
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     START TRANSACTION WITH CONSISTENT SNAPSHOT";
 
@@ -46,10 +46,10 @@ pub(crate) async fn describe(
     let failed = |cause| selection.failed(cause);
     // A kept statement would still have the columns that the table had when it was prepared.
     watchdog.watch(connection.clear_cached_statements()).await?.map_err(failed)?;
-    let sql = AssertSqlSafe(selection.sql.as_str()).into_sql_str();
+    let declarations = watchdog.watch(declarations(connection, selection)).await?.map_err(failed)?;
+    let sql = AssertSqlSafe(selection.statement()).into_sql_str();
     let statement = watchdog.watch(connection.prepare(sql)).await?.map_err(failed)?;
     check_names(statement.columns().iter().map(MySqlColumn::name))?;
-    let declarations = watchdog.watch(declarations(connection, selection)).await?.map_err(failed)?;
     let mut columns = Vec::new();
     for column in statement.columns() {
         let declared = declarations.get(column.name());
@@ -88,7 +88,7 @@ pub(crate) async fn scan(
     Ok(())
 }
 
-/// A table's declared types, and whether each column takes nulls.
+/// A table's declared types, and whether each column takes nulls. It also has the selection name invisible columns.
 async fn declarations(
     connection: &mut MySqlConnection,
     selection: &Selection,
@@ -96,6 +96,13 @@ async fn declarations(
     let Some(table) = &selection.table else { return Ok(HashMap::new()) };
     let show = format!("SHOW COLUMNS FROM {}", table.quoted(Dialect::MySql));
     let rows = raw_sql(AssertSqlSafe(show)).fetch_all(connection).await?;
+    let text = |row, index| MySqlRow::try_get_unchecked::<&str, _>(row, index).unwrap_or_default();
+    if rows.iter().any(|row| text(row, 5).contains("INVISIBLE")) {
+        // The SQL output adds this key where the server demands one.
+        let names = rows.iter().map(|row| text(row, 0)).filter(|name| *name != "_fanfold_row");
+        let list = names.map(|name| Dialect::MySql.quote(name)).collect::<Vec<_>>().join(", ");
+        selection.in_full.get_or_init(|| format!("SELECT {list} FROM {}", table.quoted(Dialect::MySql)));
+    }
     let entry = |row: &MySqlRow| {
         let nullable = row.try_get_unchecked::<&str, _>(2)? != "NO";
         Ok((row.try_get_unchecked(0)?, (row.try_get_unchecked(1)?, nullable)))

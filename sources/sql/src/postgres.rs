@@ -17,9 +17,7 @@ use crate::session::Receiver;
 /// that applies is an error, in any table that a view or a query reads.
 pub(crate) const BEGIN: &str = "
     BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
-    SET LOCAL DateStyle = 'ISO';
     SET LOCAL IntervalStyle = 'iso_8601';
-    SET LOCAL TimeZone = 'UTC';
     SET LOCAL bytea_output = 'hex';
     SET LOCAL extra_float_digits = 3;
     SET LOCAL row_security = off;
@@ -83,8 +81,11 @@ async fn describe_column(
     column: &PgColumn,
 ) -> sqlx::Result<Column> {
     let attribute: Option<(Oid, i32, i32, bool)> = sqlx::query_as(
-        "SELECT atttypid, atttypmod, attndims::int4, attnotnull FROM pg_catalog.pg_attribute
-         WHERE attrelid = $1 AND attnum = $2",
+        // A NOT NULL that is NOT VALID leaves the older nulls in place.
+        "SELECT atttypid, atttypmod, attndims::int4, attnotnull AND NOT EXISTS (
+             SELECT FROM pg_catalog.pg_constraint
+             WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum] AND NOT convalidated
+         ) FROM pg_catalog.pg_attribute WHERE attrelid = $1 AND attnum = $2",
     )
     .bind(column.relation_id())
     .bind(column.relation_attribute_no())

@@ -1,5 +1,7 @@
 //! What a source reads, as SQL.
 
+use std::sync::OnceLock;
+
 use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName, database_error};
 use sqlx::error::DatabaseError;
@@ -15,7 +17,10 @@ pub(crate) enum Subject {
 
 /// A [`Subject`] in one database's dialect.
 pub(crate) struct Selection {
+    /// What the source is known by.
     pub(crate) sql: String,
+    /// The same with every column named, for a table in which `*` leaves some out.
+    pub(crate) in_full: OnceLock<String>,
     pub(crate) table: Option<TableName>,
 }
 
@@ -24,19 +29,27 @@ impl Selection {
         match subject {
             Subject::Table(name) => {
                 let table = TableName::parse(name, dialect)?;
-                Ok(Self { sql: format!("SELECT * FROM {}", table.quoted(dialect)), table: Some(table) })
+                Ok(Self {
+                    sql: format!("SELECT * FROM {}", table.quoted(dialect)),
+                    in_full: OnceLock::new(),
+                    table: Some(table),
+                })
             }
             Subject::Query(sql) => match sql.trim_end_matches(|last: char| last == ';' || last.is_whitespace()) {
                 "" => Err(Error::invalid("the query is empty").with_help("write one SELECT").with_setting("query")),
-                sql => Ok(Self { sql: sql.to_owned(), table: None }),
+                sql => Ok(Self { sql: sql.to_owned(), in_full: OnceLock::new(), table: None }),
             },
         }
+    }
+
+    pub(crate) fn statement(&self) -> &str {
+        self.in_full.get().unwrap_or(&self.sql)
     }
 
     /// The query as a table in another's FROM. Only a single statement that reads can stand there.
     pub(crate) fn subquery(&self) -> String {
         // The line break ends a comment on the query's last line.
-        format!("({}\n) AS fanfold_rows", self.sql)
+        format!("({}\n) AS fanfold_rows", self.statement())
     }
 
     /// The `source` of rejected rows.

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use fanfold::{Error, Result};
-use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess, Watchdog};
-use sqlx::{Connection as _, raw_sql};
+use fanfold_database::{Connection, DatabaseUrl, Dialect, Locale, SqliteAccess, Watchdog};
+use sqlx::{AssertSqlSafe, Connection as _, raw_sql};
 
 use crate::cell::Cell;
 use crate::column::Column;
@@ -41,6 +41,8 @@ impl WarmConnection {
 pub(crate) struct Session<'a> {
     pub(crate) url: &'a DatabaseUrl,
     pub(crate) selection: &'a Selection,
+    /// For PostgreSQL. It applies from the next snapshot on.
+    pub(crate) locale: Locale,
     connection: Connection,
     watchdog: Watchdog,
 }
@@ -50,25 +52,35 @@ impl<'a> Session<'a> {
         if let Some(mut connection) = warm.swap(None)
             && is_left_idle(&mut connection, "SELECT 1").await
         {
-            return Ok(Self { url, selection, connection, watchdog: Watchdog::new(url) });
+            return Ok(Self { url, selection, locale: Locale::default(), connection, watchdog: Watchdog::new(url) });
         }
         if let Some(path) = url.sqlite_path()?.filter(|path| !path.exists()) {
             return Err(Error::refused(format!("there is no SQLite database at {}", path.display()))
                 .with_help("check the path; a relative one starts at the job file's folder")
                 .with_setting("url"));
         }
-        Ok(Self { url, selection, connection: url.connect(SqliteAccess::Read).await?, watchdog: Watchdog::new(url) })
+        let connection = url.connect(SqliteAccess::Read).await?;
+        Ok(Self { url, selection, locale: Locale::default(), connection, watchdog: Watchdog::new(url) })
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
         self.url.dialect()
     }
 
+    /// Takes the time zone and the order of dates that the database's other clients have.
+    pub(crate) async fn adopt_locale(&mut self) -> Result<()> {
+        if let Connection::Postgres(connection) = &mut self.connection {
+            let locale = self.watchdog.promptly(Locale::of(self.url, connection)).await?;
+            self.locale = locale.map_err(|cause| self.selection.failed(cause))?;
+        }
+        Ok(())
+    }
+
     /// Begins a snapshot.
     pub(crate) async fn begin(&mut self) -> Result<()> {
         let begin = match self.dialect() {
             Dialect::Sqlite => "BEGIN",
-            Dialect::Postgres => postgres::BEGIN,
+            Dialect::Postgres => &format!("{}; {}", postgres::BEGIN, self.locale.statements()),
             Dialect::MySql => mysql::BEGIN,
         };
         self.execute(begin).await?;
@@ -81,7 +93,7 @@ impl<'a> Session<'a> {
         self.execute("ROLLBACK").await
     }
 
-    async fn execute(&mut self, statement: &'static str) -> Result<()> {
+    async fn execute(&mut self, statement: &str) -> Result<()> {
         let done = self.watchdog.promptly(execute(&mut self.connection, statement)).await?;
         done.map_err(|cause| self.selection.failed(cause))
     }
@@ -154,7 +166,8 @@ impl<'a> Session<'a> {
     }
 }
 
-async fn execute(connection: &mut Connection, statement: &'static str) -> sqlx::Result<()> {
+async fn execute(connection: &mut Connection, statement: &str) -> sqlx::Result<()> {
+    let statement = AssertSqlSafe(statement);
     match connection {
         Connection::Sqlite(connection) => raw_sql(statement).execute(connection).await.map(drop),
         Connection::Postgres(connection) => raw_sql(statement).execute(connection).await.map(drop),
@@ -163,7 +176,7 @@ async fn execute(connection: &mut Connection, statement: &'static str) -> sqlx::
 }
 
 /// Whether the connection is worth keeping, and has run the statement.
-async fn is_left_idle(connection: &mut Connection, statement: &'static str) -> bool {
+async fn is_left_idle(connection: &mut Connection, statement: &str) -> bool {
     // Opening a SQLite file costs little, and notices that it was replaced.
     !matches!(connection, Connection::Sqlite(_))
         && tokio::time::timeout(ANSWER_LIMIT, execute(connection, statement)).await.is_ok_and(|done| done.is_ok())

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use fanfold::runtime::Collector;
 use fanfold::source::{Discovery, Since, Source, Split};
 use fanfold::{Error, Result};
-use fanfold_database::{DatabaseUrl, Dialect};
+use fanfold_database::{DatabaseUrl, Dialect, Locale};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batcher;
@@ -42,6 +42,7 @@ struct Scan {
     /// A task on another machine may have another value of a variable in the URL or the query.
     origin: Origin,
     columns: Vec<Column>,
+    locale: Locale,
     /// `None` reads every row, in no particular order.
     stretch: Option<Stretch>,
 }
@@ -125,6 +126,10 @@ impl Source for SqlSource {
         let (url, selection) = self.settings()?;
         let committed: Option<Position> = if self.cursor.column.is_some() { since.memory()? } else { None };
         let mut session = Session::open(&url, &selection, &self.warm).await?;
+        match &committed {
+            Some(position) => session.locale = position.locale.clone(),
+            None => session.adopt_locale().await?,
+        }
         session.begin().await?;
         let columns = session.describe(committed.as_ref().map_or(&[], Position::columns)).await?;
         let (origin, mut discovery) = (Origin::of(&mut session).await?, Discovery::new(schema_of(&columns)));
@@ -134,8 +139,9 @@ impl Source for SqlSource {
             discovery = discovery.resuming(survey.has_news).with_backlog(survey.backlog);
             stretch = Some(survey.stretch);
         }
+        let locale = session.locale.clone();
         session.finish(since.is_following().then_some(&self.warm)).await;
-        let discovery = discovery.with_details(&Scan { origin, columns, stretch })?;
+        let discovery = discovery.with_details(&Scan { origin, columns, locale, stretch })?;
         Ok(url.sqlite_path()?.as_deref().into_iter().fold(discovery, Discovery::stored_in))
     }
 
@@ -148,6 +154,7 @@ impl Source for SqlSource {
         let (mut scan, label) = (split.decode::<Scan>()?, selection.label());
         let mut batcher = Batcher::new(&scan.columns, &label, out);
         let mut session = Session::open(&url, &selection, &self.warm).await?;
+        session.locale = scan.locale;
         if let Some(stretch) = &mut scan.stretch {
             stretch.note_open_transactions(&mut session).await?;
         }
@@ -161,7 +168,7 @@ impl Source for SqlSource {
         }
         let is_following = scan.stretch.as_ref().is_some_and(Stretch::is_bounded);
         match scan.stretch {
-            None => session.scan(&selection.sql, &mut batcher).await?,
+            None => session.scan(selection.statement(), &mut batcher).await?,
             Some(stretch) => {
                 batcher = batcher.after(stretch.rows_before());
                 // Rows may change after planning, so only this snapshot can say which were read.

@@ -103,9 +103,13 @@ impl DatabaseUrl {
             if options.get_application_name().is_none() {
                 options = options.application_name("fanfold");
             }
+            // A pooler refuses the first setting, and its next server connection would lack a named statement.
+            let options = options.extra_float_digits(None).statement_cache_capacity(0);
             Address::Postgres(Box::new(options.disable_statement_logging()))
         } else {
-            Address::MySql(Box::new(MySqlConnectOptions::from_url(&url).map_err(unusable)?.disable_statement_logging()))
+            // The driver would change what `||` means in a user's query.
+            let options = MySqlConnectOptions::from_url(&url).map_err(unusable)?.pipes_as_concat(false);
+            Address::MySql(Box::new(options.disable_statement_logging()))
         };
         Ok(Self { address, connect_timeout })
     }

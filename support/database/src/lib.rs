@@ -5,11 +5,13 @@
 mod address;
 mod connect;
 mod errors;
+mod locale;
 mod names;
 mod watchdog;
 
 pub use address::{DatabaseUrl, Dialect};
 pub use connect::{Connection, SqliteAccess};
 pub use errors::database_error;
+pub use locale::Locale;
 pub use names::TableName;
 pub use watchdog::Watchdog;

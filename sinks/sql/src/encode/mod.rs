@@ -22,6 +22,7 @@ use self::reader::Reader;
 use self::unchanged::Unchanged;
 use self::value::Value;
 use crate::target::{Column, Target};
+use crate::types::ColumnType;
 
 /// How much of a refused value an error shows.
 const SHOWN_CHARS: usize = 200;
@@ -107,7 +108,13 @@ fn put_value(
 #[cold]
 fn refusal(target: &Target, column: &Column, value: Value<'_>, misfit: Misfit) -> Error {
     let place = format!("column `{}` of table `{}`", column.name, target.table);
-    let help = "mend the value, add a `validate` rule that sends such rows to a quarantine, or change the column";
+    let help = match (&column.holds, misfit) {
+        (ColumnType::Numeric, Misfit::Rounded) => {
+            "SQLite's numbers are exact to 15 digits; in a `sql` transform, round the value or cast the column to text \
+             for a TEXT column"
+        }
+        _ => "fix the value, add a `validate` rule that sends such rows to a quarantine, or change the column",
+    };
     let what = match misfit {
         Misfit::Null => return Error::data(format!("{place} cannot be null, but a row has a null")).with_help(help),
         Misfit::Rounded => "would round a value",

@@ -48,6 +48,8 @@ pub(crate) struct Server {
     pub(crate) user: String,
     /// In MySQL, the collation under which only equal texts are equal.
     pub(crate) exact_collation: String,
+    /// In MySQL, the most places that a decimal may have.
+    pub(crate) decimal_places: i32,
 }
 
 #[derive(Default)]
@@ -75,6 +77,8 @@ pub(crate) struct TableColumn {
     pub(crate) column: Column,
     pub(crate) has_default: bool,
     pub(crate) is_generated: bool,
+    /// An insert may give it a value and an update may not, as with `GENERATED ALWAYS AS IDENTITY`.
+    pub(crate) is_fixed: bool,
 }
 
 impl Table {
@@ -160,7 +164,7 @@ pub(crate) trait Loader: Sync {
 
     /// Creates the missing table where no reader sees it yet, and gives the name under which to load it.
     async fn create(&self, session: &mut Session, _job: &JobContext, target: &Target) -> Result<TableName> {
-        session.execute(target.create_statement(&target.table)).await?;
+        session.execute(target.create_statement(&target.table, None)).await?;
         Ok(target.table.clone())
     }
 

@@ -11,8 +11,9 @@ import psycopg
 import pymysql
 
 QUERY = "select * from t order by id"
+NINES = "9" * (5 if sys.argv[1].startswith("sqlite") else 28)
 EXPECTED = [
-    (1, True, -(2**15), -(2**63), 16777215.0, 5e-324, Decimal("-9999999999999999999999999999.9999999999"))
+    (1, True, -(2**15), -(2**63), 16777215.0, 5e-324, Decimal(f"-{NINES}.9999999999"))
     + ("\\'\"\t\n😀", "\0é\\".encode(), date.min, time.min, datetime.min)
     + (datetime(1969, 12, 31, 23, 59, 59, 999999, UTC),),
     (2, False, 2**15 - 1, 2**63 - 1, 0.5, sys.float_info.max, Decimal("0.0000000001"))
@@ -37,7 +38,13 @@ def read(url: str) -> list[tuple[Any, ...]]:
     parts = urlsplit(url)
     if parts.scheme == "sqlite":
         stamp = datetime.fromisoformat
-        conversions = {6: Decimal, 9: date.fromisoformat, 10: time.fromisoformat, 11: stamp, 12: stamp}
+        conversions = {
+            6: lambda number: Decimal(str(number)),
+            9: date.fromisoformat,
+            10: time.fromisoformat,
+            11: stamp,
+            12: stamp,
+        }
         return converted(sqlite3.connect(parts.path).execute(QUERY), conversions)
     if parts.scheme == "postgres":
         return psycopg.connect(url).execute(QUERY, binary=True).fetchall()

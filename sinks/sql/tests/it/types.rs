@@ -29,6 +29,8 @@ async fn every_schema_type_reads_back(db: Db) {
          9999-12-31|23:59:59.999999|9999-12-31 23:59:59.999999|2100-06-01T12:00:00+05:30",
         "3",
     ];
+    // SQLite's numbers have 15 digits.
+    let lines = lines.map(|line| line.replace(&"9".repeat(28), &"9".repeat(db.pick(5, 28, 28))));
     // The second run finds the table that the first created.
     db.write(db.table("t"), rows(schema, &lines[..1])).await.unwrap();
     db.write(db.table("t"), rows(schema, &lines[1..])).await.unwrap();
@@ -65,7 +67,7 @@ async fn other_arrow_types_arrive_without_loss(db: Db) {
             Arc::new(UInt64Array::from(vec![0, u64::MAX >> db.pick(1, 0, 0)])),
             db.pick("9223372036854775807", "18446744073709551615", "18446744073709551615"),
         ),
-        (typed(Int32Array::from(vec![0, -12]), DataType::Decimal256(50, 2)), "-12.00"),
+        (typed(Int32Array::from(vec![0, -12]), DataType::Decimal256(50, 2)), db.pick("-12", "-12.00", "-12.00")),
         (Arc::new(Decimal128Array::from(vec![0, 12]).with_precision_and_scale(5, -2).unwrap()), "1200"),
         (Arc::new(Date64Array::from(vec![0, -86_400_000])), "1969-12-31"),
         (Arc::new(Time32SecondArray::from(vec![0, 61])), db.pick("00:01:01", "00:01:01", "00:01:01.000000")),

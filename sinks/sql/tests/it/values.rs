@@ -132,6 +132,9 @@ async fn random_decimals_read_back_digit_for_digit(db: Db) {
     };
     let mut lines: Vec<String> = (0..500).map(|_| scales.map(&mut decimal).join("|")).collect();
     let schema = scales.map(|scale| format!("s{scale} decimal(38,{scale})")).join(", ");
+    if db.pick(true, false, false) {
+        db.sql(&format!("create table t ({})", scales.map(|scale| format!("s{scale} text")).join(", "))).await;
+    }
     db.write(db.table("t"), rows(&schema, &lines)).await.unwrap();
     lines.sort();
     assert_eq!(db.sql("select * from t").await, lines);

@@ -105,7 +105,7 @@ impl Cursor {
         if !primary_key.iter().all(|name| columns.iter().any(|column| column.name == *name)) {
             primary_key.clear();
         }
-        Ok(Some(Position { identity, primary_key, progress: Progress::default() }))
+        Ok(Some(Position { identity, primary_key, locale: session.locale.clone(), progress: Progress::default() }))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the job's state keeps of a cursor. Later versions must be able to read it.
 
 use fanfold::{Error, Result};
+use fanfold_database::Locale;
 use serde::{Deserialize, Serialize};
 
 use super::holds::Holds;
@@ -16,6 +17,9 @@ pub(crate) struct Position {
     pub(super) identity: Identity,
     /// As it was at the first read, since fingerprints depend on it.
     pub(super) primary_key: Vec<String>,
+    /// So is this, under which values were computed and written.
+    #[serde(default)]
+    pub(crate) locale: Locale,
     pub(super) progress: Progress,
 }
 

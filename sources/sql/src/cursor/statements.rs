@@ -39,7 +39,8 @@ impl Statements {
         let finer = (dialect == Dialect::Sqlite && scale == Scale::Micros).then_some(cursor);
         let ties = finer.into_iter().chain(position.primary_key.iter().filter(|key| *key != name).map(qualified));
         let is_required = position.columns().iter().any(|column| column.name == *name && !column.nullable);
-        let may_be_null = !is_required || dialect == Dialect::Sqlite;
+        // In PostgreSQL a foreign table, or a child that inherits, may hold nulls all the same.
+        let may_be_null = !is_required || dialect != Dialect::MySql;
         Self { dialect, scale, rows: selection.subquery(), place, ties: ties.collect(), may_be_null }
     }
 
@@ -132,7 +133,9 @@ impl Statements {
 
     fn number(&self, number: i64) -> String {
         let time = self.scale.time(number).filter(|_| self.dialect != Dialect::Sqlite);
-        time.map_or_else(|| number.to_string(), |time| format!("'{time}'"))
+        // A timestamp without a zone ignores the offset.
+        let offset = if (self.dialect, self.scale) == (Dialect::Postgres, Scale::Micros) { "+00" } else { "" };
+        time.map_or_else(|| number.to_string(), |time| format!("'{time}{offset}'"))
     }
 }
 

@@ -26,7 +26,7 @@ impl Catalog for MySql {
     async fn identify(&self, session: &mut Session) -> Result<Server> {
         let sql = "SELECT database(), current_user(), concat(@@hostname, ':', @@port, ':', @@datadir), \
                    (SELECT min(collation_name) FROM information_schema.collations \
-                    WHERE collation_name IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin'))";
+                    WHERE collation_name IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin')), version()";
         let row = session.query_one(sql, &[]).await?;
         if row.text(0).is_empty() {
             let help = "write it as mysql://user:password@host:port/database";
@@ -39,6 +39,7 @@ impl Catalog for MySql {
             instance: row.text(2).to_owned(),
             user: row.text(1).to_owned(),
             exact_collation: if row.text(3).is_empty() { "utf8mb4_bin" } else { row.text(3) }.to_owned(),
+            decimal_places: if row.text(4).contains("MariaDB") { 38 } else { 30 },
         })
     }
 
@@ -162,7 +163,7 @@ impl Catalog for MySql {
     }
 
     fn declare(&self, data_type: &DataType, among: Option<usize>, server: &Server) -> Option<(String, ColumnType)> {
-        let declared = types::declare(data_type, among, &server.exact_collation)?;
+        let declared = types::declare(data_type, among, server)?;
         let holds = types::parse(&declared);
         Some((declared, holds))
     }
@@ -195,6 +196,7 @@ fn column(row: &Row) -> TableColumn {
         column: Column { name: row.text(0).to_owned(), declared, holds, nullable: row.text(2) == "YES" },
         has_default: row.is_true(3) || is_generated || extra.contains("auto_increment"),
         is_generated,
+        is_fixed: false,
     }
 }
 

@@ -11,6 +11,7 @@ use super::{MySql, sequences, unpublished};
 use crate::engine::{INCOMING, Limits, Loader};
 use crate::group::Member;
 use crate::ledger::{self, Progress};
+use crate::repeats::ROW_NUMBER;
 use crate::sequences::Sequence;
 use crate::session::Session;
 use crate::staging::Frames;
@@ -51,11 +52,11 @@ impl Loader for MySql {
         Ok(unpublished::name(job, target))
     }
 
+    /// A server may demand a primary key even of a temporary table.
     async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
-        let list = names(DIALECT, columns);
-        session
-            .execute(format!("CREATE TEMPORARY TABLE {INCOMING} ENGINE = InnoDB SELECT {list} FROM {table} LIMIT 0"))
-            .await
+        let number = format!("{ROW_NUMBER} bigint AUTO_INCREMENT PRIMARY KEY");
+        let select = format!("SELECT {} FROM {table} LIMIT 0", names(DIALECT, columns));
+        session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} ({number}) ENGINE = InnoDB {select}")).await
     }
 
     async fn drop_incoming(&self, session: &mut Session) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use fanfold::arrow::datatypes::DataType;
 
+use crate::engine::Server;
 use crate::types::{ColumnType, JsonStorage, Kind, Zone, decimal_limits, plain};
 
 /// An index holds 3,072 bytes, and a character may take 4. This leaves room for a few numbers.
@@ -74,13 +75,16 @@ fn labels(list: &str) -> Vec<String> {
 }
 
 /// Nested values go in `longtext`: MariaDB's JSON is just that, and MySQL's would round long numbers.
-pub(super) fn declare(data_type: &DataType, compared_among: Option<usize>, collation: &str) -> Option<String> {
+pub(super) fn declare(data_type: &DataType, compared_among: Option<usize>, server: &Server) -> Option<String> {
     use DataType as T;
+    let collation = &server.exact_collation;
     let length = compared_among.map(|columns| KEY_CHARS / columns);
     let declared = match (Kind::of(data_type)?, plain(data_type), length) {
         (Kind::Decimal, ..) => {
-            let (precision, scale) = decimal_limits(data_type).filter(|(_, scale)| *scale <= 38)?;
-            return Some(format!("decimal({},{scale})", precision.min(65)));
+            // A value that uses the places beyond the server's limit is refused when it is loaded.
+            let (precision, scale) = decimal_limits(data_type)?;
+            let places = scale.min(server.decimal_places);
+            return Some(format!("decimal({},{places})", (precision - scale + places).min(65)));
         }
         // The usual collations would make one key of `a`, `A` and `á`.
         (Kind::Text | Kind::Null, _, Some(length)) => return Some(format!("varchar({length}) COLLATE {collation}")),

@@ -11,6 +11,7 @@ use fanfold_database::{Dialect, TableName};
 use super::catalog::exists;
 use super::load::configure;
 use crate::group::Member;
+use crate::repeats::ROW_NUMBER;
 use crate::session::Session;
 use crate::settings::RESERVED_PREFIX;
 use crate::target::{Target, hash};
@@ -41,7 +42,11 @@ pub(super) async fn create(session: &mut Session, job: &JobContext, target: &Tar
         let sql = "SELECT default_character_set_name FROM information_schema.schemata WHERE schema_name = ?";
         let inherited = session.query_one(sql, &[name.schema.as_deref().unwrap_or_default()]).await?;
         let charset = if inherited.text(0) == "utf8mb4" { "" } else { " CHARACTER SET utf8mb4" };
-        session.execute(format!("{} ENGINE = InnoDB{charset}", target.create_statement(&name))).await?;
+        let sql = "SHOW VARIABLES WHERE variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key') \
+                   AND value = 'ON'";
+        let needs_key = target.key.is_empty() && !session.query(sql, &[]).await?.is_empty();
+        let key = needs_key.then(|| format!("{ROW_NUMBER} bigint unsigned AUTO_INCREMENT INVISIBLE PRIMARY KEY"));
+        session.execute(format!("{} ENGINE = InnoDB{charset}", target.create_statement(&name, key.as_deref()))).await?;
     }
     // While this process was paused, a recovery may have found no table and deleted the note.
     job.notes().put(&name.name, target.table.to_string()).await

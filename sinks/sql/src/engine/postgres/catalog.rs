@@ -187,7 +187,7 @@ async fn columns(session: &mut Session, oid: u32, has_trigger: bool) -> Result<V
     let sql = format!(
         "SELECT attname::text, format_type(atttypid, atttypmod), atttypid::text, atttypmod::text, \
          (attnotnull OR typnotnull)::text, (atthasdef OR attidentity <> '' OR typdefaultbin IS NOT NULL)::text, \
-         (attgenerated <> '')::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+         (attgenerated <> '')::text, (attidentity = 'a')::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
          WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
     );
     let mut columns = Vec::new();
@@ -195,7 +195,12 @@ async fn columns(session: &mut Session, oid: u32, has_trigger: bool) -> Result<V
         let holds = types::resolve(session, row.number(2).unwrap_or_default(), row.number(3).unwrap_or(-1)).await?;
         let nullable = has_trigger || !row.is_true(4);
         let column = Column { name: row.text(0).to_owned(), declared: row.text(1).to_owned(), holds, nullable };
-        columns.push(TableColumn { column, has_default: row.is_true(5), is_generated: row.is_true(6) });
+        columns.push(TableColumn {
+            column,
+            has_default: row.is_true(5),
+            is_generated: row.is_true(6),
+            is_fixed: row.is_true(7),
+        });
     }
     Ok(columns)
 }

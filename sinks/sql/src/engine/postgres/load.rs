@@ -5,12 +5,12 @@ use bytes::Bytes;
 use fanfold::output::JobContext;
 use fanfold::testing::fail_point;
 use fanfold::{Error, Result};
-use fanfold_database::{Connection, Dialect, TableName};
+use fanfold_database::{Connection, Dialect, Locale, TableName};
 use sqlx::postgres::PgDatabaseError;
 use sqlx::{Executor, PgConnection};
 
 use super::catalog::{family, find};
-use super::{Postgres, sequences};
+use super::{Postgres, replicas, sequences};
 use crate::engine::{INCOMING, Limits, Loader, on_conflict};
 use crate::group::Member;
 use crate::ledger;
@@ -40,7 +40,15 @@ impl Loader for Postgres {
         session.be_patient().await?;
         end_stale_sessions(session, job, driver_id).await?;
         let lock = advisory_lock(&format!("journal {}", job.run().journal_id()));
-        session.execute(format!("{lock}; SET CONSTRAINTS ALL DEFERRED")).await
+        // Defaults and triggers then give what they do for the database's other clients.
+        let (url, (connection, waits)) = (session.url.clone(), driver(session)?);
+        let locale = waits.on(Locale::of(&url, connection)).await?.map_err(|cause| session.error(cause))?;
+        session.execute(format!("{lock}; SET CONSTRAINTS ALL DEFERRED; {}", locale.statements())).await
+    }
+
+    async fn create(&self, session: &mut Session, _: &JobContext, target: &Target) -> Result<TableName> {
+        session.execute(target.create_statement(&target.table, None)).await?;
+        replicas::give_identity(session, target).await.map(|()| target.table.clone())
     }
 
     async fn lock(&self, session: &mut Session, member: &Member) -> Result<()> {

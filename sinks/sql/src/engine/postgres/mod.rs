@@ -3,6 +3,7 @@
 mod catalog;
 mod load;
 mod privileges;
+mod replicas;
 mod rules;
 mod sequences;
 mod types;

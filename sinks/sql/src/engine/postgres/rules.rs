@@ -27,6 +27,7 @@ pub(super) async fn triggers(session: &mut Session, oid: u32, event: Event) -> R
 
 pub(super) async fn check(session: &mut Session, target: &Target, mode: Mode) -> Result<()> {
     let Some(oid) = find(session, &target.table).await? else { return Ok(()) };
+    super::replicas::check_identity(session, target, oid, mode).await?;
     let table = &target.table;
     let sql = format!(
         "SELECT row_security_active({oid}::oid)::text, current_user::text, rulename::text, \

@@ -106,7 +106,7 @@ fn column(row: &Row) -> TableColumn {
         // A null row id would silently become a number.
         nullable: !row.is_true(2) && !is_row_id,
     };
-    TableColumn { column, has_default: row.is_true(3) || is_generated || is_row_id, is_generated }
+    TableColumn { column, has_default: row.is_true(3) || is_generated || is_row_id, is_generated, is_fixed: false }
 }
 
 /// SQLite ignores lengths and precisions, and converts values by these rules on the type's name.
@@ -127,8 +127,7 @@ fn affinity(declared: &str, is_strict: bool) -> ColumnType {
 
 fn declare(data_type: &DataType) -> Option<String> {
     use DataType as T;
-    // The word TEXT gives the column text affinity. Under plain DECIMAL, SQLite would make doubles of its values.
-    let decimal = |(precision, scale)| format!("DECIMAL_TEXT({precision},{scale})");
+    let decimal = |(precision, scale)| format!("DECIMAL({precision},{scale})");
     let declared = match (Kind::of(data_type)?, plain(data_type)) {
         (Kind::Decimal, _) => return decimal_limits(data_type).map(decimal),
         (_, T::Int8 | T::UInt8 | T::Int16) => "SMALLINT",
