@@ -4,6 +4,8 @@ import http.client
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from email.message import Message
 from enum import Enum, auto
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -19,12 +21,22 @@ class Fault(Enum):
     LOST_REPLY = auto()
 
 
+@dataclass
+class Refusal:
+    status: int
+    code: str
+    message: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
 class Proxy:
     def __init__(self) -> None:
         self.endpoint = ""
         # Given a request's method and its path with the query.
         self.fault: Callable[[str, str], Fault] = lambda method, path: Fault.NONE
         self.injected = 0
+        # A rule of the service that MinIO lacks. Given also the headers, it may answer in the server's place.
+        self.refusal: Callable[[str, str, Message], Refusal | None] = lambda method, path, headers: None
 
 
 @contextmanager
@@ -34,6 +46,11 @@ def s3_proxy(upstream: str) -> Iterator[Proxy]:
     class Handler(BaseHTTPRequestHandler):
         def relay(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if refusal := proxy.refusal(self.command, self.path, self.headers):
+                proxy.injected += 1
+                xml = f"<Error><Code>{refusal.code}</Code><Message>{refusal.message}</Message></Error>"
+                text = b"" if self.command == "HEAD" else xml.encode()
+                return self.reply(refusal.status, [("Content-Length", str(len(text))), *refusal.headers.items()], text)
             fault = proxy.fault(self.command, self.path)
             proxy.injected += fault != Fault.NONE
             if fault == Fault.DOWN:

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::S3Settings;
 use super::credentials::Credentials;
+use super::demands::Demands;
 use super::settings::Server;
 use super::transport::{Answer, Transport, classify};
 use crate::{Error, ErrorKind, Result};
@@ -39,7 +40,7 @@ pub(super) struct Client {
     base_url: String,
     bucket_url: String,
     credentials: Arc<Credentials>,
-    transport: Transport,
+    transport: Demands,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,8 +84,10 @@ impl Client {
         url::Url::parse(&bucket_url)
             .map_err(|cause| Error::refused(format!("{bucket_url} is no URL")).because(cause))?;
         let transport = Transport::new(settings, bucket_url.starts_with("https:")).await?;
+        let transport = Demands::new(transport, credentials.clone(), server.clone());
         let backoff = BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: Duration::from_secs(1), base: 2.0 };
-        let objects = AmazonS3Builder::new()
+        let objects = settings
+            .encrypting(AmazonS3Builder::new())?
             .with_bucket_name(bucket)
             .with_region(region)
             // This makes object_store take the URL as it is, with the bucket already in it.

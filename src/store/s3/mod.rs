@@ -2,6 +2,7 @@
 
 mod client;
 mod credentials;
+mod demands;
 mod settings;
 #[cfg(test)]
 mod tests;

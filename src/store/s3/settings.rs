@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use object_store::aws::AwsCredential;
+use object_store::aws::{AmazonS3Builder, AwsCredential};
 use reqsign_aws_v4::SharedConfig;
 use reqsign_core::{Context, StaticEnv};
 use url::Url;
@@ -23,12 +23,13 @@ use crate::{Error, Result};
 pub struct S3Settings {
     endpoint: Option<String>,
     region: Option<String>,
+    kms_key: Option<String>,
     pub(super) credentials: Option<Arc<AwsCredential>>,
     pub(super) environment: Arc<StaticEnv>,
 }
 
 /// The settings' result.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Server {
     /// `None` for AWS itself. It has no slash at its end.
     pub(super) endpoint: Option<String>,
@@ -45,7 +46,7 @@ impl S3Settings {
     }
 
     pub(super) fn in_environment(environment: StaticEnv) -> Self {
-        Self { endpoint: None, region: None, credentials: None, environment: Arc::new(environment) }
+        Self { endpoint: None, region: None, kms_key: None, credentials: None, environment: Arc::new(environment) }
     }
 
     /// Uses another server than AWS, such as `http://127.0.0.1:9000`.
@@ -55,10 +56,17 @@ impl S3Settings {
         self
     }
 
-    /// Sets the bucket's region.
+    /// Sets the region to try first. A bucket that is in another one says so, and is then asked there.
     #[must_use]
     pub fn region(mut self, region: impl Into<String>) -> Self {
         self.region = Some(region.into());
+        self
+    }
+
+    /// Has the server encrypt every object with this KMS key, given by its id, ARN or alias.
+    #[must_use]
+    pub fn kms_key(mut self, key: impl Into<String>) -> Self {
+        self.kms_key = Some(key.into());
         self
     }
 
@@ -88,6 +96,25 @@ impl S3Settings {
         self.environment.envs.get(name).cloned()
     }
 
+    /// Adds the headers that ask for server-side encryption.
+    pub(super) fn encrypting(&self, mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+        let key = self.kms_key.clone().or_else(|| self.variable("AWS_SSE_KMS_KEY_ID"));
+        let kind = self.variable("AWS_SERVER_SIDE_ENCRYPTION").or_else(|| key.as_ref().map(|_| "aws:kms".to_owned()));
+        if !matches!((kind.as_deref(), &key), (None | Some("AES256"), None) | (Some("aws:kms" | "aws:kms:dsse"), _)) {
+            return Err(Error::refused("AWS_SERVER_SIDE_ENCRYPTION names no encryption that fits the other settings")
+                .with_help("set it to aws:kms or aws:kms:dsse, or to AES256 with no KMS key"));
+        }
+        let bucket_key = self.variable("AWS_SSE_BUCKET_KEY_ENABLED");
+        for (name, value) in
+            [("server_side_encryption", kind), ("sse_kms_key_id", key), ("sse_bucket_key_enabled", bucket_key)]
+        {
+            if let (Ok(name), Some(value)) = (name.parse(), value) {
+                builder = builder.with_config(name, value);
+            }
+        }
+        Ok(builder)
+    }
+
     pub(super) async fn server(&self, context: &Context) -> Result<Server> {
         let profile = SharedConfig::new().load(context).await.map_err(|cause| {
             Error::refused("cannot read the AWS profile").because(cause).with_help("check ~/.aws/config")
@@ -105,12 +132,16 @@ impl S3Settings {
         let endpoint = self.endpoint.clone().or(configured).map(|url| checked_endpoint(&url)).transpose()?;
 
         let region = self.region.as_deref().or(profile.region()).unwrap_or("us-east-1").trim().to_owned();
-        if region.is_empty() || !region.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        if !is_region(&region) {
             return Err(Error::refused(format!("{region:?} is not an S3 region"))
                 .with_help("set AWS_REGION to a name such as eu-west-1"));
         }
         Ok(Server { endpoint, region })
     }
+}
+
+pub(super) fn is_region(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 impl Default for S3Settings {

@@ -43,12 +43,6 @@ impl Transport {
     }
 }
 
-impl HttpConnector for Transport {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.clone()))
-    }
-}
-
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
@@ -89,24 +83,25 @@ pub(super) struct Answer {
 struct ErrorBody {
     code: String,
     message: Option<String>,
+    region: Option<String>,
 }
 
 impl Answer {
     fn new(head: &http::response::Parts, body: &[u8]) -> Self {
         let header = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
-        let ErrorBody { code, message } = quick_xml::de::from_reader(body).unwrap_or_default();
+        let ErrorBody { code, message, region } = quick_xml::de::from_reader(body).unwrap_or_default();
         Self {
             status: head.status,
             // The answer to HEAD has no body.
             code: header("x-minio-error-code").unwrap_or(code),
             message: message.unwrap_or_else(|| head.status.canonical_reason().unwrap_or("refused").to_owned()),
-            bucket_region: header("x-amz-bucket-region"),
+            bucket_region: header("x-amz-bucket-region").or(region),
         }
     }
 
     /// The failure in the body of a response whose status was a success.
     pub(super) fn after_success(body: &[u8]) -> Self {
-        let ErrorBody { code, message } = quick_xml::de::from_reader(body.trim_ascii_start()).unwrap_or_default();
+        let ErrorBody { code, message, .. } = quick_xml::de::from_reader(body.trim_ascii_start()).unwrap_or_default();
         let status = match code.as_str() {
             "NoSuchUpload" => StatusCode::NOT_FOUND,
             "InvalidPart" | "InvalidPartOrder" | "EntityTooSmall" | "AccessDenied" => StatusCode::BAD_REQUEST,
@@ -128,6 +123,16 @@ impl Answer {
         self.status == StatusCode::PRECONDITION_FAILED
     }
 
+    /// Where the bucket is, if it may have refused for being asked elsewhere.
+    pub(super) fn other_region(&self) -> Option<&str> {
+        self.bucket_region.as_deref().filter(|_| matches!(self.status.as_u16(), 301 | 307 | 400))
+    }
+
+    pub(super) fn demands_checksum(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST
+            && (self.code == "MissingContentMD5" || self.message.contains("Content-MD5"))
+    }
+
     fn is_transient(&self) -> bool {
         let codes = ["RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "IncompleteBody"];
         matches!(self.status.as_u16(), 408 | 429 | 500 | 502..=504) || codes.contains(&self.code.as_str())
@@ -136,13 +141,13 @@ impl Answer {
     fn help(&self) -> Option<String> {
         Some(match (self.code.as_str(), self.status.as_u16(), &self.bucket_region) {
             ("NoSuchBucket", ..) => "create the bucket, or check its name".to_owned(),
-            (_, 301 | 400, Some(region)) => format!("the bucket is in {region}; check AWS_REGION"),
+            (_, 301, Some(region)) => format!("the bucket is in {region}; check AWS_REGION"),
             ("AuthorizationHeaderMalformed", ..) => "check AWS_REGION".to_owned(),
             ("RequestTimeTooSkewed", ..) => "set this machine's clock".to_owned(),
             ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", ..) => {
                 "check the AWS credentials".to_owned()
             }
-            (_, 401 | 403, _) => "check the AWS credentials and their permissions".to_owned(),
+            (_, 401 | 403, _) => "check the AWS credentials and their permissions; a bucket that demands a KMS key needs AWS_SSE_KMS_KEY_ID".to_owned(),
             _ => return None,
         })
     }

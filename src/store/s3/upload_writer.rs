@@ -17,11 +17,13 @@ use crate::{Error, ErrorKind, Result};
 /// The least that S3 takes for any part but the last.
 const FIRST_PART_BYTES: usize = 5 << 20;
 const MAX_PARTS: usize = 10_000;
-/// Doubling this often reaches S3's largest object within its number of parts.
-const PARTS_PER_DOUBLING: usize = 1_000;
+/// Cloudflare R2 completes an upload only if its parts are of one size, so they grow only when their numbers run out.
+const EQUAL_PARTS: usize = 9_000;
+/// Doubling this often then reaches 1 TB.
+const PARTS_PER_DOUBLING: usize = 100;
 const PARTS_IN_FLIGHT: usize = 3;
 
-/// Sends one object as a pending upload. It holds four parts at most, of 5 MiB each up to the first 5 GB.
+/// Sends one object as a pending upload. It holds four parts at most, of 5 MiB each up to the first 44 GiB.
 ///
 /// The upload starts with the first full part, or in `finish`. After an error or a drop it stays pending, until
 /// [`Uploads::abort`].
@@ -56,7 +58,7 @@ impl UploadWriter {
         self.spoil()?;
         self.upload.size += bytes.len() as u64;
         while !bytes.is_empty() {
-            let room = (FIRST_PART_BYTES << (self.parts_begun() / PARTS_PER_DOUBLING)) - self.next_part_bytes;
+            let room = part_bytes(self.parts_begun()) - self.next_part_bytes;
             let piece = bytes.split_to(room.min(bytes.len()));
             let fills_part = piece.len() == room;
             self.next_part_bytes += piece.len();
@@ -104,6 +106,11 @@ impl UploadWriter {
         if index == MAX_PARTS {
             return Err(Error::refused(format!("{} is past S3's limit of {MAX_PARTS} parts", self.location())));
         }
+        if index == EQUAL_PARTS
+            && self.bucket.endpoint().await?.is_some_and(|url| url.contains(".r2.cloudflarestorage."))
+        {
+            return Err(Error::refused(format!("{} is past the limit of 44 GiB for an object on R2", self.location())));
+        }
         if index == 0 {
             self.start().await?;
         }
@@ -133,6 +140,10 @@ impl UploadWriter {
         }
         Ok(())
     }
+}
+
+fn part_bytes(index: usize) -> usize {
+    FIRST_PART_BYTES << (index + 1).saturating_sub(EQUAL_PARTS).div_ceil(PARTS_PER_DOUBLING)
 }
 
 async fn put_part(bucket: Bucket, key: String, id: String, index: usize, content: PutPayload) -> Result<String> {
@@ -190,5 +201,16 @@ impl ObjectWriter for StreamedObject {
         // The empty object may have been deleted meanwhile, and then nothing else would find the upload.
         let _ = uploads.abort(&key).await;
         completed.and(Err(Error::refused(format!("cannot write {location}: its upload was aborted"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_equal_for_44_gib_and_10_000_of_them_hold_a_terabyte() {
+        assert!((0..EQUAL_PARTS).all(|index| part_bytes(index) == FIRST_PART_BYTES));
+        assert!((0..10_000).map(part_bytes).sum::<usize>() > 1_000_000_000_000 && part_bytes(9_999) <= 5 << 30);
     }
 }
