@@ -201,3 +201,13 @@ def test_settings_that_cannot_work_are_refused(copy, stream):
     queue = Stream(stream.url, retention="workqueue")
     assert "workqueue retention" in copy(queue).run(status=1).stderr
     queue.call(lambda js: js.delete_stream(queue.name))
+
+
+def test_a_server_that_limits_the_size_of_a_pull_gives_every_message(copy, tmp_path):
+    (tmp_path / "nats.conf").write_text("jetstream { limits { max_request_batch: 1000 } }\n")
+    with servers.nats("-c", str(tmp_path / "nats.conf")) as broker:
+        stream = Stream(broker.url)
+        send(stream, *range(2500))
+        job = copy(stream)
+        job.run()
+    assert job.ids() == list(range(2500))

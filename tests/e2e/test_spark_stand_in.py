@@ -1,5 +1,6 @@
 """`--engine spark` with the real application and real task processes, but a stand-in for Spark itself."""
 
+import ast
 import json
 import shutil
 import signal
@@ -8,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from lab.command import wait
+from lab.command import ROOT, wait
 from lab.readers import read_folder, sql
 from lab.spark.attempts import Attempts
 from lab.spark.cluster import wait_until
@@ -236,3 +237,11 @@ def test_without_spark_or_java_the_error_says_what_to_install(fanfold, shuffle, 
 @pytest.mark.parametrize("flags", [["--engine", "spark"], ["--master", "local"], ["--spark-conf", "a=b"]])
 def test_the_spark_flags_go_together(fanfold, shuffle, flags):
     assert "--engine spark" in fanfold("run", shuffle.job, *flags, status=2).stderr
+
+
+def test_the_program_for_spark_needs_no_python_newer_than_3_8():
+    tree = ast.parse((ROOT / "cli/src/spark/program.py").read_text(), feature_version=(3, 8))
+    # Python before 3.10 cannot evaluate `int | None`, and 3.8 not even `dict[str, int]`.
+    assert ast.unparse(tree.body[1]) == "from __future__ import annotations"
+    aliases = [node for node in tree.body if isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript)]
+    assert aliases == []

@@ -11,9 +11,17 @@ use tokio::process::Command;
 use super::SparkArgs;
 use super::master::Master;
 
-/// These say which server `s3://` means, and are no secrets. An executor's own values come first.
-const S3_SERVER_VARIABLES: [&str; 5] =
-    ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AWS_REGION", "AWS_DEFAULT_REGION"];
+/// These say which server `s3://` means and how it is to encrypt, and are no secrets. An executor's own values come first.
+const S3_SERVER_VARIABLES: [&str; 8] = [
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_SERVER_SIDE_ENCRYPTION",
+    "AWS_SSE_KMS_KEY_ID",
+    "AWS_SSE_BUCKET_KEY_ENABLED",
+];
 
 pub(super) struct Launch {
     spark_submit: PathBuf,

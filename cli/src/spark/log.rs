@@ -73,8 +73,13 @@ impl Log {
     pub(super) fn ended(&self) -> Error {
         let LastWords(_, words) = &*lock(&self.0);
         let cause = if words.is_empty() { "it gave no reason" } else { words };
-        Error::transient(format!("the Spark application ended: {cause}")).with_help(
-            "check `--master` and each `--spark-conf`, and that Java is version 17 or later; `-vv` shows Spark's log",
-        )
+        let is_of_python =
+            cause.split_once(':').is_some_and(|(name, _)| name.ends_with("Error") && !name.contains(['.', ' ']));
+        let advice = match is_of_python {
+            true => "check that PYSPARK_PYTHON is Python 3.8 or later, and of a version that this Spark supports",
+            false => "check `--master` and each `--spark-conf`, and that Java is version 17 or later",
+        };
+        Error::transient(format!("the Spark application ended: {cause}"))
+            .with_help(format!("{advice}; `-vv` shows Spark's log"))
     }
 }

@@ -4,6 +4,8 @@ The driver sends lines of JSON over the Unix socket named by the only argument, 
 closes. A Spark task starts `fanfold task` and hands back its reply. The tasks' rows never come here.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import queue
@@ -17,11 +19,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyspark import AccumulatorParam, SparkContext, SparkFiles, TaskContext
 
-Message = dict[str, Any]
+# A cluster may have Python 3.8, which cannot evaluate this.
+if TYPE_CHECKING:
+    Message = dict[str, Any]
 
 # The exit statuses with which `fanfold task` prints a reply: a result, or an error that no retry would mend.
 REPLIED = (0, 1, 2)

@@ -1,5 +1,6 @@
 //! The calls to JetStream about one stream, over a connection that is kept between epochs.
 
+use std::num::NonZero;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -53,6 +54,18 @@ impl StreamState {
     pub(crate) fn first(&self) -> u64 {
         if self.messages == 0 { self.last + 1 } else { self.first_seq }
     }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Consumer {
+    pub(crate) name: String,
+    pub(crate) config: ConsumerConfig,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ConsumerConfig {
+    /// The most messages that a pull may ask for, which the server fills in from its `max_request_batch`.
+    pub(crate) max_batch: Option<NonZero<u64>>,
 }
 
 /// At most one connection. Clones share it.
@@ -116,12 +129,8 @@ impl<'a> Broker<'a> {
         Ok(found.map(|found| found.message.time))
     }
 
-    /// Makes a consumer that takes no acknowledgements and removes itself, and gives its name.
-    pub(crate) async fn create_consumer(&self, first: u64) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Created {
-            name: String,
-        }
+    /// Makes a consumer that takes no acknowledgements and removes itself.
+    pub(crate) async fn create_consumer(&self, first: u64) -> Result<Consumer> {
         let config = json!({
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": first,
@@ -130,9 +139,9 @@ impl<'a> Broker<'a> {
             "mem_storage": true,
             "num_replicas": 1,
         });
-        let created: Option<Created> =
+        let created: Option<Consumer> =
             self.call("CONSUMER.CREATE", json!({ "stream_name": self.stream, "config": config })).await?;
-        created.map(|created| created.name).ok_or_else(|| self.outage("the stream is gone"))
+        created.ok_or_else(|| self.outage("the stream is gone"))
     }
 
     /// A failure costs nothing, since the consumer expires.

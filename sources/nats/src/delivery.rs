@@ -7,7 +7,7 @@ use fanfold::Result;
 use futures::StreamExt;
 use serde_json::json;
 
-use crate::broker::{ANSWER_LIMIT, Broker};
+use crate::broker::{ANSWER_LIMIT, Broker, Consumer};
 
 const PULL_MESSAGES: u64 = 8192;
 const PULL_BYTES: usize = 8 << 20;
@@ -17,7 +17,7 @@ const QUIET_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Delivery<'a> {
     broker: &'a Broker<'a>,
-    consumer: String,
+    consumer: Consumer,
     inbox: String,
     subscriber: Subscriber,
     /// How many more messages the open pull may bring, and whether it has brought any.
@@ -38,7 +38,8 @@ impl<'a> Delivery<'a> {
     pub(crate) async fn next(&mut self, wanted: u64) -> Result<Option<(u64, Message)>> {
         loop {
             if self.awaited == 0 {
-                self.pull(wanted.min(PULL_MESSAGES)).await?;
+                let most = self.consumer.config.max_batch.map_or(PULL_MESSAGES, |most| most.get().min(PULL_MESSAGES));
+                self.pull(wanted.min(most)).await?;
             }
             let limit = if self.has_flowed { QUIET_LIMIT } else { ANSWER_LIMIT };
             let message = match tokio::time::timeout(limit, self.subscriber.next()).await {
@@ -63,14 +64,14 @@ impl<'a> Delivery<'a> {
     }
 
     pub(crate) async fn close(self) {
-        self.broker.delete_consumer(&self.consumer).await;
+        self.broker.delete_consumer(&self.consumer.name).await;
     }
 
     async fn pull(&mut self, messages: u64) -> Result<()> {
         let Broker { client, stream, .. } = self.broker;
         let bytes = PULL_BYTES.max(2 * client.max_payload());
         let request = json!({ "batch": messages, "max_bytes": bytes, "no_wait": true }).to_string();
-        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", self.consumer);
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", self.consumer.name);
         (self.awaited, self.has_flowed) = (messages, false);
         let sent = client.publish_with_reply(subject, self.inbox.clone(), request.into()).await;
         sent.map_err(|cause| self.broker.outage(cause))

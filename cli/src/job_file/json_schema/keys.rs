@@ -79,7 +79,9 @@ fn source(kind: &str, key: &str) -> Option<Described> {
         (_, "quote" | "escape") => (Text, "One ASCII character, or \"\" for none. Default: detected."),
         (_, "header") => (Flag, "Whether a line names the columns. Default: detected."),
         (_, "skip_rows") => (Count, "The lines above the table. Default: detected."),
-        (_, "encoding") => (Text, "Such as \"utf-8\" or \"windows-1250\". Default: detected."),
+        (_, "encoding") => {
+            (Text, "Such as \"utf-8\" or \"windows-1250\". Default: UTF-8, or as a byte order mark says.")
+        }
         (_, "decimal_separator") => (Choice(&[".", ","]), "Default: detected."),
         (_, "date_format") => (Text, "In strftime's notation, such as \"%d/%m/%Y\". Default: detected."),
         (_, "timestamp_format") => (Text, "In strftime's notation, such as \"%d.%m.%y %H:%M\". Default: detected."),

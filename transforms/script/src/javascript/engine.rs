@@ -1,17 +1,18 @@
 //! QuickJS on a thread of its own, where its stack is of a known size and a long row holds nothing else up.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fanfold::arrow::array::ArrayRef;
 use fanfold::runtime::{Rejection, Rows};
-use fanfold::{Error, ErrorKind, Result};
+use fanfold::{Error, Result};
 use rquickjs::context::EvalOptions;
 use rquickjs::function::{Opt, Rest};
 use rquickjs::{Atom, Coerced, Context, Ctx, Exception, Function, Object, Runtime, Value};
-use tokio::sync::mpsc;
 
 use super::columns::{Columns, cell};
 use super::emitted::{COLUMN, Emitted, EmittedRow};
@@ -23,8 +24,11 @@ const THREAD_STACK_BYTES: usize = 16 << 20;
 const SCRIPT_STACK_BYTES: usize = 4 << 20;
 /// Emitted rows are passed on when they take this much.
 const BATCH_BYTES: usize = 8 << 20;
-/// A script that hangs on every row would otherwise take hours to reject them all.
-const MOST_TIMEOUTS_IN_A_ROW: u32 = 5;
+/// How long past its time limit an engine may take to notice it.
+const GRACE: Duration = Duration::from_secs(2);
+/// Of the reasons of a row's failed promises, so many are kept, and so much of each.
+const KEPT_REASONS: usize = 8;
+const REASON_CHARS: usize = 1000;
 
 pub(super) struct Script {
     pub(super) text: String,
@@ -33,6 +37,21 @@ pub(super) struct Script {
     pub(super) ports: Vec<String>,
     pub(super) time_limit: Duration,
     pub(super) memory_limit: usize,
+}
+
+impl Script {
+    pub(super) fn too_slow(&self) -> String {
+        format!("the script ran for more than {:?}", self.time_limit)
+    }
+}
+
+/// The rows of a batch from `start` on.
+#[derive(Clone)]
+pub(super) struct Work {
+    pub(super) rows: Rows,
+    pub(super) start: usize,
+    /// Those on which an earlier engine got stuck.
+    pub(super) given_up: Vec<usize>,
 }
 
 /// What became of some rows of one batch.
@@ -45,70 +64,126 @@ pub(super) struct Results {
     pub(super) dropped: u64,
 }
 
-/// `Ok(None)` marks the end, so that a thread that died is not taken for done.
-type Message = Result<Option<Results>>;
+pub(super) enum Progress {
+    Loaded,
+    Done {
+        results: Results,
+        /// The first row that is still to do.
+        end: usize,
+        /// Why the last row was rejected, if it took too long.
+        timeout: Option<String>,
+        /// Whether that row left callbacks in the queue, so that the engine has ended.
+        is_spent: bool,
+    },
+}
 
-/// Dropping it interrupts the script and ends its thread.
-pub(super) struct Engine(mpsc::Receiver<Message>);
+/// Dropping it interrupts the script and ends its thread, at the next instruction.
+pub(super) struct Engine {
+    work: mpsc::Sender<Work>,
+    pub(super) progress: mpsc::Receiver<Result<Progress>>,
+    clock: Arc<Clock>,
+    thread: Option<JoinHandle<()>>,
+}
 
 impl Engine {
-    /// The engine ends when the sender is dropped.
-    pub(super) fn start(script: Arc<Script>) -> Result<(mpsc::Sender<Rows>, Self)> {
-        let (rows_sender, rows) = mpsc::channel(1);
-        let (results, receiver) = mpsc::channel(1);
+    pub(super) fn start(script: Arc<Script>) -> Result<Self> {
+        let ((work, given), (report, progress)) = (mpsc::channel(), mpsc::sync_channel(1));
+        let clock = Arc::new(Clock { limit: script.time_limit, row: Mutex::default(), is_dropped: false.into() });
         let thread = std::thread::Builder::new().name("javascript".to_owned()).stack_size(THREAD_STACK_BYTES);
-        thread
-            .spawn(move || drop(results.blocking_send(serve(&script, rows, &results).map(|()| None))))
+        let own_clock = clock.clone();
+        let thread = thread
+            .spawn(move || {
+                serve(&script, own_clock, &given, &report).unwrap_or_else(|error| drop(report.send(Err(error))))
+            })
             .map_err(|cause| Error::io("cannot start the script's thread", cause))?;
-        Ok((rows_sender, Self(receiver)))
+        Ok(Self { work, progress, clock, thread: Some(thread) })
     }
 
-    /// Loads the script, and transforms no row.
-    pub(super) async fn check(script: Arc<Script>) -> Result<()> {
-        let (sender, mut engine) = Self::start(script)?;
-        drop(sender);
-        engine.next().await.map(drop)
+    /// An engine that has ended says why through its progress.
+    pub(super) fn give(&self, work: Work) {
+        let _ = self.work.send(work);
     }
 
-    pub(super) async fn next(&mut self) -> Message {
-        self.0.recv().await.unwrap_or_else(|| Err(Error::new(ErrorKind::Panic, "the script's engine panicked")))
+    pub(super) fn stuck_row(&self) -> Option<usize> {
+        self.clock.row_past(self.clock.limit.saturating_add(GRACE))
+    }
+
+    pub(super) fn leave_behind(&mut self) -> Option<JoinHandle<()>> {
+        self.thread.take()
     }
 }
 
-fn serve(script: &Arc<Script>, mut input: mpsc::Receiver<Rows>, results: &mpsc::Sender<Message>) -> Result<()> {
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.clock.is_dropped.store(true, Relaxed);
+    }
+}
+
+struct Clock {
+    limit: Duration,
+    /// The row that is being transformed, and since when.
+    row: Mutex<Option<(usize, Instant)>>,
+    is_dropped: AtomicBool,
+}
+
+impl Clock {
+    fn set(&self, row: Option<usize>) {
+        *self.row.lock().unwrap_or_else(PoisonError::into_inner) = row.map(|row| (row, Instant::now()));
+    }
+
+    fn row_past(&self, limit: Duration) -> Option<usize> {
+        let row = *self.row.lock().unwrap_or_else(PoisonError::into_inner);
+        row.filter(|(_, started)| started.elapsed() > limit).map(|(row, _)| row)
+    }
+
+    fn is_up(&self) -> bool {
+        self.is_dropped.load(Relaxed) || self.row_past(self.limit).is_some()
+    }
+}
+
+type Report = mpsc::SyncSender<Result<Progress>>;
+
+fn serve(script: &Arc<Script>, clock: Arc<Clock>, work: &mpsc::Receiver<Work>, report: &Report) -> Result<()> {
     let unavailable = |cause| Error::transient("cannot start the JavaScript engine").because(cause);
     let runtime = Runtime::new().map_err(unavailable)?;
     let context = Context::full(&runtime).map_err(unavailable)?;
     runtime.set_memory_limit(script.memory_limit);
     runtime.set_max_stack_size(SCRIPT_STACK_BYTES);
-    let row = Rc::new(CurrentRow { started: Cell::new(Instant::now()), unhandled: RefCell::default() });
     runtime.set_interrupt_handler(Some(Box::new({
-        let (row, results, limit) = (row.clone(), results.clone(), script.time_limit);
-        move || row.started.get().elapsed() > limit || results.is_closed()
+        let clock = clock.clone();
+        move || clock.is_up()
     })));
+    let unhandled = Rc::<RefCell<Unhandled>>::default();
     runtime.set_host_promise_rejection_tracker(Some(Box::new({
-        let row = row.clone();
+        let unhandled = unhandled.clone();
         move |_, _, reason, is_now_handled| {
-            let reason = reason.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default();
-            let mut unhandled = row.unhandled.borrow_mut();
-            if is_now_handled { drop(unhandled.pop()) } else { unhandled.push(reason) }
+            let is_kept = !is_now_handled && unhandled.borrow().count < KEPT_REASONS;
+            // This may run the script's own `toString`, so nothing is borrowed meanwhile.
+            let reason = is_kept.then(|| reason.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default());
+            let Unhandled { count, reasons } = &mut *unhandled.borrow_mut();
+            *count = if is_now_handled { count.saturating_sub(1) } else { *count + 1 };
+            reasons.extend(reason.map(|reason| reason.chars().take(REASON_CHARS).collect()));
+            reasons.truncate(*count);
         }
     })));
     context.with(|ctx| {
         ctx.eval::<(), _>(include_str!("utc.js")).map_err(unavailable)?;
-        let mut session = Session::load(ctx, script, row)?;
-        while let Some(rows) = input.blocking_recv() {
-            session.transform_batch(&rows, results)?;
-        }
+        clock.set(Some(0));
+        let session = Session::load(ctx, script, clock.clone(), unhandled)?;
+        clock.set(None);
+        let _ = report.send(Ok(Progress::Loaded));
+        while let Ok(work) = work.recv()
+            && session.transform(&work, report)?
+        {}
         Ok(())
     })
 }
 
-/// What the engine's hooks know of the row that is being transformed.
-struct CurrentRow {
-    started: Cell<Instant>,
-    /// The reasons of the failed promises that nothing has caught.
-    unhandled: RefCell<Vec<String>>,
+/// The current row's failed promises that nothing has caught.
+#[derive(Default)]
+struct Unhandled {
+    count: usize,
+    reasons: Vec<String>,
 }
 
 struct Session<'js> {
@@ -118,12 +193,12 @@ struct Session<'js> {
     emit: Function<'js>,
     keys: Vec<Atom<'js>>,
     emitted: Rc<RefCell<Emitted>>,
-    row: Rc<CurrentRow>,
-    timeouts_in_a_row: u32,
+    clock: Arc<Clock>,
+    unhandled: Rc<RefCell<Unhandled>>,
 }
 
 impl<'js> Session<'js> {
-    fn load(ctx: Ctx<'js>, script: &Arc<Script>, row: Rc<CurrentRow>) -> Result<Self> {
+    fn load(ctx: Ctx<'js>, script: &Arc<Script>, clock: Arc<Clock>, unhandled: Rc<RefCell<Unhandled>>) -> Result<Self> {
         let mistake = |error| Error::invalid(Failure::caught(&ctx, error, script).message);
         add_console(&ctx).map_err(mistake)?;
         let mut options = EvalOptions::default();
@@ -140,42 +215,46 @@ impl<'js> Session<'js> {
         let emit = emit_function(&ctx, script.clone(), emitted.clone()).map_err(mistake)?;
         let keys = script.input.schema.fields().iter().map(|field| Atom::from_str(ctx.clone(), field.name()));
         let keys = keys.collect::<rquickjs::Result<_>>().map_err(mistake)?;
-        Ok(Self { ctx, script: script.clone(), transform, emit, keys, emitted, row, timeouts_in_a_row: 0 })
+        Ok(Self { ctx, script: script.clone(), transform, emit, keys, emitted, clock, unhandled })
     }
 
-    fn transform_batch(&mut self, rows: &Rows, results: &mpsc::Sender<Message>) -> Result<()> {
+    /// Says whether the engine can go on.
+    fn transform(&self, Work { rows, start, given_up }: &Work, report: &Report) -> Result<bool> {
         let columns = rows.batch().columns().iter().zip(&self.script.input.kinds);
         let columns = columns.map(|(column, kind)| kind.to_storage(column)).collect::<Result<Vec<_>>>()?;
         let (mut rejections, mut dropped) = (Vec::new(), 0);
-        for row in 0..rows.len() {
-            let outcome = self.transform_row(&columns, row);
-            let timed_out = outcome.as_ref().is_err_and(|failure| failure.reason == Failure::TIMEOUT);
-            self.timeouts_in_a_row = if timed_out { self.timeouts_in_a_row + 1 } else { 0 };
+        for row in *start..rows.len() {
+            self.clock.set(Some(row));
+            let outcome = match given_up.contains(&row) {
+                true => Err(Failure { reason: Failure::TIMEOUT, message: self.script.too_slow(), column: None }),
+                false => self.transform_row(&columns, row),
+            };
+            let is_spent = self.clock.is_dropped.load(Relaxed) || (outcome.is_err() && !self.clear_promises());
+            let timeout = outcome.as_ref().err().filter(|failure| failure.reason == Failure::TIMEOUT);
+            let timeout = timeout.map(|failure| failure.message.clone());
             let mut emitted = self.emitted.borrow_mut();
             match outcome {
                 Ok(()) => dropped += u64::from(emitted.keep(row) == 0),
-                Err(failure) if self.timeouts_in_a_row >= MOST_TIMEOUTS_IN_A_ROW => {
-                    let message = format!("for {MOST_TIMEOUTS_IN_A_ROW} rows in a row: {}", failure.message);
-                    return Err(Error::data(message).with_help("look for a loop that never ends"));
-                }
                 Err(failure) => {
                     emitted.discard();
                     rejections.push((row, failure.into_rejection()));
                 }
             }
             // After a timeout the job may be about to fail, and should not wait for more of them.
-            if row + 1 == rows.len() || emitted.kept_bytes >= BATCH_BYTES || timed_out || results.is_closed() {
+            if row + 1 == rows.len() || emitted.kept_bytes >= BATCH_BYTES || timeout.is_some() || is_spent {
+                self.clock.set(None);
                 let ports = emitted.take(&self.script, rows)?;
                 let (rejections, dropped) = (std::mem::take(&mut rejections), std::mem::take(&mut dropped));
-                let sent = results.blocking_send(Ok(Some(Results { input: rows.clone(), ports, rejections, dropped })));
-                sent.map_err(|_| Error::new(ErrorKind::Stopped, "the attempt was dropped"))?;
+                let results = Results { input: rows.clone(), ports, rejections, dropped };
+                if report.send(Ok(Progress::Done { results, end: row + 1, timeout, is_spent })).is_err() || is_spent {
+                    return Ok(false);
+                }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn transform_row(&self, columns: &[ArrayRef], row: usize) -> Result<(), Failure> {
-        self.row.started.set(Instant::now());
         let call = || {
             let object = Object::new(self.ctx.clone())?;
             for ((key, column), kind) in self.keys.iter().zip(columns).zip(&self.script.input.kinds) {
@@ -184,24 +263,28 @@ impl<'js> Session<'js> {
             let called = self.transform.call::<_, Value>((object, self.emit.clone()));
             called.and_then(|_| self.settle_promises())
         };
-        call().map_err(|error| {
-            let failure = Failure::caught(&self.ctx, error, &self.script);
-            while self.ctx.drain_jobs().is_err() {}
-            self.row.unhandled.borrow_mut().clear();
-            failure
-        })
+        call().map_err(|error| Failure::caught(&self.ctx, error, &self.script))
+    }
+
+    /// Runs what a failed row has queued, and says whether that was done in its time.
+    fn clear_promises(&self) -> bool {
+        while self.ctx.drain_jobs().is_err() {
+            if self.clock.is_up() {
+                return false;
+            }
+        }
+        self.unhandled.take();
+        true
     }
 
     /// A promise's callbacks run within their row, and what they throw rejects it.
     fn settle_promises(&self) -> rquickjs::Result<()> {
         let drained = self.ctx.drain_jobs();
-        let unhandled = self.row.unhandled.borrow_mut().pop();
+        let unhandled = self.unhandled.take().reasons.pop();
         match (drained, unhandled) {
             (Ok(()), None) => Ok(()),
             (Ok(()), Some(reason)) => Err(Exception::throw_message(&self.ctx, &format!("a promise failed: {reason}"))),
-            (Err(_), _) if self.row.started.get().elapsed() > self.script.time_limit => {
-                Err(Exception::throw_internal(&self.ctx, Failure::INTERRUPTED))
-            }
+            (Err(_), _) if self.clock.is_up() => Err(Exception::throw_internal(&self.ctx, Failure::INTERRUPTED)),
             (Err(_), _) => Err(Exception::throw_message(&self.ctx, "a queued callback failed")),
         }
     }
@@ -263,7 +346,7 @@ impl Failure {
         };
         let described = described.unwrap_or_else(|| "the script threw a value that has no text".to_owned());
         let (reason, cause) = match described.strip_prefix("InternalError: ") {
-            Some(Self::INTERRUPTED) => (Self::TIMEOUT, format!("the script ran for more than {:?}", script.time_limit)),
+            Some(Self::INTERRUPTED) => (Self::TIMEOUT, script.too_slow()),
             Some(Self::OUT_OF_MEMORY) => {
                 ("script_memory", format!("the script needed more than {} MiB", script.memory_limit >> 20))
             }

@@ -4,6 +4,7 @@ mod columns;
 mod emitted;
 mod engine;
 mod exact;
+mod supervisor;
 mod tokens;
 mod values;
 mod volatility;
@@ -19,7 +20,8 @@ use fanfold::{Error, Result, async_trait};
 use tokio::sync::OnceCell;
 
 use self::columns::Columns;
-use self::engine::{Engine, Script};
+use self::engine::Script;
+use self::supervisor::Supervisor;
 
 /// Calls a script's `transform(row, emit)` for each row. The script can reach no file and no network.
 ///
@@ -114,7 +116,7 @@ impl JavaScript {
             time_limit: self.time_limit,
             memory_limit: self.memory_limit,
         });
-        Engine::check(script.clone()).await.map_err(|error| error.with_setting(setting))?;
+        Supervisor::check(script.clone()).await.map_err(|error| error.with_setting(setting))?;
         Ok(script)
     }
 }
@@ -146,7 +148,7 @@ struct RunScript(Arc<Script>);
 impl Processor for RunScript {
     async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
         let mut input = inputs.merged()?;
-        let (sender, mut engine) = Engine::start(self.0.clone())?;
+        let (sender, mut engine) = Supervisor::start(self.0.clone())?;
         let feed = async move {
             // An engine that has stopped says why through its results.
             while let Some(rows) = input.next_rows().await?
