@@ -137,7 +137,9 @@ def test_quoted_number_is_not_rounded_to_the_column_that_it_meets(fanfold, tmp_p
     assert list(written(tmp_path)) == [(False, True, True, True)]
 
 
-@pytest.mark.parametrize(("expression", "hint"), [("2 ^ 3", "power"), ("to_char(date '2024-03-01', 'YYYY-MM')", "%Y")])
+@pytest.mark.parametrize(
+    ("expression", "hint"), [("2 ^ 3", "power"), ("to_char(amount, '999.99')", "patterns of time")]
+)
 def test_sql_that_means_something_else_in_postgres_is_refused(fanfold, tmp_path, expression, hint):
     job = write_job(tmp_path, f'type = "sql"\nquery = "select {expression} as it from clean"')
     assert hint in fanfold("run", job, status=2).stderr

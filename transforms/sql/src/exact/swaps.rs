@@ -6,7 +6,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    AggregateUDF, Cast, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, WindowFunctionDefinition,
+    AggregateUDF, Cast, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, WindowFunctionDefinition, cast,
 };
 use fanfold::arrow::datatypes::DataType;
 
@@ -75,8 +75,9 @@ fn comparable(value: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 
 /// For a value that is told from others by its bits.
 fn one_zero(value: &mut Expr, schema: &DFSchema) -> Result<()> {
-    if type_of(value, schema).is_floating() {
-        *value = call("without_negative_zero", vec![std::mem::take(value)])?;
+    let own = type_of(value, schema);
+    if own.is_floating() {
+        *value = cast(call("without_negative_zero", vec![std::mem::take(value)])?, own);
     }
     Ok(())
 }

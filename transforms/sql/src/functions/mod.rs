@@ -5,7 +5,7 @@ pub(crate) mod arrays;
 pub(crate) mod casts;
 mod json;
 mod kinds;
-mod numbers;
+pub(crate) mod numbers;
 mod text;
 pub(crate) mod time;
 

@@ -1,6 +1,7 @@
 //! Functions on numbers, and the check behind a scalar subquery.
 
 use datafusion::common::exec_err;
+use datafusion::error::Result;
 use fanfold::arrow::array::AsArray;
 use fanfold::arrow::datatypes::Float64Type;
 
@@ -22,17 +23,8 @@ pub(super) const FORMS: &[Form] = &[
     }),
     form("interpolate_array", &[List(&Double), Double], Double, |args| {
         args.filter_map(|row| {
-            let ((lists, index), fraction) = (row.place(0), row.double(1));
-            if !(0.0..=1.0).contains(&fraction) {
-                return exec_err!("the percentile {fraction} is not between 0 and 1");
-            }
-            let sorted = lists.as_list::<i32>().value(index);
-            let sorted = sorted.as_primitive::<Float64Type>().values();
-            Ok(sorted.len().checked_sub(1).map(|last| {
-                let place = fraction * last as f64;
-                let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
-                if below == above { below } else { below + (above - below) * place.fract() }
-            }))
+            let (lists, index) = row.place(0);
+            interpolate(lists.as_list::<i32>().value(index).as_primitive::<Float64Type>().values(), row.double(1))
         })
     }),
     // Takes how many rows the subquery gave, and one of them.
@@ -44,3 +36,15 @@ pub(super) const FORMS: &[Form] = &[
         args.column(1)
     }),
 ];
+
+/// `percentile_cont` of sorted values.
+pub(crate) fn interpolate(sorted: &[f64], fraction: f64) -> Result<Option<f64>> {
+    if !(0.0..=1.0).contains(&fraction) {
+        return exec_err!("the percentile {fraction} is not between 0 and 1");
+    }
+    Ok(sorted.len().checked_sub(1).map(|last| {
+        let place = fraction * last as f64;
+        let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+        if below == above { below } else { below + (above - below) * place.fract() }
+    }))
+}

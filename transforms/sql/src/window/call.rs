@@ -9,9 +9,9 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregate, LoweredAggregateBuilder};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
-use fanfold::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use fanfold::arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_arrays};
-use fanfold::arrow::datatypes::DataType;
+use fanfold::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use fanfold::arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_arrays};
+use fanfold::arrow::datatypes::{DataType, Float64Type};
 use fanfold::keyed::Codec;
 use fanfold::runtime::Rows;
 use fanfold::{Error, Result};
@@ -20,6 +20,7 @@ use super::aggregates::{failure, mistake};
 use crate::condition::{evaluate_condition, row_error};
 use crate::dialect::Planner;
 use crate::errors::plain_message;
+use crate::functions::numbers::interpolate;
 
 /// Their partial states are small and plain, and merge to the very same result in any order. Those of `stddev` and its
 /// kin would differ in the last digits with the cut into epochs.
@@ -155,11 +156,26 @@ impl Call {
 
     /// Its result for one window's sorted arguments.
     pub(super) fn result(&self, arguments: &[ArrayRef], start: usize, rows: usize) -> DfResult<ScalarValue> {
+        if self.function.fun().name() == "percentile_cont" && rows > 0 {
+            return self.percentile(&arguments[0].slice(start, rows), &arguments[1].slice(start, 1));
+        }
         let mut accumulator = self.function.create_accumulator()?;
         if rows > 0 {
             accumulator.update_batch(&Vec::from_iter(arguments.iter().map(|column| column.slice(start, rows))))?;
         }
         accumulator.evaluate()
+    }
+
+    /// DataFusion's own interpolates in steps of a millionth.
+    fn percentile(&self, values: &ArrayRef, fraction: &ArrayRef) -> DfResult<ScalarValue> {
+        let (values, fraction) = (cast(values, &DataType::Float64)?, cast(fraction, &DataType::Float64)?);
+        let mut sorted = Vec::from_iter(values.as_primitive::<Float64Type>().iter().flatten());
+        sorted.sort_by(f64::total_cmp);
+        if self.function.order_bys().first().is_some_and(|by| by.options.descending) {
+            sorted.reverse();
+        }
+        let value = interpolate(&sorted, fraction.as_primitive::<Float64Type>().value(0))?;
+        ScalarValue::Float64(value).cast_to(self.function.field().data_type())
     }
 }
 

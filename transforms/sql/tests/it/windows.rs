@@ -84,3 +84,13 @@ async fn every_mistake_is_reported_with_its_setting() {
         assert!(found.len() == 1 && found[0].starts_with(expected), "{found:?}");
     }
 }
+
+#[tokio::test]
+async fn a_percentile_is_interpolated_exactly_in_either_order() {
+    let table = Table::csv("rows", "day date, n int", "2024-03-01,0\n2024-03-01,\n2024-03-01,300000000\n");
+    let window = Window::new("day", DAY)
+        .aggregate("up", "percentile_cont(0.00000025) within group (order by n)")
+        .aggregate("down", "percentile_cont(0.25) within group (order by n desc)");
+    let ran = run(job(&[table], window), &["it"]).await.unwrap();
+    assert_eq!(ran.rows(0), ["2024-03-01T00:00:00|2024-03-02T00:00:00|75.0|225000000.0"]);
+}
