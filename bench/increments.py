@@ -67,8 +67,8 @@ def one_changed(fanfold: Path, files: int, rows: int, runs: int) -> None:
             changed.append(timed([fanfold, "run", job], {}))
             expect_total(scratch, (files - 1 + amount) * each)
     whole, part = typical(full), typical(changed)
-    print(f"incremental, {files:,} files of {each:,} rows: a plain run {whole}; the first incremental one {first}")
-    print(f"  one changed file: {part.seconds * 1000:.0f} ms, 1/{whole.seconds / part.seconds:.0f} of the plain run")
+    print(f"incremental, {files:,} files of {each:,} rows: a full run {whole}; the first incremental one {first}")
+    print(f"  one changed file: {part.seconds * 1000:.0f} ms, 1/{whole.seconds / part.seconds:.0f} of the full run")
 
 
 def nothing_new(fanfold: Path, files: int, runs: int) -> None:

@@ -1,4 +1,4 @@
-"""Windows: a plain run's speed, and the cost of a small epoch beside little and much state."""
+"""Windows: a full run's speed, and the cost of a small epoch beside little and much state."""
 
 import shutil
 import statistics

@@ -4,7 +4,9 @@
 
 use std::collections::HashMap;
 
-use fanfold::function::{self, Emitter, RowFunction};
+use fanfold::function::{
+    Emitter, RowFunction, {self},
+};
 use fanfold::runtime::{Inputs, Rejection};
 use fanfold::source::IterSource;
 use fanfold::store::Store;

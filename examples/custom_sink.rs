@@ -5,8 +5,12 @@
 //! Run it with `cargo run --example custom_sink -- FOLDER`, and test it with `cargo test --example custom_sink`.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    BufWriter, {self},
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,7 +25,7 @@ use fanfold::source::MemorySource;
 use fanfold::store::{Store, create_private_folder, resolve_path};
 use fanfold::{Error, Job, Output, Result, Vertex, async_trait};
 
-struct JsonFolder(PathBuf);
+pub(crate) struct JsonFolder(pub(crate) PathBuf);
 
 #[async_trait]
 impl OutputFormat for JsonFolder {

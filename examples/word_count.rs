@@ -3,7 +3,9 @@
 //! `cargo run --example word_count`
 
 use fanfold::dag::Edge;
-use fanfold::function::{self, Emitter, RowFunction};
+use fanfold::function::{
+    Emitter, RowFunction, {self},
+};
 use fanfold::source::IterSource;
 use fanfold::store::Store;
 use fanfold::testing::MemoryOutput;

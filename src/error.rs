@@ -15,9 +15,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The job is wrong in itself: mend its settings or its DAG.
+    /// The job is wrong in itself: fix its settings or its DAG.
     Invalid,
-    /// Rows cannot be accepted as they are: mend them or send them to a quarantine.
+    /// Rows cannot be accepted as they are: fix them or send them to a quarantine.
     Data,
     /// A source or destination said no, and would again: a missing file, a wrong password, a missing column.
     Refused,
@@ -222,12 +222,12 @@ impl Error {
         }
     }
 
-    /// Whether waiting may mend all that failed, even where that has left a run unfinished.
+    /// Whether waiting may fix all that failed, even where that has left a run unfinished.
     pub(crate) fn is_outage(&self) -> bool {
         self.iter().all(|error| error.0.is_transient)
     }
 
-    /// Marks what no retry within the run can mend, but a run that is planned afresh may.
+    /// Marks what no retry within the run can fix, but a run that is planned afresh may.
     pub(crate) fn until_a_later_run(mut self) -> Self {
         self.0.is_transient = true;
         self
@@ -289,4 +289,11 @@ impl From<ArrowError> for Error {
             other => Self::data(other.to_string()),
         }
     }
+}
+
+/// For a record or a state file that cannot be trusted.
+pub(crate) fn damaged(message: String) -> Error {
+    Error::new(ErrorKind::Damaged, format!("damaged: {message}"))
+        .with_help("no data was touched; restore the journal from a backup")
+        .at(Place::Journal)
 }

@@ -1,6 +1,8 @@
 //! Users' values as JSON, which would silently turn a float that is not finite into null.
 
-use serde::ser::{self, Error as _, Serialize};
+use serde::ser::{
+    Error as _, Serialize, {self},
+};
 use serde_json::{Error, Result};
 
 /// As [`serde_json::to_string`], but refuses NaN and the infinities wherever they are.

@@ -36,7 +36,16 @@
 //! - [`source`] and [`output`] hold the traits that connect a job to storage.
 //! - [`dag`] describes edges and transforms, and [`runtime`] is what a running vertex sees.
 //! - [`compiler`] builds derived data, such as map tiles, and rebuilds only what a change affects.
+//! - [`config`] is how a connector declares its keys for job files.
 //! - [`store`] is a folder or S3 prefix, where the journal and staged data live.
+//!
+//! # Features
+//!
+//! - `s3`, on by default, lets a store be an `s3://` prefix. Without it, no HTTP or TLS crate is built.
+//! - `internal-api` is for fanfold's own crates. What it adds may change in any release.
+
+// The runtime keeps its side of the internal API, whether or not anything can call it.
+#![cfg_attr(not(feature = "internal-api"), allow(dead_code, unreachable_pub, unused_imports))]
 
 pub use arrow;
 pub use async_trait::async_trait;
@@ -44,35 +53,55 @@ pub use async_trait::async_trait;
 #[macro_use]
 mod safeguard;
 
+#[cfg(feature = "internal-api")]
+pub mod cluster;
+mod collector;
 mod commit;
 pub mod compiler;
+pub mod config;
+mod counters;
 pub mod dag;
+mod edge;
 mod error;
+mod events;
+mod fail_point;
+mod full;
 pub mod function;
 mod graph;
 mod host;
 mod incremental;
+mod input;
 mod job;
+mod journal;
 mod json;
 pub mod keyed;
 mod names;
+mod options;
 pub mod output;
+mod reconcile;
+mod report;
+mod rows;
 pub mod runtime;
 pub mod schema;
 #[cfg(test)]
 mod simulation;
 pub mod source;
+mod spec;
 mod state;
 pub mod store;
+mod table;
 pub mod testing;
 
-pub use dag::vertex::{Output, Vertex};
+pub use dag::vertex::Vertex;
 pub use error::{Error, ErrorKind, Place, Result};
+pub use events::{Event, Phase};
+pub use fail_point::fail_point;
 pub use graph::Graph;
-pub use job::{
-    Checked, CheckedPart, Event, FollowHandle, Job, Outcome, OutputReport, Phase, Report, RunOptions, StateSummary,
-    Status, StopHandle,
-};
+pub use job::{Checked, CheckedPart, FollowHandle, Job, Status, StopHandle};
+pub use options::RunOptions;
+pub use output::Output;
+pub use report::{Outcome, OutputReport, Report};
+pub use state::StateSummary;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

@@ -9,13 +9,14 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::{copy_nonoverlapping, null_mut};
 
 use libc::{MADV_HUGEPAGE, MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
+use mimalloc::MiMalloc;
 
 const HUGE_PAGE: usize = 2 << 20;
 /// No system's pages are smaller, so any mapping is aligned to this.
 const PAGE: usize = 4 << 10;
 
-/// Leaves every other buffer to the allocator within.
-pub(super) struct MappingLarge<Small>(pub(super) Small);
+/// The command's global allocator: huge pages for large buffers, and mimalloc for the others.
+pub struct Allocator;
 
 /// The length of a large buffer's mapping. The system starts a mapping of whole huge pages at a huge page.
 fn mapped_length(size: usize, align: usize) -> Option<usize> {
@@ -36,17 +37,17 @@ fn map(length: usize) -> *mut u8 {
 
 // SAFETY: callers give back the layout that a buffer has, and the layout alone decides who owns the buffer. A mapping is
 // at least as long and as aligned as its layout.
-unsafe impl<Small: GlobalAlloc> GlobalAlloc for MappingLarge<Small> {
+unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        mapped_length(layout.size(), layout.align()).map_or_else(|| unsafe { self.0.alloc(layout) }, map)
+        mapped_length(layout.size(), layout.align()).map_or_else(|| unsafe { MiMalloc.alloc(layout) }, map)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        mapped_length(layout.size(), layout.align()).map_or_else(|| unsafe { self.0.alloc_zeroed(layout) }, map)
+        mapped_length(layout.size(), layout.align()).map_or_else(|| unsafe { MiMalloc.alloc_zeroed(layout) }, map)
     }
 
     #[inline]
@@ -55,7 +56,7 @@ unsafe impl<Small: GlobalAlloc> GlobalAlloc for MappingLarge<Small> {
             // SAFETY: this is one whole mapping, which the caller is done with.
             Some(length) => _ = unsafe { libc::munmap(start.cast(), length) },
             // SAFETY: the caller's promises are passed on.
-            None => unsafe { self.0.dealloc(start, layout) },
+            None => unsafe { MiMalloc.dealloc(start, layout) },
         }
     }
 
@@ -63,7 +64,7 @@ unsafe impl<Small: GlobalAlloc> GlobalAlloc for MappingLarge<Small> {
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         match (mapped_length(layout.size(), layout.align()), mapped_length(size, layout.align())) {
             // SAFETY: the caller's promises are passed on.
-            (None, None) => unsafe { self.0.realloc(start, layout, size) },
+            (None, None) => unsafe { MiMalloc.realloc(start, layout, size) },
             (Some(old), Some(new)) if old == new => start,
             (Some(old), Some(new)) => {
                 // SAFETY: this is one whole mapping, which stays as it is on a failure.
@@ -85,7 +86,10 @@ unsafe impl<Small: GlobalAlloc> GlobalAlloc for MappingLarge<Small> {
 
 #[cfg(test)]
 mod tests {
-    use super::HUGE_PAGE;
+    use super::{Allocator, HUGE_PAGE};
+
+    #[global_allocator]
+    static ALLOCATOR: Allocator = Allocator;
 
     #[test]
     fn a_buffer_keeps_its_bytes_as_it_grows_and_shrinks_past_every_threshold() {

@@ -1,13 +1,14 @@
 //! The process's stdout and stderr. Writing to them never panics, whoever has closed them.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fanfold::{Error, Result};
+use fanfold_jobfile::{Secrets, printable};
 use indicatif::{ProgressBar, ProgressDrawTarget};
-
-use crate::secrets::Secrets;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
@@ -21,31 +22,26 @@ pub(crate) enum Tone {
 
 #[derive(Clone)]
 pub(crate) struct Console {
-    secrets: Arc<Mutex<Secrets>>,
+    secrets: Secrets,
     bar: Arc<Mutex<Option<ProgressBar>>>,
     is_terminal: bool,
     has_colour: bool,
 }
 
 impl Console {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(secrets: Secrets) -> Self {
         let is_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let has_colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { secrets: Arc::default(), bar: Arc::default(), is_terminal, has_colour }
+        Self { secrets, bar: Arc::default(), is_terminal, has_colour }
     }
 
     pub(crate) fn has_colour(&self) -> bool {
         self.has_colour
     }
 
-    /// Keeps these out of all later messages.
-    pub(crate) fn hide(&self, secrets: Secrets) {
-        lock(&self.secrets).extend(secrets);
-    }
-
     /// A message from the library or a server, with no secret and nothing that would steer a terminal.
     pub(crate) fn scrub(&self, message: &str) -> String {
-        printable(&lock(&self.secrets).scrub(message))
+        printable(&self.secrets.scrub(message))
     }
 
     /// Prints a command's result on stdout. A reader that has seen enough, as `head` does, is no error.
@@ -98,19 +94,6 @@ impl Console {
             None => write(),
         }
     }
-}
-
-/// Spells out the control characters that names and data may hold.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && !matches!(character, '\n' | '\t') {
-            shown.extend(character.escape_debug());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,9 +3,9 @@
 use std::any::Any;
 
 use fanfold::{Error, ErrorKind};
+use fanfold_jobfile::{Diagnostic, Diagnostics};
 
 use crate::console::{Console, Tone};
-use crate::job_file::Excerpt;
 
 /// More than this is a wall of text, most likely from a file that is no job file at all.
 const MOST_SHOWN: usize = 30;
@@ -29,21 +29,15 @@ impl From<ErrorKind> for Exit {
     }
 }
 
-/// One error, with its lines of the job file where it has any.
-pub(crate) struct Problem {
-    pub(crate) error: Error,
-    pub(crate) excerpt: Option<Excerpt>,
-}
-
 pub(crate) struct Failure {
     pub(crate) exit: Exit,
-    problems: Vec<Problem>,
+    problems: Vec<Diagnostic>,
     /// What became of the data.
     state: Option<String>,
 }
 
 impl Failure {
-    pub(crate) fn new(exit: Exit, problems: Vec<Problem>) -> Self {
+    fn new(exit: Exit, problems: Vec<Diagnostic>) -> Self {
         Self { exit, problems, state: None }
     }
 
@@ -95,7 +89,13 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let problems = error.iter().map(|error| Problem { error: error.clone(), excerpt: None }).collect();
+        let problems = error.iter().map(|error| Diagnostic { error: error.clone(), excerpt: None }).collect();
         Self::new(error.kind().into(), problems)
+    }
+}
+
+impl From<Diagnostics> for Failure {
+    fn from(diagnostics: Diagnostics) -> Self {
+        Self::new(diagnostics.kind().into(), diagnostics.into_vec())
     }
 }

@@ -1,7 +1,9 @@
 //! Sends `tracing` events and panics to stderr.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::fmt::{self, Write};
+use std::fmt::{
+    Write, {self},
+};
 use std::time::Instant;
 
 use tracing::field::Field;

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lab.command import Ended, Fanfold
-from lab.increments import Project, files, folder, table
+from lab.project import Project, files, folder, table
 from lab.readers import read_folder, sql, tables
 
 HEADER = "id,day,shop,amount\n"

@@ -2,17 +2,18 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::journal::{History, JobLock, Journal, RunRecords};
-use crate::job::Committed;
+use crate::fail_point::fail_point;
+use crate::journal::{History, JobLock, Journal, RunRecords, TableFiles};
 use crate::output::RunContext;
-use crate::state::{StateChanges, TableFiles, Tables};
+use crate::reconcile::Committed;
+use crate::spec::JobSpec;
 use crate::store::Store;
-use crate::testing::fail_point;
-use crate::{ErrorKind, Job, Result};
+use crate::table::{StateChanges, Tables};
+use crate::{ErrorKind, Place, Result};
 
 /// The process that holds a job's lock.
 pub(crate) struct Driver<'a> {
-    pub(super) job: &'a Job,
+    pub(super) job: &'a JobSpec,
     pub(crate) journal: Journal,
     pub(crate) history: History,
     /// Cancelled on request, or when the lease is lost.
@@ -26,7 +27,7 @@ pub(crate) struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     /// Takes the job's lock and reads its journal.
-    pub(crate) async fn take_over(job: &'a Job, store: &Store) -> Result<Self> {
+    pub(crate) async fn take_over(job: &'a JobSpec, store: &Store) -> Result<Self> {
         let stop = job.stop.child_token();
         let lock = JobLock::take(store, &job.host, job.lease, &stop).await?;
         fail_point("job.locked");
@@ -42,6 +43,13 @@ impl<'a> Driver<'a> {
                 Err(error)
             }
         }
+    }
+
+    /// As [`Driver::take_over`], unless the job has no journal yet.
+    pub(crate) async fn take_over_if_exists(job: &'a JobSpec, store: &Store) -> Result<Option<Self>> {
+        // A first run that was killed before its first record may have left its lease, or half of that record.
+        let folders = job.host.retry(|| store.list_folders()).await.map_err(|error| error.at(Place::Journal))?;
+        if folders.is_empty() { Ok(None) } else { Self::take_over(job, store).await.map(Some) }
     }
 
     /// After a failed write, only the journal knows whether it took effect.

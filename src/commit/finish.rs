@@ -1,10 +1,10 @@
 //! A run from its outcome to its end. Its own driver and every recovery take these same steps.
 
 use super::Driver;
-use super::journal::{Abandoned, Kind};
 use super::run::OpenRun;
+use crate::fail_point::fail_point;
+use crate::journal::{Abandoned, Kind};
 use crate::output::GroupMember;
-use crate::testing::fail_point;
 use crate::{Error, ErrorKind, Event, Phase, Report, Result};
 
 impl Driver<'_> {
@@ -38,7 +38,7 @@ impl Driver<'_> {
             } else {
                 let hint = error.help().map(|help| format!("{help}; ")).unwrap_or_default();
                 let help = format!(
-                    "{hint}recover the job once the cause is mended, or give up on the output with `recover --abandon {output}`"
+                    "{hint}recover the job once the cause is fixed, or give up on the output with `recover --abandon {output}`"
                 );
                 errors.push(unfinished(error.prefixed("cannot publish")).with_help(help));
             }

@@ -1,8 +1,8 @@
 //! The one write that decides a run, and what its driver does when that write fails or loses.
 
 use super::Driver;
-use super::journal::{Commit, Decision, RunRecords, Verdict};
 use super::run::OpenRun;
+use crate::journal::{Commit, Decision, RunRecords, Verdict};
 use crate::{Error, ErrorKind, Outcome, Report};
 
 impl Driver<'_> {

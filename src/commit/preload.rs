@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use tokio_util::sync::CancellationToken;
 
-use super::MultipleOutputsCommitter;
+use crate::output::MultipleOutputsCommitter;
 use crate::runtime::Accepted;
 use crate::{Error, ErrorKind, Result};
 

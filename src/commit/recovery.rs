@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::journal::{Decision, RunRecords, Verdict, overtaken};
+use super::Driver;
 use super::run::OpenRun;
-use super::{Driver, MultipleOutputsCommitter};
+use crate::journal::{Decision, RunRecords, Verdict, overtaken};
 use crate::names::known_names;
-use crate::output::GroupMember;
+use crate::output::{GroupMember, MultipleOutputsCommitter};
 use crate::{Error, ErrorKind, Event, Phase, Report, Result};
 
 impl Driver<'_> {

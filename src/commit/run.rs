@@ -5,32 +5,42 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::Driver;
 use super::deletions::{PreparedRun, count_deleted};
-use super::journal::{Begin, Commit, RunRecords};
-use super::{Driver, MultipleOutputsCommitter};
+use super::strategy::{RunStrategy, StateUpdate};
 use crate::dag::Dag;
-use crate::incremental::{Increment, note_partitions};
-use crate::job::{Agreement, PlainRecord};
-use crate::output::{GroupMember, Mode, Replaced, RunContext, merge_replaced};
-use crate::runtime::{Briefing, Reading, Schedule, TasksDone};
-use crate::state::{Ledger, LedgerEntries, State, StateChanges, Tables, merge_changes};
+use crate::journal::{Begin, Commit, RunRecords, State};
+use crate::options::RunKind;
+use crate::output::{GroupMember, Mode, MultipleOutputsCommitter, Replaced, RunContext, merge_replaced};
+use crate::reconcile::Reconciliation;
+use crate::runtime::{Schedule, TaskConfig, TasksDone};
+use crate::state::{Ledger, LedgerEntries};
+use crate::table::{StateChanges, Tables, merge_changes};
 use crate::{Error, ErrorKind, Event, Output, Phase, Report, Result, RunOptions};
 
-/// A checked job with its destinations.
+/// What a planner decided.
+pub(crate) enum Planned {
+    Ready(Box<ReadyRun>),
+    /// With the reason.
+    NothingNew(String),
+    /// With what has to appear before the job can be planned.
+    Waiting(String),
+}
+
+/// A checked job with its destinations. `dag` and `task_config` are those of its first pass.
 pub(crate) struct ReadyRun {
     pub(crate) dag: Arc<Dag>,
     pub(crate) outputs: Vec<(Output, SchemaRef)>,
     pub(crate) members: Vec<GroupMember>,
-    pub(crate) briefing: Briefing,
+    pub(crate) task_config: TaskConfig,
     /// The driver's own changes to the state. Those of the tasks follow them.
     pub(crate) changes: StateChanges,
     pub(crate) entries: LedgerEntries,
-    pub(crate) agreement: Agreement,
-    pub(crate) plain: PlainRecord,
+    pub(crate) reconciliation: Reconciliation,
+
     /// The partitions that the driver knows to replace. The tasks may name more.
     pub(crate) replaced: Replaced,
-    /// The later passes of a run that reads only what is new. `dag` and `briefing` are those of the first.
-    pub(crate) increment: Option<Increment>,
+    pub(crate) strategy: Box<dyn RunStrategy>,
     /// By source, how much is left for later epochs.
     pub(crate) backlog: BTreeMap<String, u64>,
 }
@@ -45,9 +55,9 @@ pub(super) struct OpenRun {
 impl Driver<'_> {
     /// Takes a run through the commit. An error means that it never began; otherwise the report says how it ended.
     pub(crate) async fn run(&mut self, id: &str, ready: ReadyRun, options: &RunOptions) -> Result<Report> {
-        let schedule = self.schedule(ready.dag.clone(), &ready).await?;
+        let schedule = self.schedule(ready.dag.clone(), &ready.members, &ready.task_config).await?;
         let tables = self.tables().await?;
-        self.skip_to(ready.agreement.least_sequence).await?;
+        self.skip_to(ready.reconciliation.least_sequence).await?;
         let mut run = self.begin(id, &ready, options).await?;
         let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
@@ -76,8 +86,8 @@ impl Driver<'_> {
         };
         let records = RunRecords::begun(self.history.next_sequence(), begin);
         self.journal.begin(records.sequence, &records.begin).await?;
-        let is_incremental = ready.briefing.reading != Reading::Whole;
-        let is_epoch = ready.briefing.reading == Reading::Epoch;
+        let is_incremental = ready.task_config.run_kind != RunKind::Full;
+        let is_epoch = ready.task_config.run_kind == RunKind::Epoch;
         let context = RunContext { is_incremental, is_epoch, ..self.context_of(&records) };
         let committer =
             MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
@@ -98,11 +108,8 @@ impl Driver<'_> {
 
         self.job.observer.notify(&Event::Phase(Phase::Preparing));
         let mut replaced = std::mem::take(&mut ready.replaced);
-        let (dag, members, reading) = (ready.dag.clone(), ready.members.clone(), ready.briefing.reading);
-        let redeliveries = match &ready.increment {
-            Some(increment) => self.job.unless_stopped(increment.redeliveries(&done)).await?,
-            None => Vec::new(),
-        };
+        let (dag, members, run_kind) = (ready.dag.clone(), ready.members.clone(), ready.task_config.run_kind);
+        let redeliveries = self.job.unless_stopped(ready.strategy.redeliveries(&done)).await?;
         let state = self.store_state(&run.records, ready, ledger, &mut done).await?;
         merge_replaced(&mut replaced, done.replaced);
         run.committer.replace_partitions(&replaced)?;
@@ -121,7 +128,7 @@ impl Driver<'_> {
             vertices: &self.job.vertices,
             dag: &dag,
             members: &members,
-            reading,
+            run_kind,
             history: &self.history,
             commit: &commit,
             rejects: &done.rejects,
@@ -135,26 +142,28 @@ impl Driver<'_> {
     async fn store_state(
         &mut self,
         run: &RunRecords,
-        ReadyRun { dag, members, mut changes, mut entries, mut agreement, plain, increment, .. }: ReadyRun,
+        ReadyRun { dag, members, mut changes, mut entries, mut reconciliation, strategy, .. }: ReadyRun,
         ledger: Ledger,
         done: &mut TasksDone,
     ) -> Result<State> {
-        entries.files.extend(increment.iter().flat_map(Increment::files_to_record));
+        entries.files.extend(strategy.files_to_record());
         let recording = ledger.record((run, &dag, &done.counters), &entries, &mut done.fingerprints, &mut changes);
         self.job.unless_stopped(recording).await?;
-        match increment {
-            Some(increment) => increment.conclude(done, &mut changes, &self.job.observer)?,
-            None => {
-                plain.record((&dag, &members), &entries.files, done, (&mut agreement, &mut changes));
-                note_partitions(&members, &done.traces, &mut changes);
-            }
-        }
+        strategy.record(StateUpdate {
+            dag: &dag,
+            members: &members,
+            files: &entries.files,
+            done,
+            reconciliation: &mut reconciliation,
+            changes: &mut changes,
+            observer: &self.job.observer,
+        })?;
         let changes_rows = |member: &GroupMember| {
             member.mode == Mode::Replace
                 || done.replaced.get(&member.name).is_some_and(|partitions| !partitions.is_empty())
                 || done.receipts.iter().any(|receipt| receipt.output() == member.name && receipt.rows() > 0)
         };
-        agreement.record(run, changes_rows, &mut changes)?;
+        reconciliation.record(run, changes_rows, &mut changes)?;
         merge_changes(&mut changes, std::mem::take(&mut done.changes));
         Ok(State { tables: self.store_tables(changes, run).await? })
     }

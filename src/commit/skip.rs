@@ -1,8 +1,8 @@
 //! Takes the journal past run numbers that an output has seen from a later copy of it.
 
 use super::Driver;
-use super::journal::{Begin, Decision, Kind, RunRecords, Verdict, overtaken};
 use crate::Result;
+use crate::journal::{Begin, Decision, Kind, RunRecords, Verdict, overtaken};
 
 impl Driver<'_> {
     /// Sinks tell a stale driver by its lower number, so the next run must have at least this one. The number in turn

@@ -6,17 +6,23 @@ use super::preload::preload_during;
 use super::run::OpenRun;
 use super::{Driver, ReadyRun};
 use crate::dag::Dag;
-use crate::job::Observer;
+use crate::events::Observer;
 use crate::output::{GroupMember, RunContext};
-use crate::runtime::{Briefing, RunInputs, Schedule, TasksDone, early_receipts, run_tasks};
-use crate::state::Tables;
-use crate::{Event, Job, Phase, Result};
+use crate::runtime::{Pass, RunInputs, Schedule, TaskConfig, TasksDone, early_receipts, run_tasks};
+use crate::spec::JobSpec;
+use crate::table::Tables;
+use crate::{Event, Phase, Result};
 
 impl Driver<'_> {
-    pub(super) async fn schedule(&self, dag: Arc<Dag>, ready: &ReadyRun) -> Result<Schedule> {
-        let preloading = GroupMember::preloading(ready.members.iter()).map(|member| member.number);
-        let most = self.job.start_engine(self.job.limits.parallelism).await?;
-        let parallelism = ready.briefing.parallelism.unwrap_or(most);
+    pub(super) async fn schedule(
+        &self,
+        dag: Arc<Dag>,
+        members: &[GroupMember],
+        task_config: &TaskConfig,
+    ) -> Result<Schedule> {
+        let preloading = GroupMember::preloading(members.iter()).map(|member| member.number);
+        let most = self.job.start_engine().await?;
+        let parallelism = task_config.parallelism.unwrap_or(most);
         self.job.unless_stopped(Schedule::new(dag, parallelism, preloading)).await
     }
 
@@ -25,49 +31,68 @@ impl Driver<'_> {
         &self,
         run: &mut OpenRun,
         ready: &mut ReadyRun,
-        mut schedule: Schedule,
+        schedule: Schedule,
         tables: Tables,
     ) -> Result<TasksDone> {
-        let Job { host, observer, limits, .. } = self.job;
-        let announce = |run: &OpenRun, (tasks, size)| {
-            observer.notify(&Event::Planned { run: &run.records.begin.run, tasks, size });
-        };
-        announce(run, schedule.totals());
-        observer.notify(&Event::Phase(Phase::Running));
-        run.committer.setup_unless_stopped(&self.stop).await?;
-        let mut all = TasksDone::default();
-        loop {
-            let inputs = RunInputs {
-                schedule,
-                briefing: ready.briefing.clone(),
-                tables: tables.clone(),
-                cluster: self.job.cluster.clone(),
-            };
-            let (stop, (early, accepted)) = (self.stop.child_token(), early_receipts());
-            let targets = run.committer.targets();
-            let tasks = run_tasks(inputs, &run.context, targets, *limits, early, (host, observer, &stop));
-            let mut done = preload_during(tasks, accepted, &mut run.committer, &stop).await?;
-
-            let Some(increment) = &mut ready.increment else { return Ok(done) };
-            all.rejects.supersede(std::mem::take(&mut done.rejects));
-            increment.absorb(&mut all, done)?;
-            let Some((dag, pass)) = self.job.unless_stopped(increment.next_pass(&mut all)).await? else {
-                return Ok(all);
-            };
-            ready.briefing.pass = Some(pass);
-            schedule = self.schedule(dag, ready).await?;
-            announce(run, schedule.totals());
-        }
+        let mut runner =
+            PassRunner { driver: self, run, members: &ready.members, task_config: ready.task_config.clone(), tables };
+        runner.announce(&schedule);
+        self.job.observer.notify(&Event::Phase(Phase::Running));
+        runner.run.committer.setup_unless_stopped(&self.stop).await?;
+        ready.strategy.run_passes(schedule, &mut runner).await
     }
 
     /// Runs tasks that stage nothing, outside any run.
-    pub(crate) async fn read_without_outputs(&self, dag: Dag, briefing: Briefing) -> Result<TasksDone> {
-        let Job { name, host, limits, .. } = self.job;
+    pub(crate) async fn read_without_outputs(&self, dag: Dag, task_config: TaskConfig) -> Result<TasksDone> {
+        let JobSpec { name, host, limits, .. } = self.job;
         let schedule = Schedule::new(Arc::new(dag), limits.parallelism, None).await?;
         let (journal, sequence) = (&self.journal, self.history.next_sequence());
         let context = RunContext::new(name, journal.id(), sequence, &host.new_id(), journal.store().clone());
         let (inputs, (unheard, _)) =
-            (RunInputs { schedule, briefing, tables: Tables::default(), cluster: None }, early_receipts());
+            (RunInputs { schedule, task_config, tables: Tables::default(), cluster: None }, early_receipts());
         run_tasks(inputs, &context, Vec::new(), *limits, unheard, (host, &Observer::default(), &self.stop)).await
+    }
+}
+
+/// Runs passes through the DAG, which all stage their rows for one commit.
+pub(crate) struct PassRunner<'a> {
+    driver: &'a Driver<'a>,
+    run: &'a mut OpenRun,
+    members: &'a [GroupMember],
+    task_config: TaskConfig,
+    tables: Tables,
+}
+
+impl PassRunner<'_> {
+    pub(crate) fn job(&self) -> &JobSpec {
+        self.driver.job
+    }
+
+    /// Schedules a pass after the first.
+    pub(crate) async fn schedule(&mut self, dag: Arc<Dag>, pass: Pass) -> Result<Schedule> {
+        self.task_config.pass = Some(pass);
+        let schedule = self.driver.schedule(dag, self.members, &self.task_config).await?;
+        self.announce(&schedule);
+        Ok(schedule)
+    }
+
+    /// Runs the tasks of the pass that was scheduled last.
+    pub(crate) async fn run(&mut self, schedule: Schedule) -> Result<TasksDone> {
+        let JobSpec { host, observer, limits, cluster, .. } = self.driver.job;
+        let inputs = RunInputs {
+            schedule,
+            task_config: self.task_config.clone(),
+            tables: self.tables.clone(),
+            cluster: cluster.clone(),
+        };
+        let (stop, (early, accepted)) = (self.driver.stop.child_token(), early_receipts());
+        let targets = self.run.committer.targets();
+        let tasks = run_tasks(inputs, &self.run.context, targets, *limits, early, (host, observer, &stop));
+        preload_during(tasks, accepted, &mut self.run.committer, &stop).await
+    }
+
+    fn announce(&self, schedule: &Schedule) {
+        let (tasks, size) = schedule.totals();
+        self.driver.job.observer.notify(&Event::Planned { run: &self.run.records.begin.run, tasks, size });
     }
 }

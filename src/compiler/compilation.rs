@@ -8,9 +8,9 @@ use super::erased::{AnyCompiler, AnyExtension};
 use super::plan::Plan;
 use super::{Compiler, IncrementalCompiler, InputLayer, Key, OutputLayer};
 use crate::names::known_names;
-use crate::{Error, Job, Result, Vertex};
+use crate::{Error, Result, Vertex};
 
-/// A compiler and its layers, for [`Job::compile`].
+/// A compiler and its layers, for [`Job::compile`](crate::Job::compile).
 #[derive(Clone)]
 #[must_use]
 pub struct Compilation {
@@ -69,23 +69,9 @@ impl Compilation {
     }
 
     /// Without a plan they can be checked, and have nothing to do.
-    pub(super) fn vertices(self: &Arc<Self>, plan: Arc<Plan>) -> [Vertex; 2] {
+    pub(crate) fn vertices(self: &Arc<Self>, plan: Arc<Plan>) -> [Vertex; 2] {
         let reading = Vertex::source(COMPILE_IN, CompileIn { compilation: self.clone(), plan: plan.clone() });
         let building = Vertex::transform(COMPILE_OUT, CompileOut { compilation: self.clone(), plan }).input(COMPILE_IN);
         [reading, Vertex { parallelism: self.output_tasks, ..building }]
-    }
-}
-
-impl Job {
-    /// Makes this a job that runs a [compiler](crate::compiler), with an output for each output layer. It can have no
-    /// other vertices or outputs.
-    ///
-    /// A run is skipped if no input has changed. A [forced](crate::RunOptions::force) one rebuilds everything.
-    pub fn compile(mut self, compilation: Compilation) -> Self {
-        let compilation = Arc::new(compilation);
-        self.vertices.extend(compilation.vertices(Arc::default()));
-        self.outputs.extend(compilation.outputs.iter().map(|layer| layer.output.clone()));
-        self.compilation = Some(compilation);
-        self
     }
 }

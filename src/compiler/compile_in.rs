@@ -11,10 +11,10 @@ use super::emitter::{EdgeRow, EdgeWriter};
 use super::plan::{Plan, Scope};
 use super::stored::{INPUTS, remember_input};
 use super::{Compilation, Input, Inputs};
-use crate::function::schema_of;
-use crate::runtime::Collector;
+use crate::collector::Collector;
+use crate::rows::schema_of;
 use crate::source::{Discovery, Source, Split};
-use crate::state::Changes;
+use crate::table::Changes;
 use crate::{Error, Result};
 
 pub(super) const COMPILE_IN: &str = "compile_in";
@@ -58,7 +58,7 @@ impl Source for CompileIn {
             Split::new(&Work::Groups(range.clone()), groups[range].iter().map(size_of).sum())
         };
         let mut splits = (0..groups.len()).step_by(step).map(split).collect::<Result<Vec<_>>>()?;
-        if matches!(&self.plan.scope, Scope::Whole { earlier, .. } if !earlier.is_empty()) {
+        if matches!(&self.plan.scope, Scope::Full { earlier, .. } if !earlier.is_empty()) {
             splits.push(Split::new(&Work::EarlierOutputs, 0)?);
         }
         Ok(splits)
@@ -72,7 +72,7 @@ impl Source for CompileIn {
                     edges = self.compile(group, edges, out).await?;
                 }
             }
-            (Work::EarlierOutputs, Scope::Whole { earlier, .. }) => {
+            (Work::EarlierOutputs, Scope::Full { earlier, .. }) => {
                 for output in earlier {
                     edges.mention(output).await?;
                 }
@@ -86,7 +86,7 @@ impl Source for CompileIn {
 impl CompileIn {
     async fn compile(&self, group: &Inputs, edges: EdgeWriter, out: &Collector) -> Result<EdgeWriter> {
         let compiled = match &self.plan.scope {
-            Scope::Whole { .. } => self.compilation.compiler.run_in(group, edges).await,
+            Scope::Full { .. } => self.compilation.compiler.run_in(group, edges).await,
             Scope::Pruned { pruned, compiler, .. } => compiler.run_in(group, pruned, edges).await,
         };
         let edges = compiled.map_err(|error| error.prefixed(describe(group)))?;
@@ -95,7 +95,7 @@ impl CompileIn {
             .iter()
             .filter(|input| input.digest().is_some())
             .try_for_each(|input| remember_input(&mut digests, input))?;
-        out.change_table(INPUTS, digests);
+        out.running.change_table(INPUTS, digests);
         out.count(FILES, group.iter().len() as u64);
         out.advance(size_of(group));
         Ok(edges)

@@ -12,9 +12,12 @@ use super::emitter::EdgeRow;
 use super::plan::{Plan, Scope};
 use super::stored::{EMPTIED, GRAPH, remember_emptied, update_output};
 use super::{Compilation, Key};
-use crate::dag::{Blueprint, Dependence, Edge, InputSchemas, Processor, Transform, align_columns};
-use crate::runtime::{Collector, Inputs};
-use crate::state::Changes;
+use crate::collector::Collector;
+use crate::dag::{Blueprint, Dependence, InputSchemas, Processor, Transform};
+use crate::edge::Edge;
+use crate::input::Inputs;
+use crate::rows::align_columns;
+use crate::table::Changes;
 use crate::{Error, Result};
 
 pub(super) const COMPILE_OUT: &str = "compile_out";
@@ -40,7 +43,7 @@ impl Transform for CompileOut {
         Error::all(layers.iter().filter_map(|layer| layer.partitioning().err()))?;
         let by_output = ["slot", "layer", "output", "input_layer", "input"];
         let edge = by_output.into_iter().fold(Edge::scatter_gather(["slot"]).partitioner(by_slot), Edge::sorted_by);
-        let dependence = Dependence::whole_input("a compiler finds its own changes; run it as a plain job");
+        let dependence = Dependence::whole_input("a compiler finds its own changes; run it without `incremental`");
         let vertex = Blueprint::new(self.clone()).edge(COMPILE_IN, edge).depends(dependence);
         Ok(layers.iter().fold(vertex, |vertex, layer| vertex.output(layer.name(), layer.schema.clone())))
     }
@@ -89,10 +92,10 @@ impl Gathered {
 impl CompileOut {
     /// Stores the output's edges, unless the driver has, and says whether it is affected.
     fn record(&self, Gathered { output, inputs, .. }: &Gathered, out: &Collector) -> bool {
-        let Scope::Whole { changed, .. } = &self.plan.scope else { return true };
+        let Scope::Full { changed, .. } = &self.plan.scope else { return true };
         let mut edits = Changes::default();
-        let is_rewired = update_output(&out.table(GRAPH), &mut edits, output, inputs.iter());
-        out.change_table(GRAPH, edits);
+        let is_rewired = update_output(&out.running.table(GRAPH), &mut edits, output, inputs.iter());
+        out.running.change_table(GRAPH, edits);
         is_rewired || inputs.iter().any(|input| changed.contains(input))
     }
 
@@ -103,8 +106,8 @@ impl CompileOut {
         let Some(rows) = built.filter(|rows| rows.num_rows() > 0) else {
             let mut edits = Changes::default();
             remember_emptied(&mut edits, &output);
-            out.change_table(EMPTIED, edits);
-            out.replace_partitions(layer.name(), [partition]);
+            out.running.change_table(EMPTIED, edits);
+            out.running.replace_partition(layer.name(), partition);
             return Ok(());
         };
         let rows = align_columns(&rows, &layer.schema)?;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{Plan, Scope};
 use super::{Compilation, Key};
-use crate::function::{Encoder, schema_of};
+use crate::collector::Collector;
 use crate::json::to_exact_json;
-use crate::runtime::Collector;
+use crate::rows::{Encoder, schema_of};
 use crate::{Error, Result};
 
 /// Where `compile_in` puts the graph's edges and the values that travel along them.
@@ -80,7 +80,7 @@ impl EdgeWriter {
     }
 
     pub(super) async fn flush(&mut self) -> Result<()> {
-        let batch = self.encoder.finish().map_err(|error| self.task.fail(error))?;
+        let batch = self.encoder.finish().map_err(|error| self.task.running.fail(error))?;
         self.task.emit(batch).await
     }
 
@@ -94,13 +94,13 @@ impl EdgeWriter {
             Ok(true) => value().and_then(|value| self.push(Some(input), output, value)),
             unwanted => unwanted.map(drop),
         };
-        pushed.map_err(|error| self.task.fail(error))?;
+        pushed.map_err(|error| self.task.running.fail(error))?;
         self.flush_if_full().await
     }
 
     fn is_wanted(&self, input: &Key, output: &Key) -> Result<bool> {
         match &self.plan.scope {
-            Scope::Whole { .. } => self.plan.check_input(input).map(|()| true),
+            Scope::Full { .. } => self.plan.check_input(input).map(|()| true),
             Scope::Pruned { pruned, .. } if pruned.contains(input, output) => Ok(true),
             Scope::Pruned { updated, .. } if updated.contains(input, output) => Ok(false),
             Scope::Pruned { .. } => {

@@ -24,12 +24,12 @@ pub(super) trait AnyExtension: Send + Sync {
         inputs: &Inputs,
         changes: &[Change],
         previous: DepGraph,
-    ) -> Result<(DepGraph, Box<dyn Carrying>)>;
+    ) -> Result<(DepGraph, Box<dyn CompilerWithCarry>)>;
 }
 
 /// A compiler together with its carry-over value.
 #[async_trait]
-pub(super) trait Carrying: Send + Sync {
+pub(super) trait CompilerWithCarry: Send + Sync {
     async fn run_in(&self, inputs: &Inputs, graph: &DepGraph, edges: EdgeWriter) -> Result<EdgeWriter>;
 }
 
@@ -59,7 +59,7 @@ impl<C: IncrementalCompiler> AnyExtension for C {
         inputs: &Inputs,
         changes: &[Change],
         previous: DepGraph,
-    ) -> Result<(DepGraph, Box<dyn Carrying>)> {
+    ) -> Result<(DepGraph, Box<dyn CompilerWithCarry>)> {
         let (graph, carry) = self.update_dep_graph(inputs, changes, previous).await?;
         Ok((graph, Box::new(WithCarry { compiler: self, carry })))
     }
@@ -71,7 +71,7 @@ struct WithCarry<C: IncrementalCompiler> {
 }
 
 #[async_trait]
-impl<C: IncrementalCompiler> Carrying for WithCarry<C> {
+impl<C: IncrementalCompiler> CompilerWithCarry for WithCarry<C> {
     async fn run_in(&self, inputs: &Inputs, graph: &DepGraph, edges: EdgeWriter) -> Result<EdgeWriter> {
         let mut out = Emitter::new(edges);
         self.compiler.compile_in_pruned(inputs, graph, &self.carry, &mut out).await.map(|()| out.into_edges())

@@ -37,7 +37,7 @@ impl InputLayer {
     pub(super) fn check_present(&self) -> Result<()> {
         let Some(folder) = self.store.local_path().filter(|folder| !folder.is_dir()) else { return Ok(()) };
         Err(Error::refused(format!("the input layer `{}` has no folder at {}", self.name, folder.display()))
-            .with_help("mend the path, or create the folder if the layer is meant to be empty"))
+            .with_help("fix the path, or create the folder if the layer is meant to be empty"))
     }
 
     pub(super) async fn list(&self) -> Result<Vec<Input>> {

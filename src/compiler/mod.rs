@@ -20,14 +20,13 @@ mod stored;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 pub use compilation::Compilation;
 pub use emitter::Emitter;
 pub use graph::{DepGraph, Key};
 pub use input::{Change, Input, Inputs};
 pub use layer::{InputLayer, OutputLayer};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub(crate) use stored::load_graph;
 
 use crate::Result;

@@ -6,22 +6,25 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::compile_in::COMPILE_IN;
-use super::erased::Carrying;
-use super::stored::{self, EMPTIED, GRAPH, INPUTS, SETUP, Seen, Setup};
+use super::erased::CompilerWithCarry;
+use super::stored::{
+    EMPTIED, GRAPH, INPUTS, SETUP, Seen, Setup, {self},
+};
 use super::{Change, Compilation, DepGraph, Input, Inputs, Key};
 use crate::commit::{Driver, ReadyRun};
-use crate::dag::{Reach, resolve};
+use crate::dag::{CheckDepth, resolve};
 use crate::error::catch_panic;
-use crate::job::Rerun;
 use crate::names::quoted;
-use crate::state::{Changes, Tables};
-use crate::{Error, Job, Place, Result};
+use crate::reconcile::RunOrSkip;
+use crate::spec::JobSpec;
+use crate::table::{Changes, Tables};
+use crate::{Error, Place, Result};
 
 const CONCURRENT_READS: usize = 8;
 
 /// What the tasks of one run share.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// Every input, compiled or not.
     inputs: Inputs,
     pub(super) groups: Vec<Inputs>,
@@ -30,14 +33,14 @@ pub(super) struct Plan {
 
 pub(super) enum Scope {
     /// Every input is compiled, and the tasks compare the graph that results with the stored one.
-    Whole { changed: BTreeSet<Key>, earlier: Vec<Key> },
+    Full { changed: BTreeSet<Key>, earlier: Vec<Key> },
     /// The driver has updated the graph. `pruned` holds the affected outputs, with all their inputs.
-    Pruned { updated: DepGraph, pruned: DepGraph, compiler: Box<dyn Carrying> },
+    Pruned { updated: DepGraph, pruned: DepGraph, compiler: Box<dyn CompilerWithCarry> },
 }
 
 impl Default for Scope {
     fn default() -> Self {
-        Self::Whole { changed: BTreeSet::new(), earlier: Vec::new() }
+        Self::Full { changed: BTreeSet::new(), earlier: Vec::new() }
     }
 }
 
@@ -53,12 +56,12 @@ impl Compilation {
     /// Gives the run its work, and the driver's changes to the state. `former` is the state that the run resets.
     pub(crate) async fn plan(
         self: &Arc<Self>,
-        job: &Job,
+        job: &JobSpec,
         driver: &mut Driver<'_>,
         ready: &mut ReadyRun,
         force: bool,
         former: Option<&Tables>,
-    ) -> Result<Rerun> {
+    ) -> Result<RunOrSkip> {
         self.check_fit(job, ready)?;
         let tables = driver.tables().await?;
         let setup = Setup::of(self, &ready.members);
@@ -89,13 +92,13 @@ impl Compilation {
         };
         let plan = catch_panic(planning).await;
         let Some(plan) = plan.map_err(|error| error.at(Place::Source(COMPILE_IN.to_owned())))? else {
-            return Ok(Rerun::Skip("no input has changed".to_owned()));
+            return Ok(RunOrSkip::Skip("no input has changed".to_owned()));
         };
-        ready.dag = Arc::new(resolve(&self.vertices(Arc::new(plan)), &job.outputs, Reach::Online).await?);
-        Ok(Rerun::Run(()))
+        ready.dag = Arc::new(resolve(&self.vertices(Arc::new(plan)), &job.outputs, CheckDepth::Online).await?);
+        Ok(RunOrSkip::Run(()))
     }
 
-    fn check_fit(&self, job: &Job, ready: &ReadyRun) -> Result<()> {
+    fn check_fit(&self, job: &JobSpec, ready: &ReadyRun) -> Result<()> {
         if job.vertices.len() != 2 || job.outputs.len() != self.outputs.len() {
             return Err(Error::invalid("a job that compiles can have no other vertices or outputs")
                 .with_help("make a job of its own for those"));
@@ -116,7 +119,7 @@ impl Compilation {
         Ok(())
     }
 
-    async fn list_inputs(&self, job: &Job) -> Result<Inputs> {
+    async fn list_inputs(&self, job: &JobSpec) -> Result<Inputs> {
         let mut inputs = Vec::new();
         for layer in &self.inputs {
             inputs.extend(job.host.retry(|| layer.list()).await?);
@@ -167,7 +170,7 @@ impl Compilation {
         let changed: BTreeSet<Key> = changes.iter().map(|change| change.key().clone()).collect();
         plan.groups = self.group(&plan.inputs);
         let Some(extension) = self.extension.clone() else {
-            plan.scope = Scope::Whole { changed, earlier: stored::load_outputs(tables)? };
+            plan.scope = Scope::Full { changed, earlier: stored::load_outputs(tables)? };
             return Ok(());
         };
         let updating = extension.update(&plan.inputs, changes, stored::load_graph(tables)?);
@@ -214,7 +217,7 @@ impl Compilation {
 }
 
 /// Gives the changes, and the inputs that were only touched. It reads those that have a new stamp and the old size.
-async fn compare(job: &Job, inputs: &Inputs, mut seen: BTreeMap<Key, Seen>) -> Result<(Vec<Change>, Vec<Input>)> {
+async fn compare(job: &JobSpec, inputs: &Inputs, mut seen: BTreeMap<Key, Seen>) -> Result<(Vec<Change>, Vec<Input>)> {
     let (mut changes, mut doubtful, mut touched) = (Vec::new(), Vec::new(), Vec::new());
     for input in inputs {
         match seen.remove(input.key()) {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Compilation, DepGraph, Input, Key};
 use crate::Result;
-use crate::commit::journal::damaged;
+use crate::error::damaged;
 use crate::output::{GroupMember, PartitionKey};
-use crate::state::{Changes, Table, Tables, decode, encode};
+use crate::table::{Changes, Table, Tables, decode, encode};
 
 /// An input's key to its [`Seen`].
 pub(super) const INPUTS: &str = "inputs/compile_in";

@@ -14,13 +14,13 @@ use crate::Result;
 #[derive(Clone)]
 #[must_use]
 pub struct Dependence {
-    pub(crate) need: Need,
+    pub(crate) need: InputScope,
     keys: Vec<KeyColumn>,
 }
 
 /// What the transform must see to make one row.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum InputScope {
     OneRowInOrder,
     OneRow,
     OwnState,
@@ -51,13 +51,13 @@ impl Dependence {
     /// Each row comes from one input row, whatever the others are, and rows keep their order. Rows that also keep
     /// their [origins](crate::runtime::Rows) let the job tell which partitions each file feeds.
     pub fn row_by_row() -> Self {
-        Self::needing(Need::OneRowInOrder)
+        Self::needing(InputScope::OneRowInOrder)
     }
 
     /// Each row comes from one input row, but in any order and perhaps without its origin, as in a join with a lookup.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn row_by_row_unordered() -> Self {
-        Self::needing(Need::OneRow)
+        Self::needing(InputScope::OneRow)
     }
 
     /// Each row comes from the input rows that have its values in these columns.
@@ -67,12 +67,12 @@ impl Dependence {
 
     /// It must get each row just once, and keeps what it needs of earlier runs in the job's state.
     pub(crate) fn own_state() -> Self {
-        Self::needing(Need::OwnState)
+        Self::needing(InputScope::OwnState)
     }
 
     /// Any row may depend on all the input. A check gives the reason, such as "it sorts its rows".
     pub fn whole_input(reason: impl Into<String>) -> Self {
-        Self::needing(Need::Everything(reason.into()))
+        Self::needing(InputScope::Everything(reason.into()))
     }
 
     /// Adds that a row depends only on input rows that have its values in these columns.
@@ -83,7 +83,7 @@ impl Dependence {
 
     /// Adds that a row depends only on those rows of `input` for which `compute` gives its value in `column`.
     /// `compute` gets the columns `from`, in that order.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn deriving(
         mut self,
         column: impl Into<String>,
@@ -104,7 +104,7 @@ impl Dependence {
         self.keys.iter().find(|key| key.column == column && key.input.as_deref().is_none_or(|only| only == input))
     }
 
-    fn needing(need: Need) -> Self {
+    fn needing(need: InputScope) -> Self {
         Self { need, keys: Vec::new() }
     }
 }

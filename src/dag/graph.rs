@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::{
-    Dependence, Edge, OriginsKept, Port, PortKind, Processor, ProgramFile, RejectLimit, VolatileCall, Volatility,
-};
+use super::origins::OriginsKept;
+use super::volatility::{VolatileCall, Volatility};
+use super::{Dependence, Edge, Port, PortKind, Processor, ProgramFile, RejectLimit};
 use crate::Place;
 use crate::keyed::Keyed;
-use crate::output::Mode;
+use crate::output::{Mode, Output};
 use crate::source::{Discovery, Source, SourceInput};
 
 #[derive(Clone)]
@@ -100,7 +100,7 @@ impl Node {
     /// The location of a source's file, if it has just one.
     pub(crate) fn only_file(&self) -> Option<&str> {
         match self.listing() {
-            // An executor has a nameless stand-in for a longer listing.
+            // An executor has a nameless placeholder for a longer listing.
             [only] if !only.location().is_empty() => Some(only.location()),
             _ => None,
         }
@@ -132,6 +132,11 @@ impl Dag {
     /// The same shape, with nodes whose sources have discovered other input.
     pub(crate) fn with_nodes(&self, nodes: Vec<Node>) -> Self {
         Self { nodes, feeds: self.feeds.clone(), unchecked: self.unchecked.clone() }
+    }
+
+    /// The job's outputs, each with the schema of its rows.
+    pub(crate) fn with_schemas(&self, outputs: &[Output]) -> Vec<(Output, SchemaRef)> {
+        outputs.iter().cloned().zip(self.feeds.iter().map(|feed| feed.schema.clone())).collect()
     }
 
     pub(crate) fn port(&self, id: PortId) -> &Port {

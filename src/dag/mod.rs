@@ -1,10 +1,10 @@
 //! The edges between a job's vertices, and the traits behind a transform.
 
-mod columns;
 mod dependence;
-mod edge;
+mod flow;
 mod graph;
 mod lineage;
+mod origins;
 mod program_files;
 mod quarantine;
 mod reach;
@@ -14,25 +14,26 @@ pub(crate) mod vertex;
 mod volatility;
 mod wiring;
 
-pub(crate) use columns::{align_columns, common_type, union_schema};
 pub use dependence::Dependence;
-pub(crate) use dependence::{KeyColumn, Need};
-pub use edge::Edge;
-pub(crate) use edge::{Order, Partitioner, Routing, SortColumn};
+pub(crate) use dependence::{InputScope, KeyColumn};
+pub(crate) use flow::{Cause, Flow, flows};
 pub(crate) use graph::{Dag, Feed, Link, Node, PortId, Stage, Work};
-#[doc(hidden)]
-pub use lineage::OriginsKept;
+pub(crate) use lineage::{LineagePoint, lineage_of};
+#[cfg(feature = "internal-api")]
+pub use origins::OriginsKept;
 pub(crate) use program_files::{ProgramFile, judge_program_files, verdicts_table};
 pub(crate) use quarantine::check_quarantines;
-pub(crate) use resolve::{Reach, resolve, resolve_found};
+pub(crate) use resolve::{CheckDepth, resolve, resolve_found};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};
-pub(crate) use transform::{Port, PortKind, unknown_input};
+pub(crate) use transform::{Port, PortKind};
 pub use vertex::RejectLimit;
-pub(crate) use vertex::{Output, Role, Vertex};
-#[doc(hidden)]
-pub use volatility::{VolatileCall, Volatility};
+pub(crate) use vertex::{Role, Vertex};
+#[cfg(feature = "internal-api")]
+pub use volatility::VolatileCall;
+#[cfg(feature = "internal-api")]
+pub use volatility::Volatility;
 
-/// The name of the port that an input reads when it names a vertex alone.
-pub(crate) const MAIN_PORT: &str = "";
+pub use crate::edge::Edge;
+
 /// The name of the port for bad rows.
 pub(crate) const REJECTED_PORT: &str = "rejected";

@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{
+    BufRead, BufReader, {self},
+};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -16,7 +18,7 @@ use twox_hash::XxHash3_128;
 
 use super::Dag;
 use crate::host::lock;
-use crate::state::{Changes, Table, Tables};
+use crate::table::{Changes, Table, Tables};
 use crate::{Error, Result};
 
 /// A larger file is read again only when its stamp changes, since a following job is planned for every epoch.

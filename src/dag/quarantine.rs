@@ -1,4 +1,4 @@
-//! Keeps a plain run from deleting the rows that earlier runs rejected.
+//! Keeps a full run from deleting the rows that earlier runs rejected.
 //!
 //! Such a run replaces a partition with what its own input gives, so each partition of rejected rows must belong to
 //! one input or one run. An incremental run rebuilds a partition from every file that feeds it, and needs none of this.
@@ -11,7 +11,7 @@ use crate::{Error, Place, Result};
 const SOURCE: &str = "source";
 const RUN: &str = "run";
 
-/// Refuses the outputs in which a plain run could replace the rejected rows of other inputs.
+/// Refuses the outputs in which a full run could replace the rejected rows of other inputs.
 pub(crate) fn check_quarantines(dag: &Dag) -> Result<()> {
     let shared = dag.feeds.iter().filter(|feed| {
         let takes_rejects = feed.from.iter().any(|port| dag.port(*port).kind == PortKind::Rejected);
@@ -36,7 +36,7 @@ pub(crate) fn check_quarantines(dag: &Dag) -> Result<()> {
 }
 
 impl Dag {
-    /// In a plain run, the `source` for a node's rejected rows that have none, if an output needs one.
+    /// In a full run, the `source` for a node's rejected rows that have none, if an output needs one.
     pub(crate) fn default_source(&self, node: usize) -> Result<Option<&str>> {
         let Some(feed) = self.quarantine_by_source(node) else { return Ok(None) };
         let cause = || format!("`{}` rejected a row that does not show its file", self.nodes[node].name);

@@ -4,30 +4,34 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::columns::{check_distinct, union_schema};
+use super::origins::OriginsKept;
 use super::transform::InputSchema;
 use super::vertex::Role;
+use super::volatility::Volatility;
 use super::wiring::{planning_order, split_input};
 use super::{
-    Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, MAIN_PORT, Node, OriginsKept, Output, Port, PortId,
-    PortKind, Transform, Vertex, Volatility, Work, unknown_input,
+    Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, Node, Port, PortId, PortKind, Transform, Vertex, Work,
 };
+use crate::collector::MAIN_PORT;
 use crate::error::catch_panic;
+use crate::input::unknown_input;
 use crate::keyed::Keying;
 use crate::names::known_names;
+use crate::output::Output;
+use crate::rows::{check_distinct, union_schema};
 use crate::source::{Discovery, Source, SourceInput};
 use crate::{Error, Result};
 
 /// How far a check may go to learn a source's schema.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum CheckDepth {
     Offline,
     /// Connects only for a schema that is not declared.
     AsNeeded,
     Online,
 }
 
-pub(crate) async fn resolve(vertices: &[Vertex], outputs: &[Output], reach: Reach) -> Result<Dag> {
+pub(crate) async fn resolve(vertices: &[Vertex], outputs: &[Output], reach: CheckDepth) -> Result<Dag> {
     resolve_with(vertices, outputs, reach, Found::new()).await
 }
 
@@ -36,10 +40,10 @@ type Found = BTreeMap<String, Result<Discovery>>;
 
 /// Resolves online, asking only the sources that are not among the `found`.
 pub(crate) async fn resolve_found(vertices: &[Vertex], outputs: &[Output], found: Found) -> Result<Dag> {
-    resolve_with(vertices, outputs, Reach::Online, found).await
+    resolve_with(vertices, outputs, CheckDepth::Online, found).await
 }
 
-async fn resolve_with(vertices: &[Vertex], outputs: &[Output], reach: Reach, found: Found) -> Result<Dag> {
+async fn resolve_with(vertices: &[Vertex], outputs: &[Output], reach: CheckDepth, found: Found) -> Result<Dag> {
     let dag = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
     let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes: Vec::new(), outputs, found };
     for vertex in planning_order(vertices, outputs, &mut resolver.mistakes) {
@@ -77,12 +81,17 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    async fn plan_source(&mut self, vertex: &Vertex, source: &Arc<dyn Source>, reach: Reach) -> Result<Option<Node>> {
+    async fn plan_source(
+        &mut self,
+        vertex: &Vertex,
+        source: &Arc<dyn Source>,
+        reach: CheckDepth,
+    ) -> Result<Option<Node>> {
         let declared = source.declared_schema().map(Discovery::new);
-        let discovery = if reach == Reach::Offline && (declared.is_some() || source.is_remote()) {
+        let discovery = if reach == CheckDepth::Offline && (declared.is_some() || source.is_remote()) {
             self.mistakes.extend(source.check_settings().err().map(|mistake| mistake.at(vertex.place())));
             declared
-        } else if reach == Reach::AsNeeded && declared.is_some() {
+        } else if reach == CheckDepth::AsNeeded && declared.is_some() {
             // The size of local files decides how joins are planned, but the files need not exist yet.
             let found = if source.is_remote() { None } else { catch_panic(source.discover()).await.ok() };
             found.or(declared)

@@ -8,12 +8,14 @@ use std::time::SystemTime;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use super::columns::union_schema;
-use super::{Dependence, Edge, MAIN_PORT, OriginsKept, ProgramFile, REJECTED_PORT, VolatileCall, Volatility};
+use super::origins::OriginsKept;
+use super::volatility::{VolatileCall, Volatility};
+use super::{Dependence, Edge, ProgramFile, REJECTED_PORT};
+use crate::Result;
+use crate::collector::{Collector, MAIN_PORT};
+use crate::input::{Inputs, unknown_input};
 use crate::keyed::Keying;
-use crate::names::known_names;
-use crate::runtime::{Collector, Inputs, rejected_schema};
-use crate::{Error, Result};
+use crate::rows::{rejected_schema, union_schema};
 
 /// A vertex's settings. Given its inputs' schemas, it declares its ports before any row is read.
 ///
@@ -99,19 +101,19 @@ impl InputSchemas {
     }
 
     /// The size of the files upstream of an input, where that is known. It is a hint for planning joins.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn source_bytes(&self, name: &str) -> Option<u64> {
         self.inputs.iter().find(|input| input.name == name)?.source_bytes
     }
 
     /// The call from which an input's column comes, if that depends on the time or on chance.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn volatile_call(&self, name: &str, column: &str) -> Option<&VolatileCall> {
         self.inputs.iter().find(|input| input.name == name)?.volatile_columns.get(column)
     }
 
     /// The volatility of a vertex that passes on its inputs' columns under their names, and adds none.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn volatility(&self) -> Volatility {
         let columns = self.inputs.iter().flat_map(|input| input.volatile_columns.clone()).collect();
         Volatility { columns, ..Volatility::default() }
@@ -122,10 +124,6 @@ impl InputSchemas {
     pub fn now(&self) -> SystemTime {
         self.now
     }
-}
-
-pub(crate) fn unknown_input<'a>(name: &str, real: impl Iterator<Item = &'a str>) -> Error {
-    Error::invalid(format!("there is no input `{name}`")).with_help(known_names(name, "inputs", real))
 }
 
 /// A planned vertex: its processor, its ports, and how its input must reach it.
@@ -235,7 +233,7 @@ impl Blueprint {
     }
 
     /// For a combiner: its input has only these columns, and no origins, so that the rest need not be made for it.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn reading_only(mut self, columns: Vec<usize>) -> Self {
         self.reads_only = Some(columns);
         self
@@ -269,21 +267,21 @@ impl Blueprint {
 
     /// Makes a file's content part of the definition, while it exists. One that the vertex `may_write` counts only if
     /// it turns out not to.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn defined_by_file(mut self, name: impl Into<String>, path: PathBuf, may_write: bool) -> Self {
         self.files.push(ProgramFile::new(name.into(), path, may_write));
         self
     }
 
     /// Says which rows of the main port keep their origins, so that a check can tell where rejected rows have none.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn keeps_origins(mut self, kept: OriginsKept) -> Self {
         self.origins_kept = kept;
         self
     }
 
     /// Says what depends on the time or on chance, so that an incremental job can refuse what would lose rows.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn volatility(mut self, volatility: Volatility) -> Self {
         self.volatility = Some(volatility);
         self
@@ -291,7 +289,6 @@ impl Blueprint {
 
     /// Gives the vertex [state and timers](crate::keyed::TaskState) for each key. The rows of every input that is not
     /// broadcast go to the task that has their key's state.
-    #[doc(hidden)]
     pub fn keyed(mut self, keying: Keying) -> Self {
         self.single_task |= keying.has_one_key();
         self.keying = Some(keying);

@@ -5,7 +5,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::{Edge, Transform};
-use crate::output::OutputFormat;
 use crate::source::Source;
 use crate::{Error, Place, Result};
 
@@ -54,6 +53,16 @@ impl Vertex {
     /// A vertex that works on the rows of its [inputs](Self::input).
     pub fn transform(name: impl Into<String>, transform: impl Transform) -> Self {
         Self::with_role(name.into(), Role::Transform(Arc::new(transform)))
+    }
+
+    /// A source vertex from a source that is already shared.
+    pub fn shared_source(name: impl Into<String>, source: Arc<dyn Source>) -> Self {
+        Self::with_role(name.into(), Role::Source(source))
+    }
+
+    /// A transform vertex from a transform that is already shared.
+    pub fn shared_transform(name: impl Into<String>, transform: Arc<dyn Transform>) -> Self {
+        Self::with_role(name.into(), Role::Transform(transform))
     }
 
     fn with_role(name: String, role: Role) -> Self {
@@ -127,44 +136,6 @@ impl Vertex {
             Role::Source(_) => Place::Source(self.name.clone()),
             Role::Transform(_) => Place::Transform(self.name.clone()),
         }
-    }
-}
-
-/// A named destination, and the ports that feed it.
-///
-/// ```
-/// use fanfold::Output;
-/// use fanfold::testing::MemoryOutput;
-///
-/// let quarantine = Output::new("quarantine", MemoryOutput::new()).input("raw.rejected").input("clean.rejected");
-/// ```
-#[derive(Clone)]
-pub struct Output {
-    pub(crate) name: String,
-    pub(crate) format: Arc<dyn OutputFormat>,
-    pub(crate) inputs: Vec<String>,
-}
-
-impl Output {
-    /// An output fed by its [inputs](Self::input), and by any transform that [writes to it](super::Blueprint::output).
-    pub fn new(name: impl Into<String>, format: impl OutputFormat) -> Self {
-        Self::shared(name, Arc::new(format))
-    }
-
-    /// As [`Output::new`], for a format whose type is chosen at run time.
-    pub fn shared(name: impl Into<String>, format: Arc<dyn OutputFormat>) -> Self {
-        Self { name: name.into(), format, inputs: Vec::new() }
-    }
-
-    /// Takes the rows of `vertex` or `vertex.port`. Several inputs are a union by column name.
-    #[must_use]
-    pub fn input(mut self, input: impl Into<String>) -> Self {
-        self.inputs.push(input.into());
-        self
-    }
-
-    pub(crate) fn place(&self) -> Place {
-        Place::Output(self.name.clone())
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Vertex;
 use super::vertex::Role;
-use super::{MAIN_PORT, Output, Vertex};
+use crate::collector::MAIN_PORT;
 use crate::names::{known_names, quoted};
+use crate::output::Output;
 use crate::{Error, Place};
 
 /// Splits `vertex` or `vertex.port`.

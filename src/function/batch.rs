@@ -6,8 +6,10 @@ use async_trait::async_trait;
 
 use super::{Declared, Function};
 use crate::Result;
+use crate::collector::Collector;
 use crate::dag::{Blueprint, InputSchemas, Processor};
-use crate::runtime::{Collector, Inputs, Rows};
+use crate::input::Inputs;
+use crate::rows::Rows;
 
 /// Works on a task's rows a batch at a time. Implement its methods as `async fn`, and pass it to [`batches`].
 ///

@@ -6,11 +6,11 @@ use arrow::array::BooleanArray;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::decoder::Decoder;
 use super::{BatchFunction, Emitter, Function, RowFunction, batches, rows};
 use crate::Result;
+use crate::collector::Collector;
 use crate::dag::{Blueprint, Dependence, InputSchemas};
-use crate::runtime::{Collector, Rejection, Rows};
+use crate::rows::{Decoder, Rejection, Rows};
 
 /// Turns each row into another.
 pub fn map<In, Out>(map: impl Fn(In) -> Out + Send + Sync + 'static) -> Function

@@ -5,9 +5,10 @@ use std::any::TypeId;
 use arrow::datatypes::SchemaRef;
 use serde::de::DeserializeOwned;
 
-use super::decoder::Decoder;
 use super::schema_of;
-use crate::dag::{Blueprint, Edge, InputSchemas};
+use crate::dag::{Blueprint, InputSchemas};
+use crate::edge::Edge;
+use crate::rows::Decoder;
 use crate::{Error, Result};
 
 pub(super) struct Declared {

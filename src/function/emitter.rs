@@ -5,10 +5,9 @@ use std::marker::PhantomData;
 use arrow::array::UInt32Builder;
 use serde::Serialize;
 
-use super::Encoder;
 use crate::Result;
-use crate::dag::MAIN_PORT;
-use crate::runtime::{Collector, Origin, Rejection, Rows};
+use crate::collector::{Collector, MAIN_PORT};
+use crate::rows::{Encoder, Origin, Rejection, Rows};
 
 /// Where a [`RowFunction`](super::RowFunction) puts its rows, rejects and counts. `T` is the main port's row.
 ///
@@ -40,12 +39,12 @@ impl<T: Serialize + Send> Emitter<T> {
 
     /// Passes a row on through a port that the function [declared](crate::dag::Blueprint::port).
     pub async fn emit_to(&mut self, port: &str, row: impl Serialize + Send) -> Result<()> {
-        self.push(self.task.port_index(port)?, row).await
+        self.push(self.task.running.port_index(port)?, row).await
     }
 
     /// Writes a row straight to an output that the function [declared](crate::dag::Blueprint::output).
     pub async fn write(&mut self, output: &str, row: impl Serialize + Send) -> Result<()> {
-        self.push(self.task.output_index(output)?, row).await
+        self.push(self.task.running.output_index(output)?, row).await
     }
 
     /// Sends the current row to the port `rejected`, with its origin and as JSON. Outside
@@ -103,7 +102,7 @@ impl<T: Serialize + Send> Emitter<T> {
     }
 
     async fn push(&mut self, port: usize, row: impl Serialize + Send) -> Result<()> {
-        let is_full = self.encode(port, row).map_err(|error| self.task.fail(error))?;
+        let is_full = self.encode(port, row).map_err(|error| self.task.running.fail(error))?;
         // Boxed, since this rare step would otherwise be part of the future that is made for every row.
         if is_full { Box::pin(self.flush_port(port)).await } else { Ok(()) }
     }
@@ -114,8 +113,10 @@ impl<T: Serialize + Send> Emitter<T> {
         }
         let pending = match &mut self.pending[port] {
             Some(pending) => pending,
-            empty => empty
-                .insert(Pending { encoder: Encoder::new(self.task.port_schema(port))?, parents: UInt32Builder::new() }),
+            empty => empty.insert(Pending {
+                encoder: Encoder::new(self.task.running.port_schema(port))?,
+                parents: UInt32Builder::new(),
+            }),
         };
         pending.encoder.push(&row)?;
         pending.parents.append_option(self.row.map(|row| row as u32));
@@ -131,6 +132,6 @@ impl<T: Serialize + Send> Emitter<T> {
             Some(input) => input.derive(batch, &parents),
             None => Ok(batch.into()),
         });
-        self.task.emit_at(port, rows.map_err(|error| self.task.fail(error))?).await
+        self.task.running.emit_at(port, rows.map_err(|error| self.task.running.fail(error))?).await
     }
 }

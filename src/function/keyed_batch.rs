@@ -6,9 +6,11 @@ use async_trait::async_trait;
 
 use super::{Declared, Function};
 use crate::Result;
+use crate::collector::Collector;
 use crate::dag::{Blueprint, InputSchemas, Processor};
+use crate::input::Inputs;
 use crate::keyed::{KeyState, Keying, TaskState, Timer};
-use crate::runtime::{Collector, Inputs, Rows};
+use crate::rows::Rows;
 
 /// A [`BatchFunction`](super::BatchFunction) with state and timers for each key. Implement its methods as `async fn`,
 /// and pass it to [`keyed_batches`].
@@ -74,7 +76,7 @@ struct Runner<F>(Arc<dyn Fn() -> F + Send + Sync>);
 #[async_trait]
 impl<F: KeyedBatchFunction> Processor for Runner<F> {
     async fn run(&self, mut inputs: Inputs, out: Collector) -> Result<()> {
-        let (mut function, mut state) = (self.0(), TaskState::open(&out)?);
+        let (mut function, mut state) = (self.0(), out.keyed_state()?);
         let side_inputs = inputs.split_off(&function.side_inputs());
         function.start_epoch(side_inputs, &mut state, &out).await?;
 

@@ -6,12 +6,13 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::decoder::Decoder;
 use super::{Declared, Emitter, Function};
 use crate::Result;
+use crate::collector::Collector;
 use crate::dag::{Blueprint, InputSchemas, Processor};
+use crate::input::Inputs;
 use crate::keyed::{KeyState, Keying, TaskState, Timer};
-use crate::runtime::{Collector, Inputs};
+use crate::rows::Decoder;
 
 /// A [`RowFunction`](super::RowFunction) with state and timers for each key. Implement its methods as `async fn`, and
 /// pass it to [`keyed_rows`].
@@ -88,7 +89,7 @@ struct Runner<F>(Arc<dyn Fn() -> F + Send + Sync>);
 #[async_trait]
 impl<F: KeyedRowFunction> Processor for Runner<F> {
     async fn run(&self, mut inputs: Inputs, out: Collector) -> Result<()> {
-        let (mut function, mut state, mut out) = (self.0(), TaskState::open(&out)?, Emitter::new(out));
+        let (mut function, mut state, mut out) = (self.0(), out.keyed_state()?, Emitter::new(out));
         let side_inputs = inputs.split_off(&function.side_inputs());
         function.start_epoch(side_inputs, &mut state, &mut out).await?;
 

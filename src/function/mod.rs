@@ -38,9 +38,7 @@
 mod batch;
 mod closures;
 mod declared;
-mod decoder;
 mod emitter;
-mod encoder;
 mod keyed_batch;
 mod keyed_row;
 mod row;
@@ -49,20 +47,19 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-
 pub use batch::{BatchFunction, batches};
 pub use closures::{filter, flat_map, map, try_map};
-pub use decoder::{TypedInput, from_batch};
 pub use emitter::Emitter;
-pub(crate) use encoder::Encoder;
-pub use encoder::{schema_of, to_batch};
 pub use keyed_batch::{KeyedBatchFunction, keyed_batches};
 pub use keyed_row::{KeyedRowFunction, keyed_rows};
 pub use row::{RowFunction, rows};
 
 use self::declared::Declared;
 use crate::Result;
-use crate::dag::{Blueprint, Dependence, InputSchemas, MAIN_PORT, PortKind, Transform};
+use crate::collector::MAIN_PORT;
+use crate::dag::{Blueprint, Dependence, InputSchemas, PortKind, Transform};
+pub use crate::input::TypedInput;
+pub use crate::rows::{from_batch, schema_of, to_batch};
 
 /// A function as a [`Transform`], for [`Vertex::transform`](crate::Vertex::transform).
 ///

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::decoder::Decoder;
 use super::{Declared, Emitter, Function};
 use crate::Result;
+use crate::collector::Collector;
 use crate::dag::{Blueprint, InputSchemas, Processor};
-use crate::runtime::{Collector, Inputs};
+use crate::input::Inputs;
+use crate::rows::Decoder;
 
 /// Works on a task's rows one at a time, as serde structs. Implement its methods as `async fn`, and pass it to
 /// [`rows`].

@@ -3,7 +3,8 @@
 mod render;
 
 use crate::Output;
-use crate::dag::{Dag, Edge, Node, PortId, PortKind, Work};
+use crate::dag::{Dag, Node, PortId, PortKind, Work};
+use crate::edge::Edge;
 use crate::output::Mode;
 
 /// A job's vertices, edges, stages and outputs, from [`Job::graph`](crate::Job::graph). `Display` draws it as text.

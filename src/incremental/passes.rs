@@ -3,25 +3,26 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::graph::{GRAPH, Graph, OutputId, OutputRecord};
-use super::news::{News, Parts};
+use async_trait::async_trait;
+
+use super::file_changes::{FileChanges, Parts};
 use super::rebuild::{Files, Listings, Rebuild};
+use crate::commit::{PassRunner, Redelivery, RunStrategy, StateUpdate};
 use crate::dag::{Dag, Node, Work};
 use crate::error::catch_panic;
-use crate::job::Observer;
 use crate::output::merge_replaced;
-use crate::runtime::{Gate, Pass, TasksDone};
-use crate::state::{Content, SourceFiles, StateChanges};
+use crate::runtime::{Gate, Pass, Schedule, TasksDone};
+use crate::state::{Content, GRAPH, Graph, OutputId, OutputRecord, SourceFiles};
 use crate::{Error, Place, Result};
 
 /// By the source's node, what a pass reads.
 pub(super) type Selection = BTreeMap<usize, Parts>;
 
 /// What remains to be done of a run that reads only what is new.
-pub(crate) struct Increment {
+pub(crate) struct IncrementalRun {
     /// With the sources' whole listings.
     dag: Arc<Dag>,
-    news: BTreeMap<usize, News>,
+    file_changes: BTreeMap<usize, FileChanges>,
     graph: Graph,
     outputs: Vec<(OutputId, OutputRecord)>,
     /// The digests that the lookups that list no files had when the run was planned.
@@ -43,17 +44,17 @@ struct Queued {
     files: Selection,
 }
 
-impl Increment {
+impl IncrementalRun {
     pub(super) fn new(
         dag: Arc<Dag>,
-        news: BTreeMap<usize, News>,
+        file_changes: BTreeMap<usize, FileChanges>,
         graph: Graph,
         outputs: Vec<(OutputId, OutputRecord)>,
     ) -> Self {
         let (digests, rebuilds, has_queued_rebuilds, queue, started, active, read, narrowed) = Default::default();
         Self {
             dag,
-            news,
+            file_changes,
             graph,
             outputs,
             digests,
@@ -83,7 +84,7 @@ impl Increment {
 
     /// Queues a look at the new and changed files, or the rebuilding itself if no output needs that look.
     pub(super) fn rebuild(&mut self, mut rebuilds: Vec<Rebuild>) -> Result<()> {
-        let listings = Listings { dag: &self.dag, news: &self.news };
+        let listings = Listings { dag: &self.dag, file_changes: &self.file_changes };
         let mut probes = Vec::new();
         for rebuild in &mut rebuilds {
             rebuild.add_former_partitions(listings, &self.graph)?;
@@ -101,7 +102,7 @@ impl Increment {
 
     fn queue_rebuilds(&mut self) -> Result<()> {
         self.has_queued_rebuilds = true;
-        let (listings, mut files) = (Listings { dag: &self.dag, news: &self.news }, Files::new());
+        let (listings, mut files) = (Listings { dag: &self.dag, file_changes: &self.file_changes }, Files::new());
         for rebuild in &self.rebuilds {
             for (source, needed) in rebuild.files(listings, &self.graph)? {
                 files.entry(source).or_default().extend(needed);
@@ -116,7 +117,7 @@ impl Increment {
 
     /// What partitions are built from of these files.
     fn without_repeats(&self, files: Files) -> Selection {
-        let part = |source, file| (file, self.news[&source].repeats.get(&file).cloned().unwrap_or_default());
+        let part = |source, file| (file, self.file_changes[&source].repeats.get(&file).cloned().unwrap_or_default());
         files
             .into_iter()
             .map(|(source, files)| (source, files.into_iter().map(|file| part(source, file)).collect()))
@@ -126,7 +127,7 @@ impl Increment {
     /// The DAG with the files of the next pass, given what the earlier ones have done.
     pub(crate) async fn next_pass(&mut self, done: &mut TasksDone) -> Result<Option<(Arc<Dag>, Pass)>> {
         if self.queue.is_empty() && !self.has_queued_rebuilds {
-            let listings = Listings { dag: &self.dag, news: &self.news };
+            let listings = Listings { dag: &self.dag, file_changes: &self.file_changes };
             for rebuild in &mut self.rebuilds {
                 rebuild
                     .add_found_partitions(&done.traces.outputs.remove(&rebuild.output).unwrap_or_default(), listings);
@@ -153,7 +154,7 @@ impl Increment {
 
     /// Adds what the latest pass did. A vertex's counters are those of the last pass that it took part in, whose
     /// files include the new ones.
-    pub(crate) fn absorb(&self, done: &mut TasksDone, pass: TasksDone) -> Result<()> {
+    fn absorb(&self, done: &mut TasksDone, pass: TasksDone) -> Result<()> {
         for (&lookup, &planned) in self.digests.iter().filter(|(lookup, _)| self.active[**lookup]) {
             if pass.traces.digests.get(&lookup).copied().unwrap_or(0) != planned {
                 let error = Error::transient("it changed while the run was under way").with_help("run again");
@@ -165,47 +166,55 @@ impl Increment {
                 *done.counters.vertex_mut(&node.name) = pass.counters.vertex(&node.name).clone();
             }
         }
-        for (&source, files) in self.read.iter().filter(|(source, _)| self.news.contains_key(source)) {
+        for (&source, files) in self.read.iter().filter(|(source, _)| self.file_changes.contains_key(source)) {
             done.counters.vertex_mut(&self.dag.nodes[source].name).set_files(files.len() as u64);
         }
         done.receipts.extend(pass.receipts);
         done.fingerprints.extend(pass.fingerprints);
         done.traces.merge(pass.traces);
-        crate::state::merge_changes(&mut done.changes, pass.changes);
+        crate::table::merge_changes(&mut done.changes, pass.changes);
         merge_replaced(&mut done.replaced, pass.replaced);
         Ok(())
     }
+}
 
-    /// What takes the place of the rows that the rebuilds delete.
-    pub(crate) async fn redeliveries(&self, done: &TasksDone) -> Result<Vec<super::Redelivery>> {
-        let (listings, mut all) = (Listings { dag: &self.dag, news: &self.news }, Vec::new());
+#[async_trait]
+impl RunStrategy for IncrementalRun {
+    async fn run_passes(&mut self, first: Schedule, runner: &mut PassRunner<'_>) -> Result<TasksDone> {
+        let (mut schedule, mut all) = (first, TasksDone::default());
+        loop {
+            let mut done = runner.run(schedule).await?;
+            all.rejects.supersede(std::mem::take(&mut done.rejects));
+            self.absorb(&mut all, done)?;
+            let Some((dag, pass)) = runner.job().unless_stopped(self.next_pass(&mut all)).await? else {
+                return Ok(all);
+            };
+            schedule = runner.schedule(dag, pass).await?;
+        }
+    }
+
+    async fn redeliveries(&self, done: &TasksDone) -> Result<Vec<Redelivery>> {
+        let (listings, mut all) = (Listings { dag: &self.dag, file_changes: &self.file_changes }, Vec::new());
         for rebuild in &self.rebuilds {
             all.extend(rebuild.redeliveries(listings, &self.graph, done).await?);
         }
         Ok(all)
     }
 
-    /// The files that the ledger must learn of.
-    pub(crate) fn files_to_record(&self) -> BTreeMap<usize, SourceFiles> {
-        let files = |(&source, news): (&usize, &News)| {
+    fn files_to_record(&self) -> BTreeMap<usize, SourceFiles> {
+        let files = |(&source, file_changes): (&usize, &FileChanges)| {
             let mut committed = self.read.get(&source).cloned().unwrap_or_default();
-            committed.extend(news.lacking.values().flat_map(Parts::keys));
-            committed.extend(news.present.iter().filter(|&&file| !news.matches[file].is_untouched));
+            committed.extend(file_changes.lacking.values().flat_map(Parts::keys));
+            committed.extend(file_changes.present.iter().filter(|&&file| !file_changes.matches[file].is_untouched));
             let listing = self.dag.nodes[source].shared_listing();
-            (source, SourceFiles { listing, matches: news.matches.clone(), committed })
+            (source, SourceFiles { listing, matches: file_changes.matches.clone(), committed })
         };
-        self.news.iter().map(files).collect()
+        self.file_changes.iter().map(files).collect()
     }
 
-    /// Brings the graph up to date, and names the partitions that were left empty. `done` has the fingerprints of
-    /// all the files to record.
-    pub(crate) fn conclude(
-        mut self,
-        done: &mut TasksDone,
-        changes: &mut StateChanges,
-        observer: &Observer,
-    ) -> Result<()> {
-        let listings = Listings { dag: &self.dag, news: &self.news };
+    /// Brings the graph up to date, and names the partitions that were left empty.
+    fn record(mut self: Box<Self>, StateUpdate { done, changes, observer, .. }: StateUpdate<'_>) -> Result<()> {
+        let listings = Listings { dag: &self.dag, file_changes: &self.file_changes };
         for rebuild in &self.rebuilds {
             let name = &self.dag.feeds[rebuild.output].output;
             let trace = done.traces.outputs.remove(&rebuild.output).unwrap_or_default();
@@ -223,15 +232,16 @@ impl Increment {
             let emptied = rebuild.conclude(&trace, listings, &mut self.graph)?;
             done.replaced.entry(name.clone()).or_default().extend(emptied);
         }
-        for (&source, news) in &self.news {
+        for (&source, file_changes) in &self.file_changes {
             let node = &self.dag.nodes[source];
-            for &file in &news.changed {
-                let (input, repeated) = (&node.listing()[file], news.repeats.get(&file).map_or(0, |part| part.start));
+            for &file in &file_changes.changed {
+                let (input, repeated) =
+                    (&node.listing()[file], file_changes.repeats.get(&file).map_or(0, |part| part.start));
                 let fingerprint = done.fingerprints.get(&(source, input.location().to_owned()));
                 let content = fingerprint.map(|&fingerprint| Content::of(input, fingerprint).repeating(repeated));
                 self.graph.set_input(&node.name, input.location(), content.as_ref())?;
             }
-            news.removed.iter().try_for_each(|location| self.graph.set_input(&node.name, location, None))?;
+            file_changes.removed.iter().try_for_each(|location| self.graph.set_input(&node.name, location, None))?;
         }
         self.graph.set_outputs(self.outputs.iter().map(|(id, record)| (id, record)))?;
         changes.entry(GRAPH.to_owned()).or_default().merge(self.graph.changes);

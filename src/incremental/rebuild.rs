@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::graph::{Graph, OutputId};
-use super::news::News;
+use super::file_changes::FileChanges;
 use crate::dag::Dag;
 use crate::output::PartitionKey;
 use crate::runtime::OutputTrace;
+use crate::state::{Graph, OutputId};
 use crate::{Error, Result};
 
 /// By the source's node, places in its listing.
@@ -26,7 +26,7 @@ pub(super) struct Rebuild {
 #[derive(Clone, Copy)]
 pub(super) struct Listings<'a> {
     pub(super) dag: &'a Dag,
-    pub(super) news: &'a BTreeMap<usize, News>,
+    pub(super) file_changes: &'a BTreeMap<usize, FileChanges>,
 }
 
 impl<'a> Listings<'a> {
@@ -44,7 +44,7 @@ impl Rebuild {
     pub(super) fn add_former_partitions(&mut self, listings: Listings<'_>, graph: &Graph) -> Result<()> {
         let Some(partitions) = &mut self.partitions else { return Ok(()) };
         for &source in &self.sources {
-            let News { changed, removed, .. } = &listings.news[&source];
+            let FileChanges { changed, removed, .. } = &listings.file_changes[&source];
             let changed = changed.iter().map(|&file| listings.location(source, file));
             for location in changed.chain(removed.iter().map(String::as_str)) {
                 partitions.extend(graph.feeds(&self.id, listings.name(source), location)?);
@@ -55,7 +55,7 @@ impl Rebuild {
 
     /// The files that must be read to learn which partitions they feed now.
     pub(super) fn unknown_files(&self, listings: Listings<'_>) -> Option<Files> {
-        let changed = |&source: &usize| (source, listings.news[&source].changed.iter().copied().collect());
+        let changed = |&source: &usize| (source, listings.file_changes[&source].changed.iter().copied().collect());
         let files: Files = self.sources.iter().map(changed).collect();
         (self.partitions.is_some() && files.values().any(|files| !files.is_empty())).then_some(files)
     }
@@ -83,9 +83,9 @@ impl Rebuild {
     pub(super) fn files(&self, listings: Listings<'_>, graph: &Graph) -> Result<Files> {
         let mut files = Files::new();
         for &source in &self.sources {
-            let (news, needed) = (&listings.news[&source], files.entry(source).or_default());
-            needed.extend(&news.changed);
-            for &file in &news.present {
+            let (file_changes, needed) = (&listings.file_changes[&source], files.entry(source).or_default());
+            needed.extend(&file_changes.changed);
+            for &file in &file_changes.present {
                 let is_needed = match &self.partitions {
                     None => true,
                     Some(partitions) => {
@@ -104,13 +104,13 @@ impl Rebuild {
         let Some(rebuilt) = &self.partitions else { return Ok(()) };
         let ambiguous = self.changed_for_some_sources_only(listings);
         for &source in &self.sources {
-            let news = &listings.news[&source];
-            for &file in &news.present {
+            let file_changes = &listings.file_changes[&source];
+            for &file in &file_changes.present {
                 let location = listings.location(source, file);
                 let Some(now) = trace.by_input.get(location).filter(|_| !ambiguous.contains(location)) else {
                     continue;
                 };
-                let has_stayed = if news.changed.binary_search(&file).is_ok() {
+                let has_stayed = if file_changes.changed.binary_search(&file).is_ok() {
                     now.is_subset(rebuilt)
                 } else {
                     let then = BTreeSet::from_iter(graph.feeds(&self.id, listings.name(source), location)?);
@@ -130,10 +130,10 @@ impl Rebuild {
     fn changed_for_some_sources_only<'a>(&self, listings: Listings<'a>) -> HashSet<&'a str> {
         let (mut changed, mut unchanged) = (HashSet::new(), Vec::new());
         for &source in &self.sources {
-            let news = &listings.news[&source];
-            changed.extend(news.removed.iter().map(String::as_str));
-            changed.extend(news.changed.iter().map(|&file| listings.location(source, file)));
-            let same = news.present.iter().filter(|file| news.changed.binary_search(file).is_err());
+            let file_changes = &listings.file_changes[&source];
+            changed.extend(file_changes.removed.iter().map(String::as_str));
+            changed.extend(file_changes.changed.iter().map(|&file| listings.location(source, file)));
+            let same = file_changes.present.iter().filter(|file| file_changes.changed.binary_search(file).is_err());
             unchanged.extend(same.map(|&file| listings.location(source, file)));
         }
         unchanged.into_iter().filter(|location| changed.contains(location)).collect()
@@ -163,12 +163,12 @@ impl Rebuild {
         graph.set_emptied(&self.id, &emptied);
 
         for &source in &self.sources {
-            let (news, name) = (&listings.news[&source], listings.name(source));
-            for &file in if self.partitions.is_some() { &news.changed } else { &news.present } {
+            let (file_changes, name) = (&listings.file_changes[&source], listings.name(source));
+            for &file in if self.partitions.is_some() { &file_changes.changed } else { &file_changes.present } {
                 let location = listings.location(source, file);
                 graph.set_feeds(&self.id, name, location, trace.by_input.get(location));
             }
-            news.removed.iter().for_each(|location| graph.set_feeds(&self.id, name, location, None));
+            file_changes.removed.iter().for_each(|location| graph.set_feeds(&self.id, name, location, None));
         }
         Ok(emptied)
     }

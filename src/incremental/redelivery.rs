@@ -1,25 +1,13 @@
 //! Finds the files whose earlier rows a rebuild deletes, so that the commit can judge what takes their place.
 
-use super::graph::Graph;
 use super::rebuild::{Listings, Rebuild};
 use crate::Result;
+use crate::commit::Redelivery;
 use crate::dag::{Node, Work};
 use crate::error::catch_panic;
 use crate::runtime::{TasksDone, records_read};
 use crate::source::Prefix;
-
-/// What one source delivers anew to one output whose partitions are rebuilt.
-pub(crate) struct Redelivery {
-    pub(crate) output: String,
-    /// Its node.
-    pub(crate) source: usize,
-    /// The locations of the changed files that had given the output rows.
-    pub(crate) files: Vec<String>,
-    /// Whether all the rows that the source gave showed their file.
-    pub(crate) is_counted_by_file: bool,
-    /// Whether the run read no row of the source, there is none in its other files, and there may have been some.
-    pub(crate) has_no_other_rows: bool,
-}
+use crate::state::Graph;
 
 impl Rebuild {
     /// `graph` is as the last commit left it.
@@ -32,7 +20,7 @@ impl Rebuild {
         let is_untraced = graph.output(&self.id)?.is_none_or(|record| record.is_untraced);
         let mut redeliveries = Vec::new();
         for &source in &self.sources {
-            let (node, news) = (&listings.dag.nodes[source], &listings.news[&source]);
+            let (node, file_changes) = (&listings.dag.nodes[source], &listings.file_changes[&source]);
             let those_that_fed = |locations: Vec<&str>| {
                 let mut fed = Vec::new();
                 for location in locations {
@@ -44,16 +32,16 @@ impl Rebuild {
                 Result::<_>::Ok(fed)
             };
             // The rows of a copy come from its original.
-            let changed = news.changed.iter().filter(|file| !news.repeats.contains_key(file));
+            let changed = file_changes.changed.iter().filter(|file| !file_changes.repeats.contains_key(file));
             let files = those_that_fed(changed.map(|&file| node.listing()[file].location()).collect())?;
             let read = records_read(&done.counters, &node.name).unwrap_or(0);
             let by_file = node.listing().iter().map(|input| done.rejects.of_file(&node.name, input.location()).judged);
             let is_counted_by_file = !files.is_empty() && by_file.sum::<u64>() >= read;
 
             let may_have_lost_all = read == 0
-                && (!those_that_fed(news.removed.iter().map(String::as_str).collect())?.is_empty()
+                && (!those_that_fed(file_changes.removed.iter().map(String::as_str).collect())?.is_empty()
                     || graph.inputs(&node.name).is_empty());
-            let present = || news.present.iter().map(|&file| node.listing()[file].location()).collect();
+            let present = || file_changes.present.iter().map(|&file| node.listing()[file].location()).collect();
             // A rebuild of every partition has read every file.
             let has_no_other_rows = may_have_lost_all
                 && (self.partitions.is_none() || (those_that_fed(present())?.is_empty() && !has_rows(node).await?));

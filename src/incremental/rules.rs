@@ -1,18 +1,18 @@
 //! Refuses a job whose incremental runs would not leave what a full run does.
 
 use super::drift::check_drift;
-use super::flow::{Cause, Flow, flows};
-use super::taps_of;
-use crate::dag::{Dag, Feed, Work};
+use crate::dag::{Cause, Dag, Feed, Flow, Work, flows, lineage_of};
+use crate::options::RunKind;
 use crate::output::{Mode, Partitioning};
-use crate::runtime::Reading;
 use crate::{Error, Place, Result};
 
 /// Reports every mistake. `has_asked_sources` is false offline, where no source has said what it can do.
-pub(crate) fn check_rules(dag: &Dag, reading: Reading, has_asked_sources: bool) -> Result<()> {
+pub(crate) fn check_rules(dag: &Dag, run_kind: RunKind, has_asked_sources: bool) -> Result<()> {
     let flows = flows(dag);
     let sources = dag.nodes.iter().filter(|_| has_asked_sources).filter_map(|node| match &node.work {
-        Work::Read { discovery, lookup: false, .. } if !discovery.lists_inputs() && discovery.has_news.is_none() => {
+        Work::Read { discovery, lookup: false, .. }
+            if !discovery.lists_inputs() && discovery.has_new_rows.is_none() =>
+        {
             let mistake = Error::invalid("it cannot tell which of its rows are new")
                 .with_help("give a SQL source a `cursor`, or mark reference data with `lookup = true`");
             Some(mistake.at(node.place()))
@@ -23,30 +23,32 @@ pub(crate) fn check_rules(dag: &Dag, reading: Reading, has_asked_sources: bool) 
         let changing = feed.from.iter().filter(|port| !dag.nodes[port.node].is_lookup);
         let changing: Vec<&Flow> = changing.map(|port| &flows[port.node]).collect();
         let checked = match feed.mode {
-            Mode::Append => check_adding(&changing, reading),
-            Mode::Upsert => check_adding(&changing, reading).and_then(|()| check_order(&changing)),
-            Mode::Replace if changing.is_empty() && reading != Reading::Epoch => Ok(()),
-            Mode::Replace => Err(Error::invalid(format!("`replace` would leave only the rows of {}", latest(reading)))
-                .with_help("use `append`, `upsert`, or `replace_partitions` with `partition_by`")),
+            Mode::Append => check_adding(&changing, run_kind),
+            Mode::Upsert => check_adding(&changing, run_kind).and_then(|()| check_order(&changing)),
+            Mode::Replace if changing.is_empty() && run_kind != RunKind::Epoch => Ok(()),
+            Mode::Replace => {
+                Err(Error::invalid(format!("`replace` would leave only the rows of {}", latest(run_kind)))
+                    .with_help("use `append`, `upsert`, or `replace_partitions` with `partition_by`"))
+            }
             Mode::ReplacePartitions => check_partitions(dag, feed, &changing),
         };
         let checked = checked.and_then(|()| check_drift(dag, feed));
         checked.err().map(|mistake| mistake.at(Place::Output(feed.output.clone())))
     });
     let verdict =
-        if reading == Reading::Epoch { "the job cannot be followed" } else { "the job cannot be incremental" };
+        if run_kind == RunKind::Epoch { "the job cannot be followed" } else { "the job cannot be incremental" };
     Error::all(sources.chain(outputs).map(|mistake| mistake.prefixed(verdict)))
 }
 
-fn latest(reading: Reading) -> &'static str {
-    if reading == Reading::Epoch { "the latest epoch" } else { "the latest change" }
+fn latest(run_kind: RunKind) -> &'static str {
+    if run_kind == RunKind::Epoch { "the latest epoch" } else { "the latest change" }
 }
 
-fn check_adding(flows: &[&Flow], reading: Reading) -> Result<()> {
+fn check_adding(flows: &[&Flow], run_kind: RunKind) -> Result<()> {
     let Some(Cause { vertex, reason }) = flows.iter().find_map(|flow| flow.needs_everything.as_ref()) else {
         return Ok(());
     };
-    let runs = if reading == Reading::Epoch { "epochs" } else { "runs" };
+    let runs = if run_kind == RunKind::Epoch { "epochs" } else { "runs" };
     Err(Error::invalid(format!("the rows of `{vertex}` would depend on where {runs} are cut, since {reason}"))
         .with_help(
             "use `replace_partitions`, partitioned by columns that it groups by; or a `window`; or mark the other \
@@ -70,7 +72,7 @@ fn check_partitions(dag: &Dag, feed: &Feed, flows: &[&Flow]) -> Result<()> {
     Partitioning::new(&feed.partition_by, &feed.schema)?;
     let mut upstream = dag.nodes.iter().zip(dag.upstream_of(feed)).filter(|(_, is_upstream)| *is_upstream);
     let resuming = upstream.find_map(|(node, _)| match &node.work {
-        Work::Read { discovery, lookup: false, .. } if discovery.has_news.is_some() => Some(&node.name),
+        Work::Read { discovery, lookup: false, .. } if discovery.has_new_rows.is_some() => Some(&node.name),
         _ => None,
     });
     if let Some(vertex) = resuming.or(flows.iter().find_map(|flow| flow.stateful.as_ref())) {
@@ -79,5 +81,5 @@ fn check_partitions(dag: &Dag, feed: &Feed, flows: &[&Flow]) -> Result<()> {
         ))
         .with_help("use `append` or `upsert`"));
     }
-    taps_of(dag, feed).map(drop)
+    lineage_of(dag, feed).map(drop)
 }

@@ -2,16 +2,17 @@
 
 use arrow::datatypes::SchemaRef;
 
-use super::rerun::{Judge, Rerun, repeats_on_rerun};
-use super::{Committed, Job};
-use crate::commit::journal::{History, Journal};
-use crate::dag::{Dag, MAIN_PORT, PortId, PortKind, Reach, Work, check_quarantines, resolve};
-use crate::incremental::{check_rules, foresee, plain_definitions};
-use crate::keyed::check_nothing_discarded;
-use crate::names::quoted;
+use super::Job;
+use crate::collector::MAIN_PORT;
+use crate::dag::{CheckDepth, Dag, Work};
+use crate::full::FullRunPlanner;
+use crate::incremental::{check_increments, check_rules, full_run_definitions, preflight};
+use crate::journal::{History, Journal};
+use crate::options::RunKind;
 use crate::output::GroupMember;
-use crate::runtime::Reading;
-use crate::state::{Ledger, Tables};
+use crate::reconcile::{Committed, RunOrSkip, check_no_earlier_rows, compare_with_outputs};
+use crate::state::{Ledger, check_nothing_discarded};
+use crate::table::Tables;
 use crate::{Error, ErrorKind, Graph, Place, Result, RunOptions};
 
 /// What a check found out about a job that has no mistakes.
@@ -44,11 +45,14 @@ pub struct CheckedPart {
 impl Job {
     /// Checks the DAG, the schemas, the connections and the journal. It changes nothing.
     pub async fn check(&self) -> Result<Checked> {
-        let dag =
-            if self.is_incremental { self.check_increments().await? } else { self.resolve(Reach::Online).await? };
-        let members = self.find_members(&dag).await?;
+        let dag = if self.spec.is_incremental {
+            check_increments(&self.spec).await?
+        } else {
+            self.spec.resolve(CheckDepth::Online).await?
+        };
+        let members = self.spec.find_members(&dag).await?;
         let mut checked = self.describe(&dag, &members);
-        let past = match Journal::open(&self.journal_store()?, &self.host).await? {
+        let past = match Journal::open(&self.spec.journal_store()?, &self.spec.host).await? {
             Some(journal) => Some((journal.history().await?, journal)),
             None => None,
         };
@@ -57,11 +61,13 @@ impl Job {
             checked.warnings.push(warning.to_owned());
             return Ok(checked);
         }
-        let foreseen = match past.filter(|(history, _)| history.latest_commit().is_some()) {
+        let preflighted = match past.filter(|(history, _)| history.latest_commit().is_some()) {
             Some((history, journal)) => self.compare_with_committed(&dag, &members, &journal, &history).await,
-            None => self.check_no_earlier_rows(&dag, &members, (&RunOptions::new(), self.is_incremental)).await,
+            None => {
+                check_no_earlier_rows(&self.spec, &dag, &members, (&RunOptions::new(), self.spec.is_incremental)).await
+            }
         };
-        match foreseen {
+        match preflighted {
             Err(refusal) if refusal.kind() == ErrorKind::Refused => checked.refusal = Some(refusal),
             // The job is running, and has committed meanwhile.
             Err(error) if error.kind() == ErrorKind::Busy => {}
@@ -79,61 +85,33 @@ impl Job {
     ) -> Result<()> {
         let (tables, options) = (&Tables::latest_unlocked(journal).await?, &RunOptions::new());
         let mut ledger = Ledger::new(tables, journal, history)?;
-        let (committed, run) = (Committed { journal, history, tables }, (options, self.is_incremental));
-        let agreement = &self.compare_with_outputs((dag, members), committed, &mut ledger, run).await?;
-        if self.is_incremental {
-            return foresee(dag, members, tables, &ledger).await;
+        let (committed, run) = (Committed { journal, history, tables }, (options, self.spec.is_incremental));
+        let reconciliation = &compare_with_outputs(&self.spec, (dag, members), committed, &mut ledger, run).await?;
+        if self.spec.is_incremental {
+            return preflight(dag, members, tables, &ledger).await;
         }
-        let (definitions, ledger) = (&plain_definitions(dag, tables).await?, &ledger);
-        match (Judge { job: self, dag, members, definitions, tables, ledger, agreement, options }).judge().await? {
-            Rerun::Run(_) => check_nothing_discarded(tables, members),
-            Rerun::Skip(_) => Ok(()),
+        let (definitions, ledger) = (&full_run_definitions(dag, tables).await?, &ledger);
+        match (FullRunPlanner { job: &self.spec, dag, members, definitions, tables, ledger, reconciliation, options })
+            .judge()
+            .await?
+        {
+            RunOrSkip::Run(_) => check_nothing_discarded(tables, members),
+            RunOrSkip::Skip(_) => Ok(()),
         }
     }
 
     /// Checks what it can without a connection, and so without secrets.
     pub async fn check_offline(&self) -> Result<Checked> {
-        let dag = self.resolve(Reach::Offline).await?;
-        if self.is_incremental {
-            check_rules(&dag, Reading::Incremental, false)?;
+        let dag = self.spec.resolve(CheckDepth::Offline).await?;
+        if self.spec.is_incremental {
+            check_rules(&dag, RunKind::Incremental, false)?;
         }
         Ok(self.describe(&dag, &[]))
     }
 
     /// Describes the DAG. It connects only to a remote source whose schema is not declared, and to no output.
     pub async fn graph(&self) -> Result<Graph> {
-        Ok(Graph::new(&self.name, &self.resolve(Reach::AsNeeded).await?, &self.outputs))
-    }
-
-    pub(super) async fn resolve(&self, reach: Reach) -> Result<Dag> {
-        let dag = self.with_settings_checked(resolve(&self.vertices, &self.outputs, reach).await)?;
-        if reach == Reach::Online && !self.is_incremental {
-            check_quarantines(&dag)?;
-        }
-        Ok(dag)
-    }
-
-    pub(crate) fn with_settings_checked(&self, dag: Result<Dag>) -> Result<Dag> {
-        Error::all(self.check_settings().err().into_iter().chain(dag.as_ref().err().cloned()))?;
-        dag
-    }
-
-    pub(crate) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let repeating = if may_repeat && !self.repeats { repeats_on_rerun(dag, &self.outputs) } else { Vec::new() };
-        if !repeating.is_empty() {
-            let outputs = quoted(repeating);
-            warnings.push(format!("running again appends the same rows to {outputs} again; give each batch a `--key`"));
-        }
-        for (node, vertex) in dag.nodes.iter().enumerate().filter(|_| dag.unchecked.is_empty()) {
-            for (port, declared) in vertex.ports.iter().enumerate() {
-                if declared.kind == PortKind::Plain && !dag.is_read(PortId { node, port }) {
-                    let input = format!("{}.{}", vertex.name, declared.name);
-                    warnings.push(format!("nothing reads `{}`, so its rows go nowhere", input.trim_end_matches('.')));
-                }
-            }
-        }
-        warnings
+        Ok(Graph::new(&self.spec.name, &self.spec.resolve(CheckDepth::AsNeeded).await?, &self.spec.outputs))
     }
 
     fn describe(&self, dag: &Dag, members: &[GroupMember]) -> Checked {
@@ -154,7 +132,7 @@ impl Job {
             parts: vertices.chain(outputs).collect(),
             unchecked: dag.unchecked.clone(),
             // Offline there are no members, and no source has said whether its inputs are remembered.
-            warnings: self.warnings(dag, !members.is_empty() && !self.is_incremental),
+            warnings: self.spec.warnings(dag, !members.is_empty() && !self.spec.is_incremental),
             refusal: None,
         }
     }

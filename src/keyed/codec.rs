@@ -19,14 +19,12 @@ const ONE_NAN: u64 = 0x7ff8 << 48;
 ///
 /// Equal rows give equal bytes: both zeros are one value, as are all NaNs, and an integer's width does not matter.
 #[derive(Debug, Clone)]
-#[doc(hidden)]
 pub struct Codec {
     columns: Vec<(DataType, Form)>,
 }
 
 /// What a [`Codec`] made of some rows.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct EncodedRows {
     bytes: Vec<u8>,
     /// Where each row starts, and where the last ends.

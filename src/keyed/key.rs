@@ -16,7 +16,6 @@ pub struct Key(
 /// The keys of a batch's rows.
 #[derive(Debug)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Keys {
     /// Each key once, in the order of its first row.
     pub distinct: Vec<Key>,
@@ -30,7 +29,7 @@ impl Key {
     }
 
     /// Its key group, which is the same in every run and version.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn group(&self) -> usize {
         stored_group(&self.0).into()
     }

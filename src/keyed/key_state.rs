@@ -13,7 +13,7 @@ use super::layout::{ENTRY, EXPIRY, VALUE, malformed, timed};
 use super::value::Stored;
 use super::{Clock, Key, TaskState, Value};
 use crate::Result;
-use crate::function::from_batch;
+use crate::rows::from_batch;
 
 /// One key's state: typed [values](Value), timers, and a sorted map of bytes for what is too large to be one value.
 pub struct KeyState<'a> {

@@ -6,11 +6,12 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
 
+use super::codec::{Codec, EncodedRows};
 use super::key::{group_of, task_of};
 use super::layout::micros;
-use super::{Codec, EncodedRows};
-use crate::dag::{Edge, Routing, union_schema};
+use crate::edge::{Edge, Routing};
 use crate::names::known_names;
+use crate::rows::union_schema;
 use crate::schema::type_name;
 use crate::{Error, Result};
 
@@ -22,7 +23,7 @@ const EVENT_TIMES: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_300_8
 #[must_use]
 pub struct Keying {
     key: Vec<String>,
-    time: Option<String>,
+    pub(crate) time: Option<String>,
     lateness: Duration,
     definition: String,
 }
@@ -32,7 +33,7 @@ pub struct Keying {
 pub(crate) struct Keyed {
     pub(super) key: SchemaRef,
     pub(super) codec: Codec,
-    pub(super) time: Option<String>,
+    pub(crate) time: Option<String>,
     pub(super) lateness: i64,
     /// A digest.
     pub(crate) definition: String,
@@ -80,7 +81,7 @@ impl Keying {
         let key = union_schema(keys.iter().map(|(name, schema)| (*name, schema)))?;
         let codec = Codec::new(key.fields().iter().map(|field| field.data_type()))
             .map_err(|error| error.with_help("make the key of columns with single values").with_setting("key"))?;
-        let (time, definition) = (self.time.clone(), crate::state::digest(self.definition.as_bytes()));
+        let (time, definition) = (self.time.clone(), crate::table::digest(self.definition.as_bytes()));
         Ok(Keyed { key, codec, time, lateness: micros(self.lateness), definition })
     }
 }
@@ -147,7 +148,7 @@ impl Keyed {
     }
 
     /// For the state's header, so its form may never change.
-    pub(super) fn describe_key(&self) -> String {
+    pub(crate) fn describe_key(&self) -> String {
         let names: Vec<_> = self.key.fields().iter().map(|field| field.name().as_str()).collect();
         format!("({}) as ({})", names.join(", "), self.codec.describe())
     }

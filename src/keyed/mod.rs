@@ -6,25 +6,25 @@
 //! Times are microseconds since 1970 began in UTC.
 
 mod codec;
-mod committed;
+
 mod key;
 mod key_state;
 mod keying;
-mod layout;
+pub(crate) mod layout;
 mod overlay;
 mod task_state;
 mod timers;
 mod value;
 
-#[doc(hidden)]
-pub use codec::{Codec, EncodedRows};
-pub(crate) use committed::{check_fit, check_nothing_discarded, has_due_timers, start_afresh};
-pub use key::Key;
-#[doc(hidden)]
-pub use key::Keys;
+#[cfg(feature = "internal-api")]
+pub use codec::Codec;
+#[cfg(feature = "internal-api")]
+pub use codec::EncodedRows;
+pub use key::{Key, Keys};
 pub use key_state::KeyState;
 pub(crate) use keying::Keyed;
 pub use keying::Keying;
+pub(crate) use task_state::KeyedTask;
 pub use task_state::TaskState;
 pub use timers::{Clock, Timer};
 pub use value::{OldValue, Value};

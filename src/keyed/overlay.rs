@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::state::{Changes, Table};
+use crate::table::{Changes, Table};
 
 pub(super) struct Overlay {
     committed: Arc<Table>,

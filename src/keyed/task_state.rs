@@ -7,50 +7,66 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use bytes::Bytes;
 
 use super::key::{stored_group, task_of};
-use super::layout::{self, AFTER_TIME, EVENT_TIMER, EXPIRY, FIRED_THROUGH, HEADER, Header, VALUE, sortable, timed};
+use super::layout::{
+    AFTER_TIME, EVENT_TIMER, EXPIRY, FIRED_THROUGH, HEADER, Header, VALUE, sortable, timed, {self},
+};
 use super::overlay::Overlay;
-use super::timers::{Agenda, Round};
+use super::timers::{Round, TimerQueue};
 use super::{Clock, Key, KeyState, Keyed, Keys, Timer};
-use crate::runtime::{Collector, Reading};
+use crate::table::{Changes, Table};
 use crate::{Error, Result};
 
 /// The state and timers of the key groups that one task has in this run.
 ///
 /// Its changes count only if the attempt's rows do.
 pub struct TaskState {
-    out: Collector,
+    index: usize,
+    count: usize,
+    on_drop: OnDrop,
     pub(super) keyed: Arc<Keyed>,
     pub(super) table: Overlay,
-    agenda: Agenda,
+    timer_queue: TimerQueue,
     committed_watermark: Option<i64>,
     /// What this run commits.
     next_watermark: Option<i64>,
     now: i64,
-    is_plain: bool,
+    is_full_run: bool,
+}
+
+/// Takes the changes that a task made.
+type OnDrop = Box<dyn Fn(Changes) + Send + Sync>;
+
+/// What a [`TaskState`] needs to know of its task and its run.
+pub(crate) struct KeyedTask {
+    pub(crate) keyed: Arc<Keyed>,
+    /// As the last commit left it.
+    pub(crate) table: Arc<Table>,
+    pub(crate) index: usize,
+    pub(crate) count: usize,
+    pub(crate) is_full_run: bool,
+    /// The highest event time among the run's rows, in any task.
+    pub(crate) latest_event: Option<i64>,
+    pub(crate) now: std::time::SystemTime,
 }
 
 impl TaskState {
-    /// Opens the state of a [keyed](crate::dag::Blueprint::keyed) vertex. Every attempt must do so, once. The changes
-    /// join the attempt when the state is dropped.
-    #[doc(hidden)]
-    pub fn open(out: &Collector) -> Result<Self> {
-        let not_keyed = || Error::invalid("it has no keyed state").with_help("declare some with `Blueprint::keyed`");
-        let keyed = out.keyed().ok_or_else(not_keyed)?.clone();
-        let table = out.table(&layout::table_name(out.vertex()));
-        let is_plain = out.briefing().reading == Reading::Whole;
+    pub(crate) fn open(task: KeyedTask, on_drop: OnDrop) -> Result<Self> {
+        let KeyedTask { keyed, table, index, count, is_full_run, latest_event, now } = task;
         let committed_watermark = layout::committed_watermark(&table)?;
-        let lateness = if is_plain { 0 } else { keyed.lateness };
+        let lateness = if is_full_run { 0 } else { keyed.lateness };
         let mut state = Self {
-            out: out.clone(),
+            index,
+            count,
+            on_drop,
             keyed,
             table: Overlay::new(table),
-            agenda: Agenda::default(),
+            timer_queue: TimerQueue::default(),
             committed_watermark,
-            next_watermark: committed_watermark.max(out.latest_event().map(|time| time.saturating_sub(lateness))),
-            now: layout::since_1970(out.briefing().now),
-            is_plain,
+            next_watermark: committed_watermark.max(latest_event.map(|time| time.saturating_sub(lateness))),
+            now: layout::since_1970(now),
+            is_full_run,
         };
-        if out.task_index() == 0 {
+        if index == 0 {
             state.write_header()?;
         }
         for expiry in state.own_before(EXPIRY, Some(state.now.saturating_add(1))) {
@@ -66,7 +82,6 @@ impl TaskState {
     }
 
     /// The keys of some rows.
-    #[doc(hidden)]
     pub fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
         let encoded = self.keyed.encode_keys(batch)?;
         let (mut distinct, mut places) = (Vec::new(), HashMap::new());
@@ -81,13 +96,12 @@ impl TaskState {
     }
 
     /// The key columns, with a row for each of these keys.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn key_columns<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Result<Vec<ArrayRef>> {
         self.keyed.codec.decode(keys.into_iter().map(Key::columns))
     }
 
     /// The event times of some rows. A time outside the years 1 to 9999 is null, and does not move the watermark.
-    #[doc(hidden)]
     pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
         self.keyed.event_times(batch)
     }
@@ -104,40 +118,39 @@ impl TaskState {
 
     /// Removes and gives the next timer to fire. Call it after the last row, until it gives `None`.
     ///
-    /// Event timers come first, each clock's in the order of their times. At the end of a plain run, those that are not
+    /// Event timers come first, each clock's in the order of their times. At the end of a full run, those that are not
     /// due follow.
-    #[doc(hidden)]
     pub fn next_timer(&mut self) -> Result<Option<(Key, Timer)>> {
-        if self.agenda.round == Round::None {
+        if self.timer_queue.round == Round::None {
             self.begin_round(Round::Due, |state, clock| Some(state.due_before(clock)));
         }
-        if self.agenda.round == Round::Due && self.agenda.waiting.is_empty() && self.is_plain {
+        if self.timer_queue.round == Round::Due && self.timer_queue.waiting.is_empty() && self.is_full_run {
             self.begin_round(Round::Remaining, |_, _| None);
         }
-        let Some(name) = self.agenda.waiting.pop_first() else { return Ok(None) };
+        let Some(name) = self.timer_queue.waiting.pop_first() else { return Ok(None) };
         let clock = if name[0] == EVENT_TIMER { Clock::Event } else { Clock::Processing };
         let time = layout::read_time(&name[1..])?;
-        if self.agenda.round == Round::Remaining && clock == Clock::Event {
-            let task = (self.out.task_index() as u64).to_be_bytes();
+        if self.timer_queue.round == Round::Remaining && clock == Clock::Event {
+            let task = (self.index as u64).to_be_bytes();
             self.table.put([&[FIRED_THROUGH][..], &task].concat(), sortable(time).to_vec());
         }
         self.table.delete(&name);
         let key = Key(name.slice(AFTER_TIME..));
-        self.agenda.last_fired = name;
+        self.timer_queue.last_fired = name;
         Ok(Some((key, Timer { clock, time })))
     }
 
     pub(super) fn set_timer(&mut self, key: &Key, clock: Clock, time: i64) {
         let name = Bytes::from(timed(clock.kind(), time, &key.0));
-        if self.agenda.round == Round::Due && time < self.due_before(clock) && name > self.agenda.last_fired {
-            self.agenda.waiting.insert(name.clone());
+        if self.timer_queue.round == Round::Due && time < self.due_before(clock) && name > self.timer_queue.last_fired {
+            self.timer_queue.waiting.insert(name.clone());
         }
         self.table.put(name, Bytes::new());
     }
 
     pub(super) fn cancel_timer(&mut self, key: &Key, clock: Clock, time: i64) {
         let name = timed(clock.kind(), time, &key.0);
-        self.agenda.waiting.remove(&name[..]);
+        self.timer_queue.waiting.remove(&name[..]);
         self.table.delete(&name);
     }
 
@@ -150,13 +163,14 @@ impl TaskState {
 
     fn begin_round(&mut self, round: Round, end: impl Fn(&Self, Clock) -> Option<i64>) {
         let timers = [Clock::Event, Clock::Processing].map(|clock| self.own_before(clock.kind(), end(self, clock)));
-        self.agenda = Agenda { round, waiting: timers.into_iter().flatten().collect(), last_fired: Bytes::new() };
+        self.timer_queue =
+            TimerQueue { round, waiting: timers.into_iter().flatten().collect(), last_fired: Bytes::new() };
     }
 
     /// The names of this task's timers or expiries before a time.
     fn own_before(&self, kind: u8, end: Option<i64>) -> Vec<Bytes> {
         let end = end.map_or_else(|| vec![kind + 1], |end| timed(kind, end, &[]));
-        let is_own = |key: &[u8]| task_of(stored_group(key), self.out.task_count()) == self.out.task_index();
+        let is_own = |key: &[u8]| task_of(stored_group(key), self.count) == self.index;
         let names = self.table.range(&[kind], &end).map(|(name, _)| name);
         names.filter(|name| name.get(AFTER_TIME..).is_some_and(is_own)).cloned().collect()
     }
@@ -167,7 +181,7 @@ impl TaskState {
             time: self.keyed.time.clone(),
             definition: self.keyed.definition.clone(),
             watermark: self.next_watermark,
-            plain: self.is_plain,
+            plain: self.is_full_run,
         };
         let json = serde_json::to_vec(&header).map_err(|cause| Error::data("cannot store its state").because(cause))?;
         self.table.put(vec![HEADER], json);
@@ -177,6 +191,6 @@ impl TaskState {
 
 impl Drop for TaskState {
     fn drop(&mut self) {
-        self.out.change_table(&layout::table_name(self.out.vertex()), self.table.take_changes());
+        (self.on_drop)(self.table.take_changes());
     }
 }

@@ -37,7 +37,7 @@ impl Clock {
 
 /// The timers that a task has yet to fire in this run, by their names in the table.
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct TimerQueue {
     pub(super) round: Round,
     pub(super) waiting: BTreeSet<Bytes>,
     /// A timer that is set at or before this one waits for another round, so that every round ends.
@@ -50,6 +50,6 @@ pub(super) enum Round {
     #[default]
     None,
     Due,
-    /// The end of a plain run, where all that were set when the round began fire.
+    /// The end of a full run, where all that were set when the round began fire.
     Remaining,
 }

@@ -4,10 +4,13 @@
 //! where no reader looks, and hand back a [`Receipt`]. The committer turns the accepted receipts into a [`Plan`],
 //! the journal records the plans of all outputs in one write, and only then is each plan published.
 
+mod committer;
 mod context;
+mod delegate;
 mod deleted;
 mod destination;
 mod multiple;
+mod named;
 mod partition;
 mod payload;
 mod published;
@@ -15,7 +18,7 @@ mod published;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-
+pub(crate) use committer::find_destinations;
 pub use context::{JobContext, RunContext, TaskContext};
 pub use deleted::Deleted;
 pub use destination::{Destination, GroupMember, Mode, SinkId};
@@ -26,8 +29,9 @@ pub(crate) use payload::Payload;
 pub use payload::{Plan, Receipt};
 pub use published::{CommitMark, Published};
 
+pub use self::committer::MultipleOutputsCommitter;
+pub use self::named::Output;
 use crate::Result;
-pub use crate::commit::MultipleOutputsCommitter;
 
 /// A sink's settings, and the maker of its writers and committers.
 ///

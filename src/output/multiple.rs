@@ -9,10 +9,10 @@ use futures::future::{BoxFuture, join_all};
 use tokio::sync::Mutex;
 
 use super::{JobContext, OutputCommitter, OutputFormat, Receipt, RecordWriter, TaskContext};
-use crate::dag::align_columns;
 use crate::error::catch_panic;
+use crate::fail_point::fail_point;
 use crate::names::known_names;
-use crate::testing::fail_point;
+use crate::rows::align_columns;
 use crate::{Error, Place, Result};
 
 /// How long an abort waits for a write that is under way.

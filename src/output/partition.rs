@@ -12,7 +12,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
-use crate::commit::journal::damaged;
+use crate::error::damaged;
 use crate::names::known_names;
 use crate::{Error, Output, Result};
 

@@ -4,26 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::stream::{
+    BoxStream, FuturesUnordered, {self},
+};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::collector::Route;
-use super::counters::{READ, REJECTED, ROWS};
 use super::exchange::{ExchangeId, ExchangeWriter, Exchanges};
-use super::sieve::Sieves;
-use super::sort::SortSpace;
+use super::live_counters::LiveCounters;
+use super::pass_filter::PartitionFilters;
 use super::spare_cores::{SideThread, SpareCores};
-use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
-use super::{Briefing, Collector, Input, Inputs, Reading, Rows, Schedule};
+use super::vertex::{Route, VertexAttempt};
+use super::{Collector, Input, Inputs, Rows, Schedule, TaskConfig};
+use crate::collector::RunningVertex;
+use crate::counters::{READ, REJECTED, ROWS};
 use crate::dag::{Node, PortId, PortKind, Work};
 use crate::error::catch_panic;
+use crate::events::Observer;
 use crate::host::{Host, lock};
-use crate::job::Observer;
+use crate::input::SortSpace;
+use crate::options::RunKind;
 use crate::output::{MultipleOutputs, OutputTarget};
-use crate::state::Tables;
+use crate::table::Tables;
 use crate::{Error, Event, Result};
 
 /// A source that has got less far than this, which for files is in bytes, would gain nothing from a thread of its own.
@@ -32,7 +36,7 @@ const LONG_READ: u64 = 8 << 20;
 /// What all attempts in one process share.
 pub(super) struct Worker {
     pub(super) schedule: Schedule,
-    pub(super) briefing: Briefing,
+    pub(super) task_config: TaskConfig,
     /// As the last commit left them.
     pub(super) tables: Tables,
     pub(super) targets: Vec<OutputTarget>,
@@ -42,7 +46,7 @@ pub(super) struct Worker {
     pub(super) observer: Observer,
     pub(super) stop: CancellationToken,
     pub(super) progress: AtomicU64,
-    pub(super) tally: Tally,
+    pub(super) live_counters: LiveCounters,
     pub(super) spare_cores: Arc<SpareCores>,
 }
 
@@ -59,7 +63,7 @@ pub(super) struct Attempt {
 
 /// A stage's vertices, wired up and ready to run.
 struct Wiring {
-    vertices: Vec<(usize, Inputs, Collector)>,
+    vertices: Vec<(usize, Inputs, Arc<VertexAttempt>)>,
     exchanges: Vec<(ExchangeId, Arc<Mutex<ExchangeWriter>>)>,
     rows_read: Vec<(usize, Arc<AtomicU64>)>,
 }
@@ -68,12 +72,12 @@ struct Wiring {
 pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<TaskResult> {
     let share = spec.memory / memory_users(&worker.schedule, spec.stage).max(1);
     // Each pass has tasks of its own.
-    let passed_stages = worker.briefing.pass.as_ref().map_or(0, |pass| pass.number * worker.schedule.stages.len());
+    let passed_stages = worker.task_config.pass.as_ref().map_or(0, |pass| pass.number * worker.schedule.stages.len());
     let task = format!("{}.{}", passed_stages + spec.stage, spec.index);
     let outputs = MultipleOutputs::new(&worker.targets, &task, &worker.host.new_id(), share);
     let (result, failure, advanced, side_thread) = Default::default();
     let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced, side_thread });
-    attempt.worker.tally.watch(&attempt);
+    attempt.worker.live_counters.watch(&attempt);
 
     let outcome = catch_panic(attempt.run_and_commit(share)).await;
     if outcome.is_err() {
@@ -102,7 +106,7 @@ impl Attempt {
 
     /// Whether changed files are read among others, so that the commit must judge each by itself.
     pub(super) fn counts_by_file(&self) -> bool {
-        self.worker.briefing.reading != Reading::Whole
+        self.worker.task_config.run_kind != RunKind::Full
             && self.schedule().dag.feeds.iter().any(|feed| feed.mode.deletes())
     }
 
@@ -158,7 +162,8 @@ impl Attempt {
         Ok(result)
     }
 
-    async fn run_vertex(self: Arc<Self>, index: usize, inputs: Inputs, out: Collector) -> Result<()> {
+    async fn run_vertex(self: Arc<Self>, index: usize, inputs: Inputs, out: Arc<VertexAttempt>) -> Result<()> {
+        let collector = Collector { running: out.clone() };
         let node = &self.schedule().dag.nodes[index];
         out.count(ROWS, 0);
         if node.ports.iter().any(|port| port.kind == PortKind::Rejected) {
@@ -166,10 +171,10 @@ impl Attempt {
         }
         let work = async {
             match &node.work {
-                Work::Process(processor) => processor.run(inputs, out.clone()).await,
+                Work::Process(processor) => processor.run(inputs, collector).await,
                 Work::Read { source, .. } => {
                     for split in &self.spec.splits {
-                        source.read(split, &out).await?;
+                        source.read(split, &collector).await?;
                     }
                     Ok(())
                 }
@@ -186,8 +191,8 @@ impl Attempt {
         let dag = &schedule.dag;
         let mut wiring = Wiring { vertices: Vec::new(), exchanges: Vec::new(), rows_read: Vec::new() };
         let mut channels = BTreeMap::new();
-        let pass = self.worker.briefing.pass.as_ref();
-        let sieves = pass.map(|pass| Sieves::new(dag, pass)).transpose()?;
+        let pass = self.worker.task_config.pass.as_ref();
+        let partition_filters = pass.map(|pass| PartitionFilters::new(dag, pass)).transpose()?;
         let is_active = |node: usize| pass.is_none_or(|pass| pass.active[node]);
         for &index in schedule.stages[self.spec.stage].stage.nodes.iter().filter(|&&node| is_active(node)) {
             let node = &dag.nodes[index];
@@ -228,8 +233,8 @@ impl Attempt {
                 let mut port_routes = Vec::new();
                 for (output, feed) in dag.feeds.iter().enumerate().filter(|(_, feed)| feed.from.contains(&port)) {
                     let route = Route::Output(feed.output.clone());
-                    port_routes.push(match &sieves {
-                        Some(sieves) => sieves.before_output(port, output, route)?,
+                    port_routes.push(match &partition_filters {
+                        Some(partition_filters) => partition_filters.before_output(port, output, route)?,
                         None => route,
                     });
                 }
@@ -247,17 +252,21 @@ impl Attempt {
                         wiring.exchanges.push((id, writer.clone()));
                         Route::Exchange(writer)
                     };
-                    port_routes.push(match &sieves {
-                        Some(sieves) => sieves.before_reader(port, (reader, input), route)?,
+                    port_routes.push(match &partition_filters {
+                        Some(partition_filters) => partition_filters.before_reader(port, (reader, input), route)?,
                         None => route,
                     });
                 }
-                if let Some(sieves) = sieves.as_ref().filter(|_| !port_routes.is_empty()) {
-                    port_routes.extend(sieves.digest(port));
+                if let Some(partition_filters) = partition_filters.as_ref().filter(|_| !port_routes.is_empty()) {
+                    port_routes.extend(partition_filters.digest(port));
                 }
                 routes.push(port_routes);
             }
-            wiring.vertices.push((index, Inputs::new(inputs), Collector::new(self.clone(), index, routes, memory)));
+            wiring.vertices.push((
+                index,
+                Inputs::new(inputs),
+                Arc::new(VertexAttempt::new(self.clone(), index, routes, memory)),
+            ));
         }
         Ok(wiring)
     }

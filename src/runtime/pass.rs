@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::seen_rejects::{RejectIds, SeenRejects};
 use crate::Result;
-use crate::dag::Dag;
-use crate::incremental::taps_of;
+use crate::dag::{Dag, lineage_of};
 use crate::output::PartitionKey;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,7 +44,7 @@ impl Pass {
         for (feed, gate) in dag.feeds.iter().zip(&gates) {
             match gate {
                 Gate::Shut => {}
-                Gate::Probe => taps_of(dag, feed)?.iter().for_each(|tap| active[tap.port.node] = true),
+                Gate::Probe => lineage_of(dag, feed)?.iter().for_each(|point| active[point.port.node] = true),
                 Gate::Open { .. } | Gate::Noted | Gate::Unseen(_) | Gate::Rebuild(_) => {
                     let admitted = feed.from.iter().filter(|port| gate.admits(port.node));
                     admitted.for_each(|port| active[port.node] = true);

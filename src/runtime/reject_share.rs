@@ -5,10 +5,11 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-use super::counters::{READ, REASONS, REJECTED, ROWS};
-use super::{Briefing, Counters, Reading, RejectLog, show_samples};
+use super::{Counters, RejectLog, TaskConfig, show_samples};
+use crate::counters::{READ, REASONS, REJECTED, ROWS};
 use crate::dag::{Dag, RejectLimit};
 use crate::names::quoted;
+use crate::options::RunKind;
 use crate::{Error, Result};
 
 /// The limit of a vertex whose rows take the place of an output's.
@@ -26,18 +27,18 @@ pub(crate) struct RejectShare {
 
 /// By vertex, the rows of the latest epochs, where they were too few to judge a percentage on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Unjudged(BTreeMap<String, RejectShare>);
+pub(crate) struct PendingRejectCounts(BTreeMap<String, RejectShare>);
 
 /// Fails if a node has rejected more than it may.
 pub(super) fn check_rejected(
     dag: &Dag,
     index: usize,
     (counters, log): (&Counters, &RejectLog),
-    briefing: &Briefing,
+    task_config: &TaskConfig,
 ) -> Result<()> {
     let node = &dag.nodes[index];
     let limit = node.max_rejected.unwrap_or(RejectLimit::Percent(DEFAULT_PERCENT));
-    let share = RejectShare::to_judge(limit, &node.name, counters, briefing);
+    let share = RejectShare::to_judge(limit, &node.name, counters, task_config);
     let Some(RejectShare { rejected, judged }) = share.filter(|share| limit.is_passed(share.rejected, share.judged))
     else {
         return Ok(());
@@ -70,10 +71,10 @@ pub(crate) fn records_read(counters: &Counters, source: &str) -> Option<u64> {
 
 impl RejectShare {
     /// The rows that `limit` is judged on, or `None` while there are too few.
-    fn to_judge(limit: RejectLimit, vertex: &str, counters: &Counters, briefing: &Briefing) -> Option<Self> {
+    fn to_judge(limit: RejectLimit, vertex: &str, counters: &Counters, task_config: &TaskConfig) -> Option<Self> {
         match limit {
-            RejectLimit::Percent(_) if briefing.reading == Reading::Epoch => {
-                Some(briefing.unjudged.with(vertex, counters)).filter(|share| share.judged >= FEWEST_JUDGED)
+            RejectLimit::Percent(_) if task_config.run_kind == RunKind::Epoch => {
+                Some(task_config.pending_counts.with(vertex, counters)).filter(|share| share.judged >= FEWEST_JUDGED)
             }
             RejectLimit::Percent(_) => Some(Self::of(vertex, counters)),
             RejectLimit::Rows(_) => {
@@ -102,7 +103,7 @@ impl Add for RejectShare {
     }
 }
 
-impl Unjudged {
+impl PendingRejectCounts {
     /// Takes in a committed epoch. A vertex that it brought to a judgement starts afresh.
     pub(crate) fn add(&mut self, counters: &Counters) {
         for (vertex, _) in counters.iter() {

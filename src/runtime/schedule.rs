@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::dag::{Dag, Link, Routing, Stage, Work};
+use crate::dag::{Dag, Link, Stage, Work};
+use crate::edge::Routing;
 use crate::error::catch_panic;
 use crate::source::{SourceInput, Split};
 
@@ -36,7 +37,7 @@ impl Schedule {
         for stage in dag.stages() {
             let root = &dag.nodes[stage.root()];
             let (tasks, splits) = match &root.work {
-                Work::Read { discovery, .. } if discovery.has_news == Some(false) => (1, Vec::new()),
+                Work::Read { discovery, .. } if discovery.has_new_rows == Some(false) => (1, Vec::new()),
                 Work::Read { source, discovery, .. } => {
                     let bytes: u64 = discovery.inputs().iter().map(SourceInput::size).sum();
                     let mut preloaded = preloading.iter().flat_map(|&output| &dag.feeds[output].from);

@@ -11,20 +11,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::attempt::Worker;
 use super::cluster::{Cluster, Remote};
-use super::counters::FILES;
 use super::early_receipts::EarlyReceipts;
 use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
+use super::live_counters::LiveCounters;
 use super::pass::Traces;
-use super::tally::Tally;
 use super::task::{TaskResult, TaskSpec};
-use super::{Briefing, Counters, RejectLog, Schedule};
+use super::{Counters, RejectLog, Schedule, TaskConfig};
+use crate::counters::FILES;
 use crate::dag::Work;
+use crate::events::Observer;
+use crate::fail_point::fail_point;
 use crate::host::Host;
-use crate::job::Observer;
 use crate::output::{OutputTarget, Receipt, Replaced, RunContext};
-use crate::state::{StateChanges, Tables};
-use crate::testing::fail_point;
+use crate::table::{StateChanges, Tables};
 use crate::{Error, ErrorKind, Event, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -38,7 +38,7 @@ pub(crate) struct Limits {
 /// What a run's tasks start from.
 pub(crate) struct RunInputs {
     pub(crate) schedule: Schedule,
-    pub(crate) briefing: Briefing,
+    pub(crate) task_config: TaskConfig,
     pub(crate) tables: Tables,
     /// Where they run, if not in this process.
     pub(crate) cluster: Option<Arc<dyn Cluster>>,
@@ -61,7 +61,7 @@ pub(crate) struct TasksDone {
 ///
 /// The receipts of tasks that are accepted while others wait for their turn also go to `early_receipts`.
 pub(crate) async fn run_tasks(
-    RunInputs { schedule, briefing, tables, cluster }: RunInputs,
+    RunInputs { schedule, task_config, tables, cluster }: RunInputs,
     run: &RunContext,
     targets: Vec<OutputTarget>,
     limits: Limits,
@@ -72,7 +72,7 @@ pub(crate) async fn run_tasks(
     let exchange_memory = limits.memory / 4;
     let worker = Arc::new(Worker {
         schedule,
-        briefing,
+        task_config,
         tables,
         targets,
         exchanges: Arc::new(Exchanges::new(exchange_memory, limits.parallelism, run)),
@@ -81,7 +81,7 @@ pub(crate) async fn run_tasks(
         observer: observer.clone(),
         stop: stop.child_token(),
         progress: 0.into(),
-        tally: Tally::default(),
+        live_counters: LiveCounters::default(),
         spare_cores: Arc::default(),
     });
     // Threads outlive a dropped future, so they are told to stop.
@@ -107,7 +107,7 @@ pub(crate) async fn run_tasks(
     // Without threads the clock is simulated, and a ticking one would never come to rest.
     let is_watched = observer.is_set() && host.task_threads;
     let tasks = Box::pin(scheduler.run());
-    let total = if is_watched { worker.tally.report_during(tasks, observer).await } else { tasks.await };
+    let total = if is_watched { worker.live_counters.report_during(tasks, observer).await } else { tasks.await };
     if let Some(remote) = &remote {
         remote.close().await;
     }
@@ -201,7 +201,7 @@ impl Scheduler<'_> {
         let schedule = &self.worker.schedule;
         let StageState::Running(results) = &mut self.stages[stage] else { return Ok(()) };
         let Entry::Vacant(place) = results.entry(index) else { return Ok(()) };
-        self.worker.tally.accept(stage, index, &result.counters);
+        self.worker.live_counters.accept(stage, index, &result.counters);
         let receipts = &place.insert(result).receipts;
         if others_wait {
             self.early_receipts.send(receipts.clone());
@@ -224,7 +224,7 @@ impl Scheduler<'_> {
                 .for_each(|handle| self.engine.release(handle));
         }
         let nodes = &schedule.stages[stage].stage.nodes;
-        nodes.iter().try_for_each(|&node| self.total.check_rejected(&schedule.dag, node, &self.worker.briefing))
+        nodes.iter().try_for_each(|&node| self.total.check_rejected(&schedule.dag, node, &self.worker.task_config))
     }
 }
 

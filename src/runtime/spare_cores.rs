@@ -5,7 +5,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use futures::future::BoxFuture;
@@ -21,20 +22,20 @@ pub(super) struct SpareCores {
     lent: AtomicUsize,
 }
 
-struct Loan(Arc<SpareCores>);
+struct BorrowedCore(Arc<SpareCores>);
 
 impl SpareCores {
     pub(super) fn set(&self, count: usize) {
         self.spare.store(count, Relaxed);
     }
 
-    fn lend(self: &Arc<Self>) -> Option<Loan> {
+    fn lend(self: &Arc<Self>) -> Option<BorrowedCore> {
         let one_more = |lent| (lent < self.spare.load(Relaxed)).then_some(lent + 1);
-        self.lent.fetch_update(Relaxed, Relaxed, one_more).ok().map(|_| Loan(self.clone()))
+        self.lent.fetch_update(Relaxed, Relaxed, one_more).ok().map(|_| BorrowedCore(self.clone()))
     }
 }
 
-impl Drop for Loan {
+impl Drop for BorrowedCore {
     fn drop(&mut self) {
         self.0.lent.fetch_sub(1, Relaxed);
     }

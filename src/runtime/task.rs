@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::exchange::{ExchangeHandle, ExchangeId};
 use super::pass::Traces;
 use super::reject_share::check_rejected;
-use super::{Briefing, Counters, RejectLog};
+use super::{Counters, RejectLog, TaskConfig};
 use crate::Result;
 use crate::dag::Dag;
 use crate::output::{Receipt, Replaced, merge_replaced};
 use crate::source::Split;
-use crate::state::{StateChanges, merge_changes};
+use crate::table::{StateChanges, merge_changes};
 
 /// One attempt at one partition of a stage.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ impl TaskResult {
     }
 
     /// Fails if a node has rejected more than it may.
-    pub(super) fn check_rejected(&self, dag: &Dag, node: usize, briefing: &Briefing) -> Result<()> {
-        check_rejected(dag, node, (&self.counters, &self.rejects), briefing)
+    pub(super) fn check_rejected(&self, dag: &Dag, node: usize, task_config: &TaskConfig) -> Result<()> {
+        check_rejected(dag, node, (&self.counters, &self.rejects), task_config)
     }
 }

@@ -58,7 +58,8 @@ pub(super) struct Trap {
 
 impl Trap {
     pub(super) fn random(rng: &mut Rng) -> Self {
-        use {Fault::*, Step::*};
+        use Fault::*;
+        use Step::*;
         let aims = [
             (None, 80),
             (None, 80),

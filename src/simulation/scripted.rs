@@ -5,12 +5,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::faults::Effect::{After, Before, Late};
-use super::faults::Fault::{self, Crash, Partition, Refusal, Stall};
+use super::faults::Fault::{
+    Crash, Partition, Refusal, Stall, {self},
+};
 use super::faults::{Effect, Step, Trap};
 use super::process::{LEASE, Process};
 use super::staging::FOLDER;
 use super::store::{JOB, keys_in, store_of};
-use super::story::{self, Batch, Launch, Played, Setup, calm_down, let_leases_lapse, start};
+use super::story::{
+    Batch, Launch, Played, Setup, calm_down, let_leases_lapse, start, {self},
+};
 use super::world::{Ending, Row, Shared};
 use crate::ErrorKind::{Busy, Refused, Stopped, Unfinished};
 use crate::Job;
@@ -265,7 +269,7 @@ fn status_sees_a_lease_until_it_lapses_and_a_stop_ends_only_the_wait_for_it() {
         script.run(load(1), [Trap::at(Step::Stage, Crash, Before)]).await;
         let process = Process::driver(&script.world, 0, Vec::new(), false);
         let mut job = Job::new(JOB).journal(store_of(&process)).on_event(|_| {});
-        job.host = process.host();
+        job.spec.host = process.host();
         job.stop_handle().stop();
         assert!(job.status().await.unwrap().running);
         assert_eq!(job.recover().await.unwrap_err().kind(), Stopped);

@@ -148,7 +148,7 @@ fn build_job(process: &Arc<Process>, setup: &Setup, launch: Launch) -> Job {
     for &(name, mode) in &setup.outputs {
         job = job.output(Output::new(name, ModelOutput { process: process.clone(), name, mode }).input("rows"));
     }
-    (job.host, job.kept_runs) = (process.host(), setup.kept_runs);
+    (job.spec.host, job.spec.kept_runs) = (process.host(), setup.kept_runs);
     job
 }
 

@@ -20,7 +20,7 @@ pub struct Discovery {
     details: Payload,
     pub(crate) memory: Option<Payload>,
     /// For a source that resumes, whether it has rows to read.
-    pub(crate) has_news: Option<bool>,
+    pub(crate) has_new_rows: Option<bool>,
     pub(crate) backlog: u64,
     pub(crate) awaited: Option<String>,
     /// A digest of what it reads, if that is not files.
@@ -30,8 +30,8 @@ pub struct Discovery {
 impl Discovery {
     /// A source of rows with this schema.
     pub fn new(schema: SchemaRef) -> Self {
-        let (inputs, file, notes, details, memory, has_news, backlog, awaited, origin) = Default::default();
-        Self { schema, inputs, file, notes, details, memory, has_news, backlog, awaited, origin }
+        let (inputs, file, notes, details, memory, has_new_rows, backlog, awaited, origin) = Default::default();
+        Self { schema, inputs, file, notes, details, memory, has_new_rows, backlog, awaited, origin }
     }
 
     /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
@@ -41,7 +41,7 @@ impl Discovery {
         self
     }
 
-    /// Names the table, query or stream that holds the rows, where reading it again gives many of the same. A plain run
+    /// Names the table, query or stream that holds the rows, where reading it again gives many of the same. A full run
     /// with no key then appends them only once, unless the job [repeats](crate::Job::repeat). Only a digest is stored.
     #[must_use]
     pub fn identified_by(mut self, origin: &str) -> Self {
@@ -80,8 +80,8 @@ impl Discovery {
 
     /// Says that the splits hold just the rows after the committed position, and whether there are any.
     #[must_use]
-    pub fn resuming(mut self, has_news: bool) -> Self {
-        self.has_news = Some(has_news);
+    pub fn resuming(mut self, has_new_rows: bool) -> Self {
+        self.has_new_rows = Some(has_new_rows);
         self
     }
 
@@ -128,7 +128,7 @@ impl Discovery {
     /// Leaves nothing to read.
     pub(crate) fn pass_over(&mut self) {
         self.inputs = self.inputs.take().map(|_| Arc::default());
-        self.has_news = Some(false);
+        self.has_new_rows = Some(false);
     }
 
     pub(crate) fn lists_inputs(&self) -> bool {

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Discovery, Source, Split};
 use crate::Result;
-use crate::function::{Encoder, schema_of};
-use crate::runtime::{Collector, Rows};
+use crate::collector::Collector;
+use crate::rows::{Encoder, Rows, schema_of};
 
 type Items<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Discovery, Source, Split};
 use crate::Result;
-use crate::runtime::Collector;
+use crate::collector::Collector;
 
 /// A source of batches that the program already holds. Each batch is a split.
 #[derive(Debug, Clone)]

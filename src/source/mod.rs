@@ -11,17 +11,16 @@ mod since;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 pub use discovery::{Discovery, SourceInput};
 pub use files::{DuplicateFiles, InputFiles, Prefix};
 pub use iter::IterSource;
 pub use memory::MemorySource;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub use since::Since;
 
+use crate::collector::Collector;
 use crate::output::Payload;
-use crate::runtime::Collector;
 use crate::{Error, Result};
 
 /// Where a job's rows come from. Every source has a main port and the port `rejected`.

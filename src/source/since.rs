@@ -23,7 +23,7 @@ impl Since {
         self.memory.as_ref().map(|memory| memory.decode("the source's committed state")).transpose()
     }
 
-    /// About how many bytes the run should read at most. A source that has news offers some, however large.
+    /// About how many bytes the run should read at most. A source that has new rows offers some, however large.
     pub fn limit(&self) -> Option<u64> {
         self.limit
     }

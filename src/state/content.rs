@@ -22,7 +22,7 @@ pub(crate) type Fingerprints = BTreeMap<(usize, String), u128>;
 pub(crate) struct Content {
     pub(crate) size: u64,
     pub(super) stamp: String,
-    #[serde(with = "super::values::hexadecimal")]
+    #[serde(with = "hexadecimal")]
     pub(crate) fingerprint: u128,
     /// How many leading bytes were not read, because they repeat another file.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -61,7 +61,7 @@ impl Content {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ContentId {
     pub(crate) size: u64,
-    #[serde(with = "super::values::hexadecimal")]
+    #[serde(with = "hexadecimal")]
     pub(crate) fingerprint: u128,
 }
 
@@ -115,5 +115,18 @@ impl FingerprintCache {
         let contents = inputs.iter().zip(&prints);
         self.0.extend(contents.map(|(input, print)| (input.location().to_owned(), Content::of(input, *print))));
         Ok(prints)
+    }
+}
+
+/// Most readers of JSON cannot hold 128 bits in a number.
+mod hexadecimal {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(value: &u128, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{value:032x}"))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u128, D::Error> {
+        u128::from_str_radix(<&str>::deserialize(deserializer)?, 16).map_err(serde::de::Error::custom)
     }
 }

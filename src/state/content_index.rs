@@ -9,11 +9,12 @@ use std::sync::{Arc, OnceLock};
 use bytes::{Buf, BufMut, Bytes};
 use twox_hash::XxHash3_64;
 
+use super::Ledger;
 use super::content::{ContentId, hash_of_folder_values};
-use super::{Changes, Ledger, Table, Tables};
 use crate::Result;
 use crate::error::catch_panic;
 use crate::source::{InputFiles, SourceInput};
+use crate::table::{Changes, Table, Tables};
 
 pub(super) const CONTENTS: &str = "contents";
 /// Long enough to reach past the header of all but the widest files, which would otherwise all start alike.
@@ -24,14 +25,14 @@ const UNKNOWN_HEAD: u64 = 0;
 const COMPLETE: &[u8] = b"";
 
 /// Hashes of the start of a file.
-pub(super) struct Heads {
+pub(super) struct PrefixHashes {
     /// Of all its head.
     pub(super) own: u64,
     /// Of each part of its head that ends at a line's end, and so could have been a whole file.
     shorter: Vec<u64>,
 }
 
-impl Heads {
+impl PrefixHashes {
     pub(super) async fn read(files: &dyn InputFiles, input: &SourceInput) -> Result<Self> {
         let head = catch_panic(files.head(input, input.size().min(HEAD_BYTES))).await?;
         let ends_line = |at: usize| matches!(head[at], b'\n' | b'\r');
@@ -72,7 +73,12 @@ impl ContentIndex {
 
 impl Ledger {
     /// The committed contents that a file of this size may start with, and where each was last seen.
-    pub(super) fn contents_like(&self, scope: u64, heads: &Heads, size: u64) -> Result<Vec<(ContentId, String)>> {
+    pub(super) fn contents_like(
+        &self,
+        scope: u64,
+        heads: &PrefixHashes,
+        size: u64,
+    ) -> Result<Vec<(ContentId, String)>> {
         let read = |(key, location): (&Bytes, &Bytes)| {
             let mut rest = key.get(16..)?;
             let content = ContentId { size: rest.try_get_u64().ok()?, fingerprint: rest.try_get_u128().ok()? };

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::content::{Content, ContentId};
 use super::content_index::ContentIndex;
 use super::moved::Move;
-use super::values::decode;
-use super::{Table, Tables};
 use crate::Result;
-use crate::commit::journal::{History, Journal, damaged};
+use crate::error::damaged;
+use crate::journal::{History, Journal};
+use crate::table::{Table, Tables, decode};
 
 pub(super) const LEDGER: &str = "ledger";
 pub(super) const KEY: &str = "key/";

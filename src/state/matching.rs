@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use futures::future::try_join_all;
 
 use super::content::{ContentId, FILES_AT_ONCE, FingerprintCache};
-use super::content_index::{Heads, scope_of};
+use super::content_index::{PrefixHashes, scope_of};
 use super::ledger::{CommittedFile, FILE, Ledger};
 use crate::Result;
 use crate::dag::{Dag, Work};
@@ -176,7 +176,7 @@ impl<'a> Matcher<'a> {
             .sort_by_key(|&file| (inputs[file].size(), matches[file].earlier.is_empty(), name_length(inputs, file)));
         let mut seen = HashMap::<(u64, u64), Vec<usize>>::new();
         for group in doubtful.chunks(FILES_AT_ONCE) {
-            let heads = try_join_all(group.iter().map(|&file| Heads::read(files, &inputs[file]))).await?;
+            let heads = try_join_all(group.iter().map(|&file| PrefixHashes::read(files, &inputs[file]))).await?;
             for (&file, heads) in group.iter().zip(heads) {
                 let scope = scope_of(self.name, inputs[file].location());
                 let committed = self.ledger.contents_like(scope, &heads, inputs[file].size())?;

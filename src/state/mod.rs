@@ -1,8 +1,10 @@
 //! The job's state: immutable files that each commit names, so that they change in the same step as the rows.
 
-mod changes;
 mod content;
 mod content_index;
+mod definitions;
+mod graph;
+mod keyed;
 mod ledger;
 mod matching;
 mod moved;
@@ -12,14 +14,11 @@ mod rejects;
 mod repeats;
 mod sources;
 mod summary;
-mod table;
-mod tables;
-mod values;
 
-use serde::{Deserialize, Serialize};
-
-pub(crate) use changes::{Changes, StateChanges, merge_changes};
 pub(crate) use content::{Content, ContentId, FingerprintCache, Fingerprints, InputSet};
+pub(crate) use definitions::{differences, has_lost_source, is_same, parts_of, unchanged_lookups};
+pub(crate) use graph::{GRAPH, Graph, OutputId, OutputRecord};
+pub(crate) use keyed::{check_keyed_state, check_nothing_discarded, clear_keyed_state, has_due_timers};
 pub(crate) use ledger::{Definition, Ledger, Restore};
 pub(crate) use matching::{Base, FileMatch, Matcher, Relation};
 pub(crate) use outputs::OutputState;
@@ -28,19 +27,3 @@ pub(crate) use rejects::{note_rejects, noted_rejects};
 pub(crate) use repeats::Part;
 pub(crate) use sources::{memory_of, position_of, remember_sources, remembering, source_table};
 pub use summary::StateSummary;
-pub(crate) use table::Table;
-pub(crate) use tables::{TableFiles, Tables};
-pub(crate) use values::{decode, digest, encode};
-
-/// The files that make up the state after a commit.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct State {
-    #[serde(default, skip_serializing_if = "TableFiles::is_empty")]
-    pub(crate) tables: TableFiles,
-}
-
-impl State {
-    pub(crate) fn names(&self, file: &str) -> bool {
-        self.tables.0.values().flatten().any(|name| name == file)
-    }
-}

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{decode, encode};
-use super::{StateChanges, Tables};
 use crate::Result;
+use crate::table::{StateChanges, Tables, decode, encode};
 
 const OUTPUTS: &str = "outputs";
 
@@ -22,7 +21,7 @@ pub(crate) struct OutputState {
     /// The runs of other journals that it showed, and that a commit has accepted.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) foreign: BTreeSet<String>,
-    /// If a plain run replaced its rows, a digest of the files that they were made from.
+    /// If a full run replaced its rows, a digest of the files that they were made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) inputs: Option<String>,
 }

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::content::{Content, ContentId, FILES_AT_ONCE, Fingerprints};
-use super::content_index::{CONTENTS, ContentIndex, Heads, scope_of};
-use super::ledger::{ABANDONED, FILE, KEY, LEDGER, ORIGIN, RESTORES, ROUTE, Route, STEP};
-use super::ledger::{CommittedFile, CommittedKey, Definition, Delivery, Restore};
-use super::values::{digest, encode};
-use super::{Changes, FileMatch, Ledger, Relation, StateChanges};
+use super::content_index::{CONTENTS, ContentIndex, PrefixHashes, scope_of};
+use super::ledger::{
+    ABANDONED, CommittedFile, CommittedKey, Definition, Delivery, FILE, KEY, LEDGER, ORIGIN, RESTORES, ROUTE, Restore,
+    Route, STEP,
+};
+use super::{FileMatch, Ledger, Relation};
 use crate::Result;
-use crate::commit::journal::RunRecords;
+use crate::counters::Counters;
 use crate::dag::{Dag, Work};
 use crate::error::catch_panic;
+use crate::journal::RunRecords;
 use crate::output::{GroupMember, Mode};
-use crate::runtime::Counters;
 use crate::source::{Source, SourceInput};
+use crate::table::{Changes, StateChanges, digest, encode};
 
 /// What planning has found that the ledger must keep.
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub(crate) struct LedgerEntries {
     /// For each output.
     pub(crate) definitions: Vec<Definition>,
     /// Whether the run reads all its input, so that a file's entry says what its rows were made by.
-    pub(crate) is_plain: bool,
+    pub(crate) is_full_run: bool,
     /// The outputs, by number, whose rejected rows the run notes.
     pub(crate) noted: BTreeSet<usize>,
     pub(crate) restores: Vec<Restore>,
@@ -73,7 +75,7 @@ impl Ledger {
         for (number, node) in dag.nodes.iter().enumerate() {
             let Work::Read { source, discovery, lookup: false } = &node.work else { continue };
             let served = outputs_served(dag, number, &run.begin.outputs);
-            if let Some(origin) = discovery.origin.as_ref().filter(|_| entries.is_plain) {
+            if let Some(origin) = discovery.origin.as_ref().filter(|_| entries.is_full_run) {
                 let counters = counters.vertex(&node.name);
                 if counters.get("rows") + counters.get("rejected") > 0 {
                     recording.add_origin(origin, &node.name, &served)?;
@@ -122,7 +124,7 @@ async fn identify(
                 let is_original = is_indexed && found.repeated() < input.size();
                 let head = match (found.head, source.input_files()) {
                     (None, Some(files)) if is_original && !found.is_untouched => {
-                        Some(Heads::read(files, input).await?.own)
+                        Some(PrefixHashes::read(files, input).await?.own)
                     }
                     (head, _) => head.filter(|_| is_original),
                 };
@@ -149,8 +151,8 @@ impl Recording<'_> {
 
     /// This run's delivery to some outputs, of a source's rows or of the key.
     fn delivery(&mut self, source: Option<&str>, members: &[&GroupMember]) -> Result<Delivery> {
-        let LedgerEntries { definitions, is_plain, noted, .. } = self.entries;
-        let defined = members.iter().filter(|_| *is_plain || source.is_none());
+        let LedgerEntries { definitions, is_full_run, noted, .. } = self.entries;
+        let defined = members.iter().filter(|_| *is_full_run || source.is_none());
         let defined =
             defined.filter_map(|member| Some((member.ledger_name(), definitions.get(member.number)?.clone())));
         let noted = members.iter().filter(|member| noted.contains(&member.number));
@@ -205,7 +207,7 @@ impl Recording<'_> {
             }
         }
 
-        let is_plain = self.entries.is_plain;
+        let is_full_run = self.entries.is_full_run;
         let versions = self.versions(key)?;
         let is_own = |old: &CommittedFile| ledger.source_of(&old.by) == Some(source);
         // A duplicate that is now loaded, or overwritten, never gave a row.
@@ -216,7 +218,7 @@ impl Recording<'_> {
         let is_known = same.last().is_some_and(|latest| {
             is_own(latest)
                 && names.iter().all(|destination| ledger.reached(&latest.by, destination))
-                && (!is_plain || latest.by.route == by.route)
+                && (!is_full_run || latest.by.route == by.route)
         });
         // Only an append keeps the rows of earlier deliveries.
         let appends = served.iter().any(|member| member.mode == Mode::Append);

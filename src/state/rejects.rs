@@ -1,12 +1,11 @@
-//! The rejected rows that each quarantine has got from plain runs, in the table `rejects`. A run that reads the same
+//! The rejected rows that each quarantine has got from full runs, in the table `rejects`. A run that reads the same
 //! input again, for its other outputs, then appends none of them twice.
 
 use std::collections::BTreeSet;
 
 use bytes::Buf;
 
-use super::values::digest;
-use super::{StateChanges, Tables};
+use crate::table::{StateChanges, Tables, digest};
 
 const REJECTS: &str = "rejects";
 

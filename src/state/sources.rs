@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{decode, encode};
-use super::{Changes, StateChanges, Tables};
 use crate::Result;
 use crate::dag::{Dag, Work};
+use crate::options::RunKind;
 use crate::output::{GroupMember, Payload};
-use crate::runtime::Reading;
+use crate::table::{Changes, StateChanges, Tables, decode, encode};
 
 const MEMORY: &str = "memory";
 const POSITION: &str = "position";
@@ -34,22 +33,22 @@ pub(crate) fn position_of(tables: &Tables, vertex: &str) -> Result<Option<Positi
     tables.get(&source_table(vertex)).get(POSITION.as_bytes()).map(|position| decode(position)).transpose()
 }
 
-pub(crate) fn remembering(memory: &impl Serialize) -> Result<Changes> {
+pub(crate) fn remembering(memory_json: Vec<u8>) -> Changes {
     let mut changes = Changes::default();
-    changes.put(MEMORY, encode(memory)?);
-    Ok(changes)
+    changes.put(MEMORY, memory_json);
+    changes
 }
 
 /// The changes that commit what the sources discovered.
-pub(crate) fn remember_sources(dag: &Dag, members: &[GroupMember], reading: Reading) -> Result<StateChanges> {
+pub(crate) fn remember_sources(dag: &Dag, members: &[GroupMember], run_kind: RunKind) -> Result<StateChanges> {
     let mut all = StateChanges::new();
     for (index, node) in dag.nodes.iter().enumerate() {
         let Work::Read { discovery, lookup: false, .. } = &node.work else { continue };
-        let mut changes = discovery.memory.as_ref().map(remembering).transpose()?.unwrap_or_default();
-        if discovery.has_news.is_some() {
+        let mut changes = discovery.memory.as_ref().map(encode).transpose()?.map(remembering).unwrap_or_default();
+        if discovery.has_new_rows.is_some() {
             let fed = dag.feeds.iter().zip(members).filter(|(feed, _)| dag.upstream_of(feed)[index]);
             let destinations = fed.map(|(_, member)| member.ledger_name()).collect();
-            changes.put(POSITION, encode(&Position { destinations, is_incremental: reading != Reading::Whole })?);
+            changes.put(POSITION, encode(&Position { destinations, is_incremental: run_kind != RunKind::Full })?);
         }
         all.insert(source_table(&node.name), changes);
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Tables;
+use super::graph::count_partitions;
 use super::ledger::{FILE, KEY, LEDGER};
-use crate::incremental::count_partitions;
+use crate::table::Tables;
 
 /// What the latest commit left for the next run.
 #[derive(Debug, Clone, Default)]

@@ -1,7 +1,11 @@
 //! A store in a folder. Files and the folders that name them are synced before a write returns.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::fs::{
+    File, Metadata, {self},
+};
+use std::io::{
+    Read, Seek, SeekFrom, Write, {self},
+};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +14,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::private::{Audience, close_to_others};
+use super::private::{Access, close_to_others};
 use super::{Backend, ObjectInfo, ObjectWriter, Put};
 use crate::{Error, Result};
 
@@ -62,13 +66,13 @@ impl Folder {
     }
 
     /// The folders above the root may hold outputs too, so they are never private.
-    fn audience_of(&self, path: &Path) -> Audience {
+    fn audience_of(&self, path: &Path) -> Access {
         if !self.is_private || !path.starts_with(&self.root) {
-            Audience::Anyone
+            Access::Anyone
         } else if *path == *self.root {
-            Audience::of_new_folder_in(parent(path))
+            Access::of_new_folder_in(parent(path))
         } else {
-            Audience::inside(parent(path))
+            Access::inside(parent(path))
         }
     }
 

@@ -1,8 +1,11 @@
 //! A folder or an S3 prefix, behind one set of calls.
 
+mod backend;
 pub(crate) mod local;
 mod private;
+#[cfg(feature = "s3")]
 mod s3;
+mod uploads;
 
 use std::fmt;
 use std::ops::Range;
@@ -11,14 +14,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+pub(crate) use backend::Backend;
 /// The shared buffer in which a store takes and gives bytes without copying them.
 #[doc(no_inline)]
 pub use bytes::Bytes;
-
 pub use local::resolve_path;
 pub use private::create_private_folder;
 pub(crate) use private::create_private_folders;
-pub use s3::{Completion, PendingUpload, S3Settings, UploadWriter, Uploads};
+#[cfg(feature = "s3")]
+pub use s3::S3Settings;
+pub use uploads::{Completion, PendingUpload, UploadWriter, Uploads};
 
 use crate::{Error, Result};
 
@@ -48,7 +53,7 @@ pub struct ObjectInfo {
 
 impl ObjectInfo {
     /// What a store on this machine says of a file, for code that walks a folder itself.
-    #[doc(hidden)]
+    #[cfg(feature = "internal-api")]
     pub fn of_file(key: String, metadata: &std::fs::Metadata) -> Self {
         local::describe(key, metadata)
     }
@@ -57,7 +62,6 @@ impl ObjectInfo {
 /// The result of [`Store::put_if_absent`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
-#[doc(hidden)]
 pub enum Put {
     /// This call wrote the object.
     Created,
@@ -74,53 +78,34 @@ pub trait ObjectWriter: Send {
     async fn finish(self: Box<Self>) -> Result<()>;
 }
 
-/// Keys here are whole: they include the store's prefix. A `folder` is empty or ends in `/`.
-#[async_trait]
-pub(crate) trait Backend: Send + Sync {
-    fn location(&self, key: &str) -> String;
-    fn local_path(&self, _key: &str) -> Option<PathBuf> {
-        None
-    }
-    fn bucket(&self) -> Option<&s3::Bucket> {
-        None
-    }
-    async fn get(&self, key: &str) -> Result<Option<Bytes>>;
-    async fn get_range(&self, key: &str, stamp: &str, range: Range<u64>) -> Result<Bytes>;
-    async fn head(&self, key: &str) -> Result<Option<ObjectInfo>>;
-    async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>>;
-    async fn list_folders(&self, folder: &str) -> Result<Vec<String>>;
-    async fn list_names(&self, folder: &str, start: &str) -> Result<Vec<String>>;
-    async fn put(&self, key: &str, bytes: Bytes) -> Result<()>;
-    async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put>;
-    async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;
-    async fn delete(&self, key: &str) -> Result<()>;
-    async fn delete_many(&self, keys: Vec<String>) -> Result<()> {
-        for key in keys {
-            self.delete(&key).await?;
-        }
-        Ok(())
-    }
-    async fn delete_all(&self, folder: &str) -> Result<()>;
-}
-
 impl Store {
     /// Opens a folder's path or an `s3://bucket/prefix` URL, without touching it. S3 is set up from the environment.
     pub fn open(location: &str) -> Result<Self> {
-        Self::open_with(location, &S3Settings::from_env())
+        match location.split_once("://") {
+            None => Self::local(location),
+            #[cfg(feature = "s3")]
+            Some((scheme, _)) if scheme.eq_ignore_ascii_case("s3") => {
+                Self::open_with(location, &S3Settings::from_env())
+            }
+            Some((scheme, _)) => {
+                let help = match cfg!(feature = "s3") {
+                    true => "give a folder's path or an s3:// prefix",
+                    false => "give a folder's path, or build with the feature `s3` for an s3:// prefix",
+                };
+                Err(Error::invalid(format!("`{scheme}://` locations are not supported")).with_help(help))
+            }
+        }
     }
 
     /// Like [`Store::open`], with settings for S3. They do not matter to a folder.
+    #[cfg(feature = "s3")]
     pub fn open_with(location: &str, s3: &S3Settings) -> Result<Self> {
-        match location.split_once("://") {
-            None => Self::local(location),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
-                let (bucket, prefix) = s3::Bucket::parse(rest, s3)?;
-                let store = Self::on(Arc::new(bucket));
-                Ok(if prefix.is_empty() { store } else { store.child(prefix) })
-            }
-            Some((scheme, _)) => Err(Error::invalid(format!("`{scheme}://` locations are not supported"))
-                .with_help("give a folder's path or an s3:// prefix")),
-        }
+        let Some((_, rest)) = location.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("s3")) else {
+            return Self::open(location);
+        };
+        let (bucket, prefix) = s3::Bucket::parse(rest, s3)?;
+        let store = Self::on(Arc::new(bucket));
+        Ok(if prefix.is_empty() { store } else { store.child(prefix) })
     }
 
     /// Opens a folder, which is created by the first write.
@@ -156,20 +141,17 @@ impl Store {
     /// The URL of the S3 server, unless that is AWS itself or the store is a folder. It holds no secret. Two stores
     /// of one location are the same place only if this is the same too.
     pub async fn endpoint(&self) -> Result<Option<String>> {
-        match self.backend.bucket() {
-            Some(bucket) => bucket.endpoint().await,
-            None => Ok(None),
-        }
+        self.backend.endpoint().await
     }
 
     /// Its delayed uploads, if the store is on S3.
     pub fn uploads(&self) -> Option<Uploads> {
-        self.backend.bucket().map(|bucket| Uploads { bucket: bucket.clone(), prefix: self.prefix.clone() })
+        self.backend.delayed_publishing().map(|backend| Uploads { backend, prefix: self.prefix.clone() })
     }
 
     /// Reads a whole object, or gives `None` if there is none.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        self.backend.get(&self.whole(key)).await
+        self.backend.get(&self.full_key(key)).await
     }
 
     /// Reads exactly `range` of an object. It is an error if the object has changed since it was described.
@@ -177,12 +159,12 @@ impl Store {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        self.backend.get_range(&self.whole(key), stamp, range).await
+        self.backend.get_range(&self.full_key(key), stamp, range).await
     }
 
     /// Describes an object, or gives `None` if there is none.
     pub async fn head(&self, key: &str) -> Result<Option<ObjectInfo>> {
-        let found = self.backend.head(&self.whole(key)).await?;
+        let found = self.backend.head(&self.full_key(key)).await?;
         Ok(found.map(|object| ObjectInfo { key: key.to_owned(), ..object }))
     }
 
@@ -213,25 +195,26 @@ impl Store {
 
     /// Writes a whole object in one step, replacing any other of that key.
     pub async fn put(&self, key: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        self.backend.put(&self.whole(key), bytes.into()).await
+        self.backend.put(&self.full_key(key), bytes.into()).await
     }
 
     /// Writes a whole object in one step, unless the key is taken. After an error it may or may not be there.
-    #[doc(hidden)]
     pub async fn put_if_absent(&self, key: &str, bytes: impl Into<Bytes>) -> Result<Put> {
-        self.backend.put_if_absent(&self.whole(key), bytes.into()).await
+        self.backend.put_if_absent(&self.full_key(key), bytes.into()).await
     }
 
     /// Refuses an S3 server that lets [`Store::put_if_absent`] overwrite an object.
     pub(crate) async fn check_writes_once(&self) -> Result<()> {
         const PROBE: &str = "probe";
-        let Some(bucket) = self.backend.bucket() else { return Ok(()) };
+        if !self.backend.may_ignore_conditions() {
+            return Ok(());
+        }
         let puts = [self.put_if_absent(PROBE, "1").await?, self.put_if_absent(PROBE, "2").await?];
         self.delete(PROBE).await?;
         if puts[1] == Put::AlreadyExists {
             return Ok(());
         }
-        let server = bucket.endpoint().await?.unwrap_or_else(|| "the S3 server".to_owned());
+        let server = self.endpoint().await?.unwrap_or_else(|| "the S3 server".to_owned());
         let location = self.location();
         Err(Error::refused(format!(
             "{server} ignores `If-None-Match`, so a journal at {location} could both commit and abort a run"
@@ -241,17 +224,17 @@ impl Store {
 
     /// Starts an object that is too large to hold in memory. What a drop or a crash leaves, `delete_all` removes.
     pub async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
-        self.backend.create(&self.whole(key)).await
+        self.backend.create(&self.full_key(key)).await
     }
 
     /// Deletes an object. A missing one is no error.
     pub async fn delete(&self, key: &str) -> Result<()> {
-        self.backend.delete(&self.whole(key)).await
+        self.backend.delete(&self.full_key(key)).await
     }
 
     /// Deletes objects in as few requests as the store allows. After an error, any of them may be left.
     pub async fn delete_many(&self, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
-        self.backend.delete_many(keys.iter().map(|key| self.whole(key.as_ref())).collect()).await
+        self.backend.delete_many(keys.iter().map(|key| self.full_key(key.as_ref())).collect()).await
     }
 
     /// Deletes everything in the store, and its folder.
@@ -267,7 +250,7 @@ impl Store {
         }
     }
 
-    fn whole(&self, key: &str) -> String {
+    fn full_key(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
 }

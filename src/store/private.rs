@@ -9,18 +9,18 @@ use std::path::Path;
 /// If the parent is set up for a group to write to, with the setgid bit or an ACL, that group gets what the umask or
 /// the ACL allows, so that its members can run one job together.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    Audience::of_new_folder_in(path.parent().unwrap_or(path)).folders().create(path)
+    Access::of_new_folder_in(path.parent().unwrap_or(path)).folders().create(path)
 }
 
 /// Creates a folder and any that are missing above it, no more open than the one in which they lie.
 pub(crate) fn create_private_folders(path: &Path) -> io::Result<()> {
     let nearest = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(path);
-    Audience::inside(nearest).folders().recursive(true).create(path)
+    Access::inside(nearest).folders().recursive(true).create(path)
 }
 
 /// Who may open a new file or folder, as far as the umask or a default ACL lets them.
 #[derive(Clone, Copy)]
-pub(super) enum Audience {
+pub(super) enum Access {
     Owner = 0o700,
     Group = 0o770,
     Anyone = 0o777,
@@ -36,7 +36,7 @@ mod bits {
 }
 
 #[cfg(unix)]
-impl Audience {
+impl Access {
     /// Of a private folder that is made in one of the user's.
     pub(super) fn of_new_folder_in(parent: &Path) -> Self {
         let mode = mode_of(parent);
@@ -67,8 +67,8 @@ impl Audience {
 /// Closes a journal that an earlier release, a copy or a restore left open. Only its owner can.
 #[cfg(unix)]
 pub(super) fn close_to_others(folder: &Path) {
-    let closed = match Audience::inside(folder) {
-        Audience::Owner => bits::GROUP | bits::OTHERS,
+    let closed = match Access::inside(folder) {
+        Access::Owner => bits::GROUP | bits::OTHERS,
         _ => bits::OTHERS,
     };
     let mode = mode_of(folder);
@@ -100,7 +100,7 @@ fn has_acl(_folder: &Path) -> bool {
 }
 
 #[cfg(not(unix))]
-impl Audience {
+impl Access {
     pub(super) fn of_new_folder_in(_parent: &Path) -> Self {
         Self::Owner
     }

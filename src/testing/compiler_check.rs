@@ -149,7 +149,7 @@ impl Build {
     }
 
     async fn graph(&self) -> Result<DepGraph> {
-        let mut driver = Driver::take_over(&self.job, &self.job.journal_store()?).await?;
+        let mut driver = Driver::take_over(&self.job.spec, &self.job.spec.journal_store()?).await?;
         let tables = driver.tables().await;
         driver.release().await;
         load_graph(&tables?)

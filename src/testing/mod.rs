@@ -5,10 +5,11 @@
 
 mod compiler_check;
 mod conformance;
-mod fail_point;
+
 mod memory_output;
 
 pub use compiler_check::check_compiler;
 pub use conformance::{SinkFixture, assert_no_leftovers, check_commit_group, check_sink};
-pub use fail_point::fail_point;
 pub use memory_output::MemoryOutput;
+
+pub use crate::fail_point::fail_point;

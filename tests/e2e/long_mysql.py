@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from lab import servers
-from lab.copying import Copying
-from lab.increments import Project, files, table
 from lab.places import new_database, server
+from lab.project import Copying, Project, files, table
 from lab.readers import sql
 
 

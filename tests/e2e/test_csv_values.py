@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.copying import Copying
+from lab.project import Copying
 
 
 @pytest.fixture

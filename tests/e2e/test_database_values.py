@@ -8,8 +8,7 @@ from datetime import date
 import pytest
 
 from lab import servers
-from lab.copying import Copying
-from lab.increments import Project, files, part, table
+from lab.project import Copying, Project, files, part, table
 from lab.readers import connect, sql
 
 

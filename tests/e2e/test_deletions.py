@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lab.following import drop_file, following
-from lab.increments import Project, csv_text, files, folder, part, query, table
+from lab.project import Project, csv_text, files, folder, part, query, table
 from lab.readers import sql
 
 MON = [(1, "mon", "x", 10), (2, "mon", "y", 20)]

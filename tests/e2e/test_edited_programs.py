@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lab.following import drop_file, following
-from lab.increments import Project, csv_text, files, part, table
+from lab.project import Project, csv_text, files, part, table
 
 A, B, C = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "wed", "x", 30)
 SCALE = """#!{python}

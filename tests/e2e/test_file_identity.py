@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from lab.increments import Project, csv_text, files, folder, table
+from lab.project import Project, csv_text, files, folder, table
 
 A, B, C, D = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "tue", "x", 5), (4, "wed", "x", 1)
 OUTPUTS = [folder("lake", "raw"), table("t", "raw"), table("bad", "raw.rejected")]

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from lab.increments import Project, files, folder
+from lab.project import Project, files, folder
 
 CALLS = ["=SUM(A1)", '@HYPERLINK("http://127.0.0.1/",A1)', "-1+cmd|' /C calc'!A0"]
 HARMLESS = ["-5", "+1 (555) 0100", "@ann"]

@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from lab.increments import Project, files, folder, part, query, table
+from lab.project import Project, files, folder, part, query, table
 from lab.readers import sql
 
 A, B, C = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "tue", "x", 5)

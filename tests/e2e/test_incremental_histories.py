@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from lab.increments import Project, files, folder, part, query, table
+from lab.project import Project, files, folder, part, query, table
 
 FIRST, END = map(int, os.environ.get("FANFOLD_SEEDS", "0..3").split(".."))
 STEPS = 10

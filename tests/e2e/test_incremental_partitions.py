@@ -6,7 +6,7 @@ import pytest
 
 from lab.command import ROOT
 from lab.following import drop_file, following
-from lab.increments import Project, csv_text, files, folder, part, query, table
+from lab.project import Project, csv_text, files, folder, part, query, table
 from lab.readers import sql
 
 A, B, C = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "tue", "x", 5)

@@ -136,8 +136,8 @@ def test_health_fails_and_lag_grows_while_an_output_is_down(fanfold, job, bucket
             assert proxy.endpoint not in monitor.everything()
 
             proxy.fault = lambda method, path: Fault.NONE
-            mended = monitor.status(until=has_committed(2))
-            assert (mended["problem"], mended["unfinished"], mended["edges"][0]["rows"]) == (None, None, 2)
+            fixed = monitor.status(until=has_committed(2))
+            assert (fixed["problem"], fixed["unfinished"], fixed["edges"][0]["rows"]) == (None, None, 2)
             assert monitor.get("/healthz").status == 200
             monitor.status(until=lambda status: status["lag_seconds"] < stuck["lag_seconds"])
             page.locator("#problem").wait_for(state="hidden")

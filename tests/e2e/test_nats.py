@@ -6,9 +6,9 @@ import pytest
 
 from lab import servers
 from lab.command import paused
-from lab.copying import Copying
 from lab.following import following
 from lab.places import server
+from lab.project import Copying
 from lab.streams import Stream
 
 SCHEMA = "id bigint not null, amount decimal(6,2), at timestamp, note text"

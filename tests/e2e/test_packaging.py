@@ -14,7 +14,14 @@ def output_of(*command):
 
 
 def crates():
-    return json.loads(output_of("cargo", "metadata", "--no-deps", "--format-version=1"))["packages"]
+    packages = json.loads(output_of("cargo", "metadata", "--no-deps", "--format-version=1"))["packages"]
+    return [package for package in packages if package["publish"] != []]
+
+
+def built_for(*packages, flags=()):
+    chosen = [f"--package={package}" for package in packages]
+    tree = output_of("cargo", "tree", "--locked", "--edges=normal,build", "--prefix=none", *chosen, *flags)
+    return {line.split()[0] for line in tree.splitlines() if line}
 
 
 def test_each_crate_has_its_metadata_its_licences_and_every_file_that_it_embeds():
@@ -36,14 +43,22 @@ def test_crates_require_each_others_exact_version():
 
 
 def test_a_program_that_uses_only_files_builds_no_database_query_or_script_engine():
-    def built_for(*packages):
-        chosen = [f"--package={package}" for package in packages]
-        tree = output_of("cargo", "tree", "--locked", "--edges=normal,build", "--prefix=none", *chosen)
-        return {line.split()[0] for line in tree.splitlines() if line}
-
     engines = {"sqlx-core", "datafusion-common", "rquickjs-sys", "async-nats"}
     assert engines <= built_for("fanfold-cli")
     assert engines & built_for("fanfold", "fanfold-sink-file", "fanfold-source-file") == set()
+
+
+def test_without_s3_the_library_and_the_file_connectors_build_no_http_or_tls_crate():
+    network = {"http", "hyper", "reqwest", "object_store", "rustls", "aws-lc-rs"}
+    assert network <= built_for("fanfold")
+    packages = ["fanfold", "fanfold-jobfile", "fanfold-sink-file", "fanfold-source-file"]
+    assert network & built_for(*packages, flags=["--no-default-features"]) == set()
+
+
+def test_the_command_builds_only_the_connectors_that_are_asked_for():
+    built = built_for("fanfold-cli", flags=["--no-default-features", "--features=source-nats,sink-sql"])
+    connectors = {name for name in built if re.match("fanfold-(source|transform|sink)-", name)}
+    assert connectors == {"fanfold-source-nats", "fanfold-sink-sql"}
 
 
 def test_version_is_the_crates(fanfold):

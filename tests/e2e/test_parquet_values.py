@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 import pyarrow.parquet.encryption as encryption
 import pytest
 
-from lab.copying import Copying
-from lab.increments import Project, files, folder, query
+from lab.project import Copying, Project, files, folder, query
 from lab.readers import read_folder
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lab.increments import Project, files, folder, query
+from lab.project import Project, files, folder, query
 from lab.readers import read_folder
 from lab.spark.cluster import QUICK_JVM
 

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from lab.command import paused
-from lab.increments import Project, files, folder, table
+from lab.project import Project, files, folder, table
 
 ROWS = [(1, "mon", "north", 10), (2, "tue", "south", 20)]
 LAKE = folder("lake", "raw", partition_by=["day"])

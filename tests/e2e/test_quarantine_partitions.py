@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from lab.increments import Project, files, folder, part, query, table
+from lab.project import Project, files, folder, part, query, table
 from spark_jobs import StandIn, on_spark
 
 SHOPS = files("shops", path="shops.csv", schema="shop text, region text", lookup=True)

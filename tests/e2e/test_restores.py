@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from lab.following import drop_file, following
-from lab.increments import Project, csv_text, files, folder, part, table
+from lab.project import Project, csv_text, files, folder, part, table
 from lab.readers import sql
 
 A, B, C = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "tue", "x", 5)

@@ -5,8 +5,8 @@ import base64
 import pytest
 
 from lab import servers
-from lab.increments import Project, files, folder
 from lab.places import Bucket, server
+from lab.project import Project, files, folder
 from lab.proxy import Refusal, s3_proxy
 
 ROWS = [(1, "2026-01-01", "north", 5)]

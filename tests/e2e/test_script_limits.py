@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.increments import Project, files, folder, part
+from lab.project import Project, files, folder, part
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from lab.following import drop_file, following
-from lab.increments import Project, files, part, query, table
+from lab.project import Project, files, part, query, table
 from lab.readers import sql
 
 A, B, C = (1, "mon", "x", 10), (2, "tue", "y", 20), (3, "tue", "x", 5)

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from lab.copying import Copying
 from lab.places import server
+from lab.project import Copying
 from lab.readers import connect, sql
 from lab.relay import relay
 from lab.streams import Stream

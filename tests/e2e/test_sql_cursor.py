@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from lab.command import paused
-from lab.copying import Copying
 from lab.following import following
+from lab.project import Copying
 from lab.readers import connect, sql
 
 

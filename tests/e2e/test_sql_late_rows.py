@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from lab import servers
-from lab.copying import Copying
 from lab.following import following
+from lab.project import Copying
 from lab.readers import connect, sql
 
 # More than the newest rows among which a late one is always looked for.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.increments import Project, files, part, query, table
+from lab.project import Project, files, part, query, table
 
 SHOPS = files("shops", path="shops.csv", schema="shop text, since date", lookup=True)
 STAMPED = query("stamped", "select *, now() as loaded_at, random() as luck from raw")

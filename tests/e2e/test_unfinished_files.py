@@ -11,7 +11,7 @@ import pytest
 
 from lab.command import wait
 from lab.following import following
-from lab.increments import Project, csv_text, files, folder, query
+from lab.project import Project, csv_text, files, folder, query
 
 A, B = (1, "mon", "x", 10), (2, "tue", "y", 12345)
 TEXT = csv_text([B]).encode()

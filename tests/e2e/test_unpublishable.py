@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from lab.increments import Project, csv_text, files, folder, table
+from lab.project import Project, csv_text, files, folder, table
 from lab.proxy import Fault, s3_proxy
 
 ROW = (1, "mon", "north", 10)

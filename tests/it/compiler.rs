@@ -270,7 +270,7 @@ async fn a_partition_whose_removal_was_abandoned_goes_with_the_next_run() {
         job().run().await.unwrap_err();
         job().recover_abandoning(&["words".to_owned()]).await.unwrap();
         assert!(site.rows().contains("owl=c"));
-        words.mend();
+        words.fix();
         job().run().await.unwrap();
         assert_eq!(site.rows(), "2=1 3=1 fox=a hen=b red=a+b");
     }

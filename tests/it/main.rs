@@ -8,5 +8,7 @@ mod dag;
 mod deletions;
 mod incremental;
 mod keyed;
+mod layers;
 mod memory_output;
+#[cfg(feature = "s3")]
 mod s3_store;

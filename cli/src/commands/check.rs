@@ -2,18 +2,18 @@
 
 use fanfold::arrow::datatypes::Schema;
 use fanfold::{CheckedPart, Error, Place, schema};
+use fanfold_jobfile::{Loader, Scope};
 
 use crate::args::CheckArgs;
 use crate::console::{Console, Tone};
 use crate::failure::Failure;
-use crate::job_file::{JobFile, Need};
 use crate::report::words::aligned;
 
 const SCHEMA_WIDTH: usize = 76;
 
-pub(super) async fn execute(args: CheckArgs, console: &Console) -> Result<(), Failure> {
-    let need = if args.offline { Need::Shape } else { Need::Everything };
-    let (file, job) = JobFile::load(&args.job, need, console).await?;
+pub(super) async fn execute(args: CheckArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
+    let scope = if args.offline { Scope::Shape } else { Scope::Everything };
+    let (file, job) = loader.load(&args.job, scope).await?;
     let checked = if args.offline { job.check_offline().await } else { job.check().await };
     let checked = checked.map_err(|error| file.explain(&error))?;
 

@@ -3,10 +3,10 @@
 use std::pin::pin;
 
 use fanfold::{Error, ErrorKind, Job, RunOptions};
+use fanfold_jobfile::JobFile;
 
 use crate::console::{Console, Tone};
 use crate::failure::Failure;
-use crate::job_file::JobFile;
 use crate::monitor::Monitor;
 use crate::report::progress::Watcher;
 use crate::signals::{Hangups, on_signal};
@@ -54,7 +54,7 @@ pub(super) async fn follow(
         }
     };
     watcher.sum_up();
-    result.map_err(|error| file.explain(&error).with_state(state_after(&error, watcher)))
+    result.map_err(|error| Failure::from(file.explain(&error)).with_state(state_after(&error, watcher)))
 }
 
 fn describe(job: &Job) -> String {

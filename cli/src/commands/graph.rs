@@ -1,15 +1,18 @@
 //! `fanfold graph`.
 
-use crate::args::{GraphArgs, GraphFormat};
-use crate::console::{Console, printable};
-use crate::failure::Failure;
-use crate::job_file::{JobFile, Need};
+use fanfold_jobfile::{Loader, Scope, printable};
 
-pub(super) async fn execute(args: GraphArgs, console: &Console) -> Result<(), Failure> {
-    let (file, job) = JobFile::load(&args.job, Need::Shape, console).await?;
+use crate::args::{GraphArgs, GraphFormat};
+use crate::console::Console;
+use crate::failure::Failure;
+
+pub(super) async fn execute(args: GraphArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
+    let (file, job) = loader.load(&args.job, Scope::Shape).await?;
     let graph = job.graph().await.map_err(|error| match &file.unset[..] {
-        [] => file.explain(&error),
-        unset => file.explain(&error).with_state(format!("these variables are not set: {}", unset.join(", "))),
+        [] => file.explain(&error).into(),
+        unset => {
+            Failure::from(file.explain(&error)).with_state(format!("these variables are not set: {}", unset.join(", ")))
+        }
     })?;
     let drawing = match args.format {
         GraphFormat::Text => graph.to_string(),

@@ -3,45 +3,44 @@
 use std::path::Path;
 
 use fanfold::arrow::datatypes::{DataType, Schema};
+use fanfold::config::{Kind, Shape};
 use fanfold::source::Source;
 use fanfold::store::resolve_path;
 use fanfold::{Error, Result, schema};
+use fanfold_jobfile::{Loader, is_url, printable};
 
 use super::check::{column_lines, notes_before};
 use crate::args::InitArgs;
-use crate::console::{Console, printable};
+use crate::console::Console;
 use crate::failure::Failure;
-use crate::job_file::{is_url, read_file_source};
 
 const SCHEMA_WIDTH: usize = 100;
 const ON_TEXT: &str =
     "One odd value, such as N/A, makes a column `text`. Give it its real type to quarantine such rows,
 or list the value in `null_values`.";
 
-/// The keys of a file source that take a flag or a number.
-const BARE_KEYS: [&str; 3] = ["header", "skip_rows", "allow_empty"];
-
-pub(super) async fn execute(args: InitArgs, console: &Console) -> Result<(), Failure> {
+pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     let path = source_path(&args.file)?;
     let mut keys = format!("type = \"file\"\npath = {}\n", string(&path));
+    let declared = loader.registry().sources().iter().filter(|kind| kind.name() == "file").flat_map(Kind::specs);
     for (key, value) in &args.set {
-        keys.push_str(&format!("{key} = {}\n", as_toml(key, value)));
+        let shape = declared.clone().find(|spec| spec.name == key).map(|spec| &spec.shape);
+        keys.push_str(&format!("{key} = {}\n", as_toml(shape, value)));
     }
-    let source = read_file_source(&keys)?;
+    let source = loader.source(&keys)?;
     let found = source.discover().await.map_err(|errors| point_to_set(&errors))?;
     keys.extend(notes_before(found.schema(), found.notes()).iter().map(|note| comment(note)));
     if args.set.iter().all(|(key, _)| key != "schema") {
         keys.push_str(&schema_key(found.schema()));
     }
-    Ok(console.print(&starter_job(&job_name(&args.file), &output_folder(&path, &source), &keys))?)
+    Ok(console.print(&starter_job(&job_name(&args.file), &output_folder(&path, &*source), &keys))?)
 }
 
 /// Any other mistake becomes a string, for which the reader says what the key takes.
-fn as_toml(key: &str, value: &str) -> String {
-    match value.parse::<toml::Value>() {
-        Ok(toml::Value::Array(_)) if key == "null_values" => value.to_owned(),
-        _ if key == "null_values" && !value.starts_with('[') => format!("[{}]", string(value)),
-        Ok(_) if BARE_KEYS.contains(&key) => value.to_owned(),
+fn as_toml(shape: Option<&Shape>, value: &str) -> String {
+    match (shape, value.parse::<toml::Value>()) {
+        (Some(Shape::Texts), Ok(toml::Value::Array(_))) | (Some(Shape::Flag | Shape::Count), Ok(_)) => value.to_owned(),
+        (Some(Shape::Texts), _) if !value.starts_with('[') => format!("[{}]", string(value)),
         _ => string(value),
     }
 }
@@ -56,7 +55,7 @@ fn source_path(given: &str) -> Result<String> {
 }
 
 /// A folder that does not hold the input, wherever the job is saved, and that the source passes over if it is saved here.
-fn output_folder(path: &str, source: &impl Source) -> String {
+fn output_folder(path: &str, source: &dyn Source) -> String {
     let resolved = |path: &str| resolve_path(Path::new(path)).unwrap_or_default();
     let is_read = source.would_read(&resolved("out/data/part-0.parquet").to_string_lossy())
         || source.would_read(&resolved("out/data/part-0.jsonl").to_string_lossy());

@@ -11,20 +11,22 @@ mod schema;
 mod status;
 pub(crate) mod task;
 
+use fanfold_jobfile::Loader;
+
 use crate::args::Command;
 use crate::console::Console;
 use crate::failure::Failure;
 
-pub(crate) async fn execute(command: Command, console: &Console) -> Result<(), Failure> {
+pub(crate) async fn execute(command: Command, loader: &Loader, console: &Console) -> Result<(), Failure> {
     match command {
-        Command::Run(args) => run::execute(args, console).await,
-        Command::Recover(args) => recover::execute(args, console).await,
-        Command::Check(args) => check::execute(args, console).await,
-        Command::Status(args) => status::execute(args, console).await,
-        Command::Graph(args) => graph::execute(args, console).await,
-        Command::Task(args) => task::execute(args, console).await,
-        Command::Init(args) => init::execute(args, console).await,
-        Command::Schema => schema::execute(console),
+        Command::Run(args) => run::execute(args, loader, console).await,
+        Command::Recover(args) => recover::execute(args, loader, console).await,
+        Command::Check(args) => check::execute(args, loader, console).await,
+        Command::Status(args) => status::execute(args, loader, console).await,
+        Command::Graph(args) => graph::execute(args, loader, console).await,
+        Command::Task(args) => task::execute(args, loader, console).await,
+        Command::Init(args) => init::execute(args, loader, console).await,
+        Command::Schema => schema::execute(loader, console),
         Command::Completions(args) => completions::execute(&args, console),
     }
 }

@@ -1,27 +1,27 @@
 //! `fanfold recover`.
 
 use fanfold::{ErrorKind, Outcome, Report};
+use fanfold_jobfile::{Loader, Scope};
 
 use super::run::state_after;
 use crate::args::RecoverArgs;
 use crate::console::{Console, Tone};
 use crate::failure::Failure;
-use crate::job_file::{JobFile, Need};
 use crate::report::progress::Watcher;
 use crate::signals::stop_on_signal;
 
-pub(super) async fn execute(args: RecoverArgs, console: &Console) -> Result<(), Failure> {
+pub(super) async fn execute(args: RecoverArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     const UNTOUCHED: &str = "nothing was recovered";
-    let loaded = JobFile::load(&args.job, Need::Outputs, console).await;
-    let (file, job) = loaded.map_err(|failure| failure.with_state(UNTOUCHED))?;
+    let loaded = loader.load(&args.job, Scope::Outputs).await;
+    let (file, job) = loaded.map_err(|failure| Failure::from(failure).with_state(UNTOUCHED))?;
     let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, None, console);
     stop_on_signal(job.stop_handle(), console)?;
 
     let recovered = job.recover_abandoning(&args.abandon).await.map_err(|error| match error.kind() {
         ErrorKind::Unfinished | ErrorKind::Busy => {
-            file.explain(&error).with_state(state_after(&error, &watcher.ended()))
+            Failure::from(file.explain(&error)).with_state(state_after(&error, &watcher.ended()))
         }
-        _ => file.explain(&error).with_state(UNTOUCHED),
+        _ => Failure::from(file.explain(&error)).with_state(UNTOUCHED),
     })?;
     match recovered {
         Some(run) => note_needless_abandons(&run, &args.abandon, console),

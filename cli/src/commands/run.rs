@@ -1,23 +1,23 @@
 //! `fanfold run`.
 
 use fanfold::{Error, ErrorKind, Outcome, Report, RunOptions};
+use fanfold_jobfile::{Loader, Scope};
 
 use super::follow::follow;
 use crate::args::RunArgs;
 use crate::console::{Console, Tone};
 use crate::failure::Failure;
-use crate::job_file::{JobFile, Need};
 use crate::monitor::Monitor;
 use crate::report::progress::Watcher;
 use crate::report::words::counted;
 use crate::signals::stop_on_signal;
 use crate::spark::Spark;
 
-pub(super) async fn execute(args: RunArgs, console: &Console) -> Result<(), Failure> {
+pub(super) async fn execute(args: RunArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     let spark = Spark::new(&args.spark)?;
     let load = async || {
-        let (file, job) = JobFile::load(&args.job, Need::Everything, console).await?;
-        let job = spark.place(job, &file, &args.job).map_err(|error| file.explain(&error))?;
+        let (file, job) = loader.load(&args.job, Scope::Everything).await?;
+        let job = spark.place(job, &file).map_err(|error| file.explain(&error))?;
         Ok::<_, Failure>((file, job))
     };
     let (file, job) = load().await.map_err(|failure| failure.with_state("nothing was run"))?;
@@ -34,7 +34,7 @@ pub(super) async fn execute(args: RunArgs, console: &Console) -> Result<(), Fail
     } else {
         stop_on_signal(job.stop_handle(), console)?;
         let result = job.run_with(options).await.map(drop);
-        result.map_err(|error| file.explain(&error).with_state(state_after(&error, &watcher.ended())))
+        result.map_err(|error| Failure::from(file.explain(&error)).with_state(state_after(&error, &watcher.ended())))
     };
     spark.stop().await;
     if let Some(monitor) = monitor {

@@ -1,9 +1,10 @@
 //! `fanfold schema`.
 
+use fanfold_jobfile::{Loader, json_schema};
+
 use crate::console::Console;
 use crate::failure::Failure;
-use crate::job_file::json_schema;
 
-pub(super) fn execute(console: &Console) -> Result<(), Failure> {
-    Ok(console.print(&format!("{:#}", json_schema()))?)
+pub(super) fn execute(loader: &Loader, console: &Console) -> Result<(), Failure> {
+    Ok(console.print(&format!("{:#}", json_schema(loader.registry())))?)
 }

@@ -1,17 +1,17 @@
 //! `fanfold status`.
 
 use fanfold::{ErrorKind, Outcome, Report, StateSummary, Status};
+use fanfold_jobfile::{Loader, Scope, printable};
 use indicatif::HumanBytes;
 
 use crate::args::StatusArgs;
-use crate::console::{Console, printable};
+use crate::console::Console;
 use crate::failure::Failure;
-use crate::job_file::{JobFile, Need};
 use crate::report::words::{aligned, counted};
 use crate::report::{json, summary};
 
-pub(super) async fn execute(args: StatusArgs, console: &Console) -> Result<(), Failure> {
-    let (file, job) = JobFile::load(&args.job, Need::Journal, console).await?;
+pub(super) async fn execute(args: StatusArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
+    let (file, job) = loader.load(&args.job, Scope::Journal).await?;
     let status = job.status().await.map_err(|error| file.explain(&error))?;
     if args.json {
         return Ok(status.runs.iter().try_for_each(|run| console.print(&json::line(run, status.running, console)))?);
@@ -23,7 +23,7 @@ pub(super) async fn execute(args: StatusArgs, console: &Console) -> Result<(), F
     console.print(&printable(&text))?;
     // A job that commits faster than its state can be read is not in trouble.
     let harm = status.state.err().filter(|error| error.kind() != ErrorKind::Busy);
-    harm.map_or(Ok(()), |error| Err(file.explain(&error)))
+    harm.map_or(Ok(()), |error| Err(file.explain(&error).into()))
 }
 
 fn describe(run: &Report, is_locked: bool, console: &Console) -> String {

@@ -1,16 +1,18 @@
 //! `fanfold task`: one attempt at one task of a run that another process drives.
 
-use std::io::{self, BufRead, Read};
+use std::io::{
+    BufRead, Read, {self},
+};
 use std::time::Duration;
 
-use fanfold::runtime::cluster::{TaskEnd, failure_reply, run_task};
+use fanfold::cluster::{TaskEnd, failure_reply, run_task};
 use fanfold::{Error, Result, StopHandle};
+use fanfold_jobfile::{Loader, PortableJob};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::console::Console;
 use crate::failure::Failure;
-use crate::job_file::PortableJob;
 
 /// Descriptions and replies have no stable form, so both ends must be the same release.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -40,8 +42,8 @@ struct Description {
     attempt: u32,
 }
 
-pub(super) async fn execute(args: TaskArgs, console: &Console) -> Result<(), Failure> {
-    match attempt(&args, console).await.unwrap_or_else(TaskEnd::Failed) {
+pub(super) async fn execute(args: TaskArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
+    match attempt(&args, loader).await.unwrap_or_else(TaskEnd::Failed) {
         TaskEnd::Done(reply) => Ok(console.print(&reply)?),
         TaskEnd::Retry(error) => {
             console.print(&console.scrub(&error.to_string()))?;
@@ -54,13 +56,13 @@ pub(super) async fn execute(args: TaskArgs, console: &Console) -> Result<(), Fai
     }
 }
 
-async fn attempt(args: &TaskArgs, console: &Console) -> Result<TaskEnd> {
+async fn attempt(args: &TaskArgs, loader: &Loader) -> Result<TaskEnd> {
     let mut text = String::new();
     let read =
         if args.attached { io::stdin().lock().read_line(&mut text) } else { io::stdin().read_to_string(&mut text) };
     read.map_err(|cause| Error::io("cannot read the task's description", cause))?;
     let Description { job, stage, task, attempt } = parse(&text)?;
-    let job = job.load(console)?;
+    let job = job.load(loader)?;
     if args.attached {
         stop_when_stdin_closes(job.stop_handle());
     }

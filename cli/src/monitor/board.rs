@@ -5,11 +5,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fanfold::runtime::Counters;
 use fanfold::{Event, Outcome, OutputReport, Phase, Report};
+use fanfold_jobfile::Outline;
 use serde::Serialize;
 
 use super::health::{Fault, Health, seconds};
 use super::totals::{REJECTED, Rates, Totals};
-use crate::job_file::Outline;
 use crate::report::words;
 
 const RUNS_KEPT: usize = 20;

@@ -5,9 +5,10 @@
 use std::fmt::Display;
 use std::time::{Instant, UNIX_EPOCH};
 
+use fanfold_jobfile::Part;
+
 use super::board::Board;
 use super::health::seconds;
-use crate::job_file::Part;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fanfold::{Error, ErrorKind, Event, Job, Result};
+use fanfold_jobfile::JobFile;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -24,7 +25,6 @@ use self::board::Board;
 use self::snapshot::Snapshot;
 use crate::console::{Console, Tone, lock};
 use crate::failure::Failure;
-use crate::job_file::JobFile;
 
 /// The job does not wait longer than this for the earlier runs to be listed.
 const HISTORY_WAIT: Duration = Duration::from_secs(2);

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
 
+use fanfold_jobfile::Part;
 use serde::Serialize;
 
 use super::board::{Board, Progress, Run};
 use super::health::{Problem, seconds};
-use crate::job_file::Part;
 
 #[derive(Serialize)]
 pub(super) struct Snapshot {

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use fanfold::runtime::Counters;
-
-use crate::job_file::Outlet;
+use fanfold_jobfile::Outlet;
 
 /// Rates are averages over this long.
 const WINDOW: Duration = Duration::from_secs(10);

@@ -91,7 +91,7 @@ impl EpochLog {
         let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
         let line =
             format!("{now} committed {}: {}{rejected}", counted(epochs, "epoch"), Vec::from_iter(written).join(", "));
-        self.console.log(&crate::console::printable(&line));
+        self.console.log(&fanfold_jobfile::printable(&line));
         self.last_summary = Some(Instant::now());
     }
 

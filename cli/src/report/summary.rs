@@ -6,7 +6,9 @@ use fanfold::output::Mode;
 use fanfold::runtime::VertexCounters;
 use fanfold::{Outcome, OutputReport, Place, Report};
 
-use super::words::{self, aligned, counted, number};
+use super::words::{
+    aligned, counted, number, {self},
+};
 use crate::console::Console;
 
 /// The counters that have their own place in a vertex's line.

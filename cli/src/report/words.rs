@@ -2,8 +2,7 @@
 
 use fanfold::Phase;
 use fanfold::output::Mode;
-
-use crate::console::printable;
+use fanfold_jobfile::printable;
 
 /// `1,234,567`.
 pub(crate) fn number(count: u64) -> String {

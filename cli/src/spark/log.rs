@@ -8,11 +8,11 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use crate::console::lock;
 
 #[derive(Clone, Default)]
-pub(super) struct Log(Arc<Mutex<LastWords>>);
+pub(super) struct Log(Arc<Mutex<ExitReason>>);
 
 /// The line that best explains an early end so far, and how well it does.
 #[derive(Default)]
-struct LastWords(Weight, String);
+struct ExitReason(Weight, String);
 
 #[derive(Default, Clone, Copy, PartialEq, PartialOrd)]
 enum Weight {
@@ -61,17 +61,17 @@ impl Log {
         let mut last = lock(&self.0);
         // The first error causes the others, but without any the last line is the likeliest.
         if weight > last.0 || (last.0 == Weight::Any && line.starts_with(|first: char| !first.is_whitespace())) {
-            *last = LastWords(weight, words.to_owned());
+            *last = ExitReason(weight, words.to_owned());
         }
     }
 
     /// What was logged before a success explains no later failure.
     pub(super) fn forget(&self) {
-        *lock(&self.0) = LastWords::default();
+        *lock(&self.0) = ExitReason::default();
     }
 
     pub(super) fn ended(&self) -> Error {
-        let LastWords(_, words) = &*lock(&self.0);
+        let ExitReason(_, words) = &*lock(&self.0);
         let cause = if words.is_empty() { "it gave no reason" } else { words };
         let is_of_python =
             cause.split_once(':').is_some_and(|(name, _)| name.ends_with("Error") && !name.contains(['.', ' ']));

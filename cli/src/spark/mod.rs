@@ -7,11 +7,12 @@ mod master;
 #[cfg_attr(not(unix), path = "no_session.rs")]
 mod session;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use fanfold::runtime::cluster::{Cluster, OnReply, StageOrder, place_on};
+use fanfold::cluster::{Cluster, OnReply, StageOrder, place_on};
 use fanfold::{Error, Job, Result, async_trait};
+use fanfold_jobfile::{JobFile, PortableJob};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -22,7 +23,6 @@ use self::master::Master;
 use self::session::Session;
 use crate::commands::task::VERSION;
 use crate::console::lock;
-use crate::job_file::{JobFile, PortableJob};
 
 /// The command's Spark application. It starts with the first run that has tasks, and serves every later one.
 pub(crate) struct Spark {
@@ -66,17 +66,17 @@ impl Spark {
     }
 
     /// Refuses a job that the executors could not run, and otherwise has its tasks run there.
-    pub(crate) fn place(self: &Arc<Self>, job: Job, file: &JobFile, path: &Path) -> Result<Job> {
+    pub(crate) fn place(self: &Arc<Self>, job: Job, file: &JobFile) -> Result<Job> {
         let Some(master) = &self.master else { return Ok(job) };
-        let portable = file.portable(path);
-        let unshared = if master.is_on_this_machine() { Ok(()) } else { file.check_shared(path, &self.shared_folders) };
+        let portable = file.portable();
+        let unshared = if master.is_on_this_machine() { Ok(()) } else { file.check_shared(&self.shared_folders) };
         Error::all(unshared.err().into_iter().chain(portable.as_ref().err().cloned()))?;
         let placement = Placement {
             spark: self.clone(),
             launch: Launch::new(master.clone(), &self.args)?,
             name: job.name().to_owned(),
             job: portable?,
-            max_attempts: fanfold::runtime::cluster::max_attempts(&job),
+            max_attempts: fanfold::cluster::max_attempts(&job),
             sets_parallelism: file.sets_parallelism(),
         };
         Ok(place_on(job, Arc::new(placement)))

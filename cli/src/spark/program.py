@@ -27,7 +27,7 @@ from pyspark import AccumulatorParam, SparkContext, SparkFiles, TaskContext
 if TYPE_CHECKING:
     Message = dict[str, Any]
 
-# The exit statuses with which `fanfold task` prints a reply: a result, or an error that no retry would mend.
+# The exit statuses with which `fanfold task` prints a reply: a result, or an error that no retry would fix.
 REPLIED = (0, 1, 2)
 STAGES_AT_ONCE = 64
 WIND_DOWN_SECONDS = 10

@@ -8,8 +8,10 @@ use fanfold::arrow::compute::{CastOptions, cast_with_options};
 use fanfold::arrow::datatypes::{DataType, Date64Type, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use fanfold::output::Destination;
 use fanfold::{Error, Result};
+use fanfold_formats::encode::{
+    Marking, bytes_in, {self},
+};
 
-use crate::encode::{self, Marking};
 use crate::{FileOutput, target};
 
 const MILLISECONDS_PER_DAY: i64 = 86_400_000;
@@ -130,12 +132,6 @@ fn plain(data_type: &DataType) -> DataType {
         Map(entries, is_sorted) => Map(plain_field(entries), *is_sorted),
         other => other.clone(),
     }
-}
-
-/// The memory of a batch's own rows, even where it is a slice of a larger one.
-pub(crate) fn bytes_in(batch: &RecordBatch) -> usize {
-    let bytes = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
-    batch.columns().iter().map(bytes).sum()
 }
 
 /// Cuts a batch into slices of about this many bytes, and of one row at least.

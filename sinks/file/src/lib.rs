@@ -10,8 +10,7 @@
 //! ```
 
 mod commit;
-mod encode;
-mod format;
+mod kinds;
 mod layout;
 mod names;
 mod output;
@@ -19,5 +18,6 @@ mod spellings;
 mod target;
 mod write;
 
-pub use format::{Compression, Format};
+pub use fanfold_formats::encode::{Compression, Format};
+pub use kinds::kinds;
 pub use output::FileOutput;

@@ -7,13 +7,17 @@ use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::{
     Destination, JobContext, Mode, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext,
 };
-use fanfold::store::{S3Settings, Store};
+#[cfg(feature = "s3")]
+use fanfold::store::S3Settings;
+use fanfold::store::Store;
 use fanfold::{Error, Result, async_trait};
 
 use crate::commit::{Contents, FileCommitter, KnownFit, MarkCache, Marks};
 use crate::layout::Layout;
 use crate::names::{PartName, hash};
-use crate::target::{self, Target};
+use crate::target::{
+    Target, {self},
+};
 use crate::write::FileWriter;
 use crate::{Compression, Format};
 
@@ -54,6 +58,7 @@ pub struct FileOutput {
     pub(crate) spreadsheet_safe: Option<bool>,
     pub(crate) mode: Mode,
     pub(crate) replace_foreign: bool,
+    #[cfg(feature = "s3")]
     s3: S3Settings,
     /// Lets the writers and committers share connections and credentials.
     bucket: Arc<OnceLock<Store>>,
@@ -73,6 +78,7 @@ impl FileOutput {
             spreadsheet_safe: None,
             mode: Mode::Append,
             replace_foreign: false,
+            #[cfg(feature = "s3")]
             s3: S3Settings::from_env(),
             bucket: Arc::default(),
             known_fit: KnownFit::default(),
@@ -124,6 +130,7 @@ impl FileOutput {
     }
 
     /// Sets how to reach S3; by default, as the environment says.
+    #[cfg(feature = "s3")]
     #[must_use]
     pub fn s3(mut self, settings: S3Settings) -> Self {
         (self.s3, self.bucket) = (settings, Arc::default());
@@ -137,7 +144,10 @@ impl FileOutput {
     }
 
     fn open(&self, location: &str) -> Result<Store> {
+        #[cfg(feature = "s3")]
         let store = Store::open_with(location, &self.s3)?;
+        #[cfg(not(feature = "s3"))]
+        let store = Store::open(location)?;
         if store.local_path().is_some() {
             return Ok(store);
         }

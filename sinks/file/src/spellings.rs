@@ -13,7 +13,7 @@ use crate::layout::Layout;
 pub(crate) struct Spellings(Vec<DataType>);
 
 /// What a partition's folders say, however they spell it.
-pub(crate) type Meaning = Vec<(String, String)>;
+pub(crate) type PartitionValues = Vec<(String, String)>;
 
 impl Spellings {
     pub(crate) fn new(layout: &Layout) -> Self {
@@ -21,7 +21,7 @@ impl Spellings {
     }
 
     /// The partition that a folder is or lies in. `None` if it is too short for one, or is no partition.
-    pub(crate) fn meaning(&self, folder: &str) -> Option<Meaning> {
+    pub(crate) fn meaning(&self, folder: &str) -> Option<PartitionValues> {
         let mut names = folder.split_terminator('/');
         self.0.iter().map(|data_type| meaning_of(names.next()?, data_type)).collect()
     }

@@ -5,21 +5,23 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use fanfold::output::{JobContext, OutputCommitter, Plan, Receipt};
-use fanfold::testing::fail_point;
-use fanfold::{Error, ErrorKind, Result};
+use fanfold::{Error, ErrorKind, Result, fail_point};
 use fanfold_database::{Dialect, SqliteAccess};
 
-use crate::SqlOutput;
-use crate::engine::{self, Limits, sqlite, unpublished};
+use crate::engine::{
+    Limits, sqlite, unpublished, {self},
+};
 use crate::group::{LoadPlan, Member};
 use crate::keep_alive::KeptAlive;
-use crate::ledger::{self, Progress};
+use crate::ledger::{
+    Progress, {self},
+};
 use crate::load::{can_load_in_parts, insert_only, load};
-use crate::sequences;
 use crate::session::Session;
 use crate::staging::check_present;
 use crate::target::Target;
 use crate::writer::stage_replaced;
+use crate::{SqlOutput, sequences};
 
 pub(crate) struct SqlCommitter {
     /// Gives the credentials, and nothing else: all the rest is as the run recorded it.

@@ -4,7 +4,9 @@ use fanfold::output::{Deleted, Mode};
 use fanfold::{Error, ErrorKind, Result};
 use fanfold_database::Dialect;
 
-use crate::engine::{self, INCOMING};
+use crate::engine::{
+    INCOMING, {self},
+};
 use crate::ledger::as_text;
 use crate::load::Load;
 use crate::session::Session;

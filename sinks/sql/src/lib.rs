@@ -21,6 +21,7 @@ mod group;
 mod insert;
 mod inspect;
 mod keep_alive;
+mod kinds;
 mod ledger;
 mod load;
 mod output;
@@ -36,4 +37,5 @@ mod waits;
 mod warm;
 mod writer;
 
+pub use kinds::kinds;
 pub use output::SqlOutput;

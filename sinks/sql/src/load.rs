@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use fanfold::output::{Deleted, JobContext};
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 use fanfold_database::TableName;
 
 use crate::delete::{count_rows, delete};
-use crate::engine::{self, Table};
+use crate::engine::{
+    Table, {self},
+};
 use crate::group::{Member, parents_first};
 use crate::insert::insert;
 use crate::ledger;

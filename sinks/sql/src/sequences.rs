@@ -1,10 +1,9 @@
 //! Moves a column's sequence past the values that the rows supply, so that the table's other writers get new ones.
 
-use fanfold::Result;
 use fanfold::arrow::array::{AsArray, RecordBatch};
 use fanfold::arrow::compute::cast;
 use fanfold::arrow::datatypes::{DataType, Int64Type};
-use fanfold::testing::fail_point;
+use fanfold::{Result, fail_point};
 use fanfold_database::TableName;
 use serde::{Deserialize, Serialize};
 

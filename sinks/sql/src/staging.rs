@@ -6,8 +6,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 use fanfold::store::{ObjectWriter, Store};
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;

@@ -17,7 +17,7 @@ mod format;
 mod identity;
 mod input;
 mod json;
-mod limits;
+mod kinds;
 mod listing;
 mod parquet;
 mod partitions;
@@ -25,12 +25,9 @@ mod plan;
 mod settings;
 mod since;
 mod source;
-mod values;
 mod writers;
 
 pub use fanfold::source::DuplicateFiles;
 pub use format::Format;
-// For fanfold's other sources, and no part of the stable API.
-#[doc(hidden)]
-pub use json::messages::{JsonMessages, MessageBatch};
+pub use kinds::kinds;
 pub use source::FileSource;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use fanfold::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use fanfold::{Error, Result};
+use fanfold_formats::values::{Guess, Spelling};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use crate::csv::names;
 use crate::input::InputFile;
 use crate::settings::Settings;
-use crate::values::{Guess, Spelling};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 

@@ -4,9 +4,9 @@ use encoding_rs::Encoding;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::source::DuplicateFiles;
 use fanfold::{Error, Result};
+use fanfold_formats::values::{Mark, Spelling, Style, is_date_format, is_timestamp_format};
 
 use crate::Format;
-use crate::values::{Mark, Spelling, Style, is_date_format, is_timestamp_format};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {

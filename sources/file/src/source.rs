@@ -6,10 +6,13 @@ use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
 use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, Since, Source, SourceInput, Split};
+#[cfg(feature = "s3")]
 use fanfold::store::S3Settings;
 use fanfold::{Error, ErrorKind, Result};
 
-use crate::input::{self, InputFile, Storage};
+use crate::input::{
+    InputFile, Storage, {self},
+};
 use crate::settings::Settings;
 use crate::{Format, listing, plan};
 
@@ -126,13 +129,13 @@ impl FileSource {
     }
 
     /// Says how to reach S3. By default the `AWS_*` variables and profiles do.
+    #[cfg(feature = "s3")]
     pub fn s3(mut self, settings: S3Settings) -> Self {
         self.storage = Arc::new(Storage::with_s3(settings));
         self
     }
 
     /// Sets the fewest bytes for which a file is cut among tasks; by default, 4 MiB. It never changes the rows.
-    #[doc(hidden)]
     pub fn min_split_size(mut self, bytes: u64) -> Self {
         self.settings.min_split_size = Some(bytes);
         self

@@ -15,9 +15,11 @@
 mod address;
 mod broker;
 mod delivery;
+mod kinds;
 mod position;
 mod read;
 mod source;
 mod subject;
 
+pub use kinds::kinds;
 pub use source::{NatsSource, Start};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fanfold::Result;
 use fanfold::runtime::Collector;
-use fanfold_source_file::JsonMessages;
+use fanfold_formats::json::JsonMessages;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Broker;

@@ -9,7 +9,7 @@ use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
 use fanfold::source::{Discovery, Since, Source, Split};
 use fanfold::{Error, ErrorKind, Result};
-use fanfold_source_file::JsonMessages;
+use fanfold_formats::json::JsonMessages;
 
 use crate::address::Address;
 use crate::broker::{Broker, StreamConfig, StreamInfo, WarmClient};
@@ -112,20 +112,20 @@ impl NatsSource {
             holes_before,
             is_opening: committed.is_none() && self.start == Start::Earliest,
         };
-        let has_news = match &committed {
+        let has_new_rows = match &committed {
             // A changed `created` is noted while the message that vouches for it is still there.
             Some(committed) => committed.next < stop || committed.created != *created,
             // Starting at the latest reads nothing at first, but its place has to be committed.
             None => next < stop || self.start == Start::Latest,
         };
         let last_time = match committed {
-            Some(committed) if !has_news => committed.last_time,
+            Some(committed) if !has_new_rows => committed.last_time,
             _ if stop > first => broker.time_of(stop - 1).await?,
             _ => None,
         };
         let (stream, subject) = (self.stream.clone(), self.subject.clone());
         let position = Position { stream, subject, created: created.clone(), next: stop, last_time, holes_before };
-        let discovery = Discovery::new(self.schema.clone()).resuming(has_news).with_backlog(end - stop);
+        let discovery = Discovery::new(self.schema.clone()).resuming(has_new_rows).with_backlog(end - stop);
         discovery.with_memory(&position)?.with_details(&Some(span))
     }
 

@@ -9,7 +9,7 @@ use fanfold::arrow::buffer::{Buffer, MutableBuffer};
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::{Collector, Rejection, Rows};
 
-use crate::cell::{Cell, Misfit, Value};
+use crate::cell::{Cell, Mismatch, Value};
 use crate::column::{Column, Kind, columns_changed, schema_of};
 use crate::session::Receiver;
 
@@ -52,7 +52,7 @@ impl<'a> Batcher<'a> {
                 self.builders.iter_mut().zip(&values).for_each(|(builder, value)| builder.push(value));
                 self.row_numbers.push(self.rows_seen);
             }
-            Err((index, misfit)) => self.rejections.push(self.rejection(cells, index, misfit)),
+            Err((index, mismatch)) => self.rejections.push(self.rejection(cells, index, mismatch)),
         }
         if self.row_numbers.len() + self.rejections.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
             self.flush().await?;
@@ -68,24 +68,24 @@ impl<'a> Batcher<'a> {
         self.out.emit(Rows::from_lines(batch, self.label, take(&mut self.row_numbers).into())?).await
     }
 
-    fn convert<'c>(&self, cells: &[Cell<'c>]) -> Result<Vec<Value<'c>>, (usize, Misfit)> {
+    fn convert<'c>(&self, cells: &[Cell<'c>]) -> Result<Vec<Value<'c>>, (usize, Mismatch)> {
         let mut values = Vec::with_capacity(cells.len());
         for (index, (cell, column)) in cells.iter().zip(self.columns).enumerate() {
             if !column.nullable && matches!(cell, Cell::Null) {
-                return Err((index, Misfit::Null));
+                return Err((index, Mismatch::Null));
             }
-            values.push(cell.convert(&column.kind).map_err(|misfit| (index, misfit))?);
+            values.push(cell.convert(&column.kind).map_err(|mismatch| (index, mismatch))?);
         }
         Ok(values)
     }
 
-    fn rejection(&self, cells: &[Cell<'_>], index: usize, misfit: Misfit) -> Rejection {
+    fn rejection(&self, cells: &[Cell<'_>], index: usize, mismatch: Mismatch) -> Rejection {
         let member = |(column, cell): (&Column, &Cell<'_>)| {
             format!("{}:{}", serde_json::Value::from(column.name.as_str()), cell.to_json())
         };
         let members: Vec<_> = self.columns.iter().zip(cells).map(member).collect();
         let column = &self.columns[index];
-        Rejection::new(misfit.reason(), misfit.message(cells[index], &column.kind))
+        Rejection::new(mismatch.reason(), mismatch.message(cells[index], &column.kind))
             .column(&column.name)
             .at(self.label, self.rows_seen)
             .record(format!("{{{}}}", members.join(",")))

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::calendar::{Civil, MICROS_PER_DAY};
+use fanfold_formats::exact::{DateTime, Fault};
+
+use crate::calendar::MICROS_PER_DAY;
 use crate::column::Kind;
-use crate::literal;
+use crate::{calendar, literal};
 
 /// Above this, a double no longer holds every integer.
 const EXACT_IN_DOUBLE: u128 = 1 << f64::MANTISSA_DIGITS;
@@ -21,7 +23,7 @@ pub(crate) enum Cell<'a> {
     /// Any value, in PostgreSQL's text format; also MySQL's decimals.
     Literal(&'a [u8]),
     Bytes(&'a [u8]),
-    Civil(Civil),
+    DateTime(DateTime),
     /// MySQL's time, in microseconds, which may be negative or longer than a day.
     Elapsed(i64),
 }
@@ -42,7 +44,7 @@ pub(crate) enum Value<'a> {
 
 /// Why a value does not fit its column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Misfit {
+pub(crate) enum Mismatch {
     WrongType,
     OutOfRange,
     TooPrecise,
@@ -52,7 +54,20 @@ pub(crate) enum Misfit {
     Null,
 }
 
-impl Misfit {
+impl From<Fault> for Mismatch {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Missing => Self::Null,
+            Fault::Invalid | Fault::AmbiguousDate | Fault::AmbiguousNumber => Self::WrongType,
+            Fault::OutOfRange => Self::OutOfRange,
+            Fault::TooPrecise => Self::TooPrecise,
+            Fault::ImpossibleDate => Self::NoSuchDate,
+            Fault::UnexpectedOffset => Self::HasOffset,
+        }
+    }
+}
+
+impl Mismatch {
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::WrongType => "invalid_value",
@@ -80,13 +95,13 @@ impl Misfit {
 }
 
 impl<'a> Cell<'a> {
-    pub(crate) fn convert(self, kind: &Kind) -> Result<Value<'a>, Misfit> {
+    pub(crate) fn convert(self, kind: &Kind) -> Result<Value<'a>, Mismatch> {
         match (self, kind) {
             (Self::Null, _) => Ok(Value::Null),
             (Self::Text(bytes) | Self::Bytes(bytes), Kind::Bytes) => Ok(Value::Bytes(bytes.into())),
             (Self::Text(bytes) | Self::Bytes(bytes), Kind::Text) => Ok(Value::Text(utf8(bytes)?.into())),
             (Self::Text(_), Kind::SmallInt | Kind::Int | Kind::BigInt | Kind::Real | Kind::Double) => {
-                Err(Misfit::WrongType)
+                Err(Mismatch::WrongType)
             }
             (Self::Text(bytes) | Self::Literal(bytes), _) => literal::parse(utf8(bytes)?, kind),
             (Self::Integer(_) | Self::Float(_), Kind::Text) => Ok(Value::Text(self.to_string().into())),
@@ -96,10 +111,10 @@ impl<'a> Cell<'a> {
             (Self::Float(number), Kind::Decimal { precision, scale }) => {
                 literal::decimal(&number.to_string(), *precision, *scale).map(Value::Decimal)
             }
-            (Self::Civil(civil), _) => civil.convert(kind).map(Value::Integer),
+            (Self::DateTime(value), _) => calendar::convert(value, kind).map(Value::Integer),
             (Self::Elapsed(micros @ 0..MICROS_PER_DAY), Kind::Time) => Ok(Value::Integer(micros)),
-            (Self::Elapsed(_), Kind::Time) => Err(Misfit::OutOfRange),
-            _ => Err(Misfit::WrongType),
+            (Self::Elapsed(_), Kind::Time) => Err(Mismatch::OutOfRange),
+            _ => Err(Mismatch::WrongType),
         }
     }
 
@@ -135,32 +150,32 @@ impl fmt::Display for Cell<'_> {
                 f.write_str("\\x")?;
                 bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
             }
-            Self::Civil(civil) => write!(f, "{civil}"),
+            Self::DateTime(value) => calendar::write_date_time(f, value),
             Self::Elapsed(micros) => {
                 f.write_str(if *micros < 0 { "-" } else { "" })?;
-                crate::calendar::write_clock(f, micros.unsigned_abs())
+                calendar::write_clock(f, micros.unsigned_abs())
             }
         }
     }
 }
 
-pub(crate) fn from_integer(number: i128, kind: &Kind) -> Result<Value<'static>, Misfit> {
+pub(crate) fn from_integer(number: i128, kind: &Kind) -> Result<Value<'static>, Mismatch> {
     let value = match kind {
         Kind::Boolean => matches!(number, 0 | 1).then_some(Value::Boolean(number == 1)),
         Kind::SmallInt => i16::try_from(number).ok().map(|number| Value::Integer(number.into())),
         Kind::Int => i32::try_from(number).ok().map(|number| Value::Integer(number.into())),
         Kind::BigInt => i64::try_from(number).ok().map(Value::Integer),
-        Kind::Double if number.unsigned_abs() > EXACT_IN_DOUBLE => return Err(Misfit::TooPrecise),
+        Kind::Double if number.unsigned_abs() > EXACT_IN_DOUBLE => return Err(Mismatch::TooPrecise),
         Kind::Double => Some(Value::Float(number as f64)),
         Kind::Decimal { precision, scale } => number
             .checked_mul(10_i128.pow((*scale).into()))
             .filter(|scaled| scaled.unsigned_abs() < 10_u128.pow((*precision).into()))
             .map(Value::Decimal),
-        _ => return Err(Misfit::WrongType),
+        _ => return Err(Mismatch::WrongType),
     };
-    value.ok_or(Misfit::OutOfRange)
+    value.ok_or(Mismatch::OutOfRange)
 }
 
-fn utf8(bytes: &[u8]) -> Result<&str, Misfit> {
-    str::from_utf8(bytes).map_err(|_| Misfit::NotUtf8)
+fn utf8(bytes: &[u8]) -> Result<&str, Mismatch> {
+    str::from_utf8(bytes).map_err(|_| Mismatch::NotUtf8)
 }

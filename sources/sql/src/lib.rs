@@ -13,6 +13,7 @@ mod calendar;
 mod cell;
 mod column;
 mod cursor;
+mod kinds;
 mod literal;
 mod mysql;
 mod origin;
@@ -23,4 +24,5 @@ mod source;
 mod sqlite;
 
 pub use cursor::Lookback;
+pub use kinds::kinds;
 pub use source::SqlSource;

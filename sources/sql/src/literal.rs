@@ -2,48 +2,44 @@
 
 use std::borrow::Cow;
 
-use crate::calendar::{Civil, parse_time};
-use crate::cell::{Misfit, Value, from_integer};
+use fanfold_formats::exact::{
+    DateTime, {self},
+};
+
+use crate::calendar;
+use crate::cell::{Mismatch, Value, from_integer};
 use crate::column::Kind;
 
-pub(crate) fn parse<'a>(text: &'a str, kind: &Kind) -> Result<Value<'a>, Misfit> {
+pub(crate) fn parse<'a>(text: &'a str, kind: &Kind) -> Result<Value<'a>, Mismatch> {
     Ok(match kind {
         Kind::Text => Value::Text(text.into()),
         Kind::Boolean => match text {
             "t" | "true" | "TRUE" | "True" => Value::Boolean(true),
             "f" | "false" | "FALSE" | "False" => Value::Boolean(false),
-            _ => return Err(Misfit::WrongType),
+            _ => return Err(Mismatch::WrongType),
         },
         Kind::SmallInt | Kind::Int | Kind::BigInt => {
-            from_integer(text.parse::<i64>().map_err(|_| Misfit::WrongType)?.into(), kind)?
+            from_integer(text.parse::<i64>().map_err(|_| Mismatch::WrongType)?.into(), kind)?
         }
-        Kind::Real => Value::Float(text.parse::<f32>().map_err(|_| Misfit::WrongType)?.into()),
-        Kind::Double => Value::Float(text.parse().map_err(|_| Misfit::WrongType)?),
+        Kind::Real => Value::Float(text.parse::<f32>().map_err(|_| Mismatch::WrongType)?.into()),
+        Kind::Double => Value::Float(text.parse().map_err(|_| Mismatch::WrongType)?),
         Kind::Decimal { precision, scale } => Value::Decimal(decimal(text, *precision, *scale)?),
-        Kind::Bytes => Value::Bytes(hex(text).ok_or(Misfit::WrongType)?.into()),
-        Kind::Time => Value::Integer(parse_time(text)?),
-        Kind::Date | Kind::Timestamp | Kind::TimestampTz => Value::Integer(Civil::parse(text)?.convert(kind)?),
+        Kind::Bytes => Value::Bytes(hex(text).ok_or(Mismatch::WrongType)?.into()),
+        Kind::Time => Value::Integer(exact::time(text, 6)?),
+        Kind::Date | Kind::Timestamp | Kind::TimestampTz => {
+            Value::Integer(calendar::convert(DateTime::parse(text)?, kind)?)
+        }
         Kind::List(item) => match list(text, item)? {
             (items, "") => Value::List(items),
-            _ => return Err(Misfit::WrongType),
+            _ => return Err(Mismatch::WrongType),
         },
     })
 }
 
 /// Reads digits with an optional sign and point, in units of the column's last place.
-pub(crate) fn decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Misfit> {
-    let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    if whole.len() + fraction.len() == 0 || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
-        return Err(Misfit::WrongType);
-    }
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
-    let padding = usize::from(scale).checked_sub(fraction.len()).ok_or(Misfit::TooPrecise)?;
-    if whole.len() + usize::from(scale) > usize::from(precision) {
-        return Err(Misfit::OutOfRange);
-    }
-    let digits = whole.bytes().chain(fraction.bytes()).fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
-    Ok(sign * digits * 10_i128.pow(padding as u32))
+pub(crate) fn decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Mismatch> {
+    let units = exact::decimal(text, scale)?;
+    if units.unsigned_abs() < 10_u128.saturating_pow(precision.into()) { Ok(units) } else { Err(Mismatch::OutOfRange) }
 }
 
 fn hex(text: &str) -> Option<Vec<u8>> {
@@ -54,8 +50,8 @@ fn hex(text: &str) -> Option<Vec<u8>> {
 
 /// Reads an array such as `{1,NULL,"a b"}`, and gives what follows it. One with other dimensions than its column, or
 /// with bounds such as `[0:1]=`, does not fit.
-fn list<'a>(text: &'a str, item: &Kind) -> Result<(Vec<Value<'a>>, &'a str), Misfit> {
-    let mut rest = text.strip_prefix('{').ok_or(Misfit::WrongType)?;
+fn list<'a>(text: &'a str, item: &Kind) -> Result<(Vec<Value<'a>>, &'a str), Mismatch> {
+    let mut rest = text.strip_prefix('{').ok_or(Mismatch::WrongType)?;
     let mut items = Vec::new();
     loop {
         if let Some(after) = rest.strip_prefix('}') {
@@ -70,10 +66,10 @@ fn list<'a>(text: &'a str, item: &Kind) -> Result<(Vec<Value<'a>>, &'a str), Mis
     }
 }
 
-fn element<'a>(text: &'a str, kind: &Kind) -> Result<(Value<'a>, &'a str), Misfit> {
+fn element<'a>(text: &'a str, kind: &Kind) -> Result<(Value<'a>, &'a str), Mismatch> {
     let Some(quoted) = text.strip_prefix('"') else {
-        return match text.split_at(text.find([',', '{', '}']).ok_or(Misfit::WrongType)?) {
-            ("", _) => Err(Misfit::WrongType),
+        return match text.split_at(text.find([',', '{', '}']).ok_or(Mismatch::WrongType)?) {
+            ("", _) => Err(Mismatch::WrongType),
             ("NULL", after) => Ok((Value::Null, after)),
             (bare, after) => Ok((parse(bare, kind)?, after)),
         };
@@ -81,7 +77,7 @@ fn element<'a>(text: &'a str, kind: &Kind) -> Result<(Value<'a>, &'a str), Misfi
     let mut unescaped = String::new();
     let mut characters = quoted.chars();
     loop {
-        match characters.next().ok_or(Misfit::WrongType)? {
+        match characters.next().ok_or(Mismatch::WrongType)? {
             '"' => break,
             '\\' => unescaped.extend(characters.next()),
             other => unescaped.push(other),

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 
 use fanfold::{Error, Result};
 use fanfold_database::{Dialect, Watchdog};
+use fanfold_formats::exact::DateTime;
 use futures::TryStreamExt;
 use sqlx::mysql::{MySqlColumn, MySqlRow};
-use sqlx::{AssertSqlSafe, Column as _, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement};
-use sqlx::{Connection as _, Type, TypeInfo, raw_sql};
+use sqlx::{
+    AssertSqlSafe, Column as _, Connection as _, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement,
+    Type, TypeInfo, raw_sql,
+};
 
-use crate::calendar::{Civil, MICROS_PER_DAY, clock_micros};
+use crate::calendar::{MICROS_PER_DAY, clock_micros};
 use crate::cell::Cell;
 use crate::column::{Column, Kind, check_names, declared_size};
 use crate::selection::Selection;
@@ -31,7 +34,7 @@ enum Wire {
     Bits,
     Float,
     Decimal,
-    Civil,
+    DateTime,
     Elapsed,
     Text,
     Bytes,
@@ -135,9 +138,9 @@ fn classify(column: &MySqlColumn) -> (Wire, Kind) {
         "FLOAT" => (Wire::Float, Kind::Real),
         "DOUBLE" => (Wire::Float, Kind::Double),
         "DECIMAL" => (Wire::Decimal, Kind::Text),
-        "DATE" => (Wire::Civil, Kind::Date),
-        "DATETIME" => (Wire::Civil, Kind::Timestamp),
-        "TIMESTAMP" => (Wire::Civil, Kind::TimestampTz),
+        "DATE" => (Wire::DateTime, Kind::Date),
+        "DATETIME" => (Wire::DateTime, Kind::Timestamp),
+        "TIMESTAMP" => (Wire::DateTime, Kind::TimestampTz),
         "TIME" => (Wire::Elapsed, Kind::Time),
         "JSON" | "ENUM" | "SET" | "NULL" => (Wire::Text, Kind::Text),
         _ => (Wire::Bytes, Kind::Bytes),
@@ -162,13 +165,13 @@ fn cell(row: &MySqlRow, index: usize, wire: Wire) -> Option<Cell<'_>> {
         Wire::Decimal => Cell::Literal(bytes),
         Wire::Text => Cell::Text(bytes),
         Wire::Bytes => Cell::Bytes(bytes),
-        Wire::Civil => {
+        Wire::DateTime => {
             let [low, high, month, day, hours, minutes, seconds, fraction @ ..] = padded::<11>(bytes)?;
-            Cell::Civil(Civil {
+            Cell::DateTime(DateTime {
                 year: u16::from_le_bytes([low, high]).into(),
                 month: month.into(),
                 day: day.into(),
-                micros: clock([hours, minutes, seconds], fraction),
+                nanos: clock([hours, minutes, seconds], fraction) * 1000,
                 offset: None,
             })
         }

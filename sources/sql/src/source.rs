@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::Batcher;
 use crate::column::{Column, columns_changed, schema_of};
-use crate::cursor::{Cursor, Lookback, Position, Stretch};
+use crate::cursor::{Cursor, CursorRange, Lookback, Position};
 use crate::origin::Origin;
 use crate::selection::{Selection, Subject};
 use crate::session::{Session, WarmConnection};
@@ -44,7 +44,7 @@ struct Scan {
     columns: Vec<Column>,
     locale: Locale,
     /// `None` reads every row, in no particular order.
-    stretch: Option<Stretch>,
+    stretch: Option<CursorRange>,
 }
 
 impl SqlSource {
@@ -119,7 +119,7 @@ impl Source for SqlSource {
         let (url, selection) = self.settings()?;
         let discovery = self.discover_since(&Since::start()).await?.identified_by(&format!("{url}\n{}", selection.sql));
         let scan: Scan = discovery.details()?;
-        discovery.with_details(&Scan { stretch: scan.stretch.map(Stretch::whole), ..scan })
+        discovery.with_details(&Scan { stretch: scan.stretch.map(CursorRange::whole), ..scan })
     }
 
     async fn discover_since(&self, since: &Since) -> Result<Discovery> {
@@ -135,8 +135,8 @@ impl Source for SqlSource {
         let (origin, mut discovery) = (Origin::of(&mut session).await?, Discovery::new(schema_of(&columns)));
         let mut stretch = None;
         if let Some(position) = self.cursor.resume(&mut session, &origin, &columns, committed).await? {
-            let survey = Stretch::plan(&mut session, position, self.cursor.lookback, since.limit()).await?;
-            discovery = discovery.resuming(survey.has_news).with_backlog(survey.backlog);
+            let survey = CursorRange::plan(&mut session, position, self.cursor.lookback, since.limit()).await?;
+            discovery = discovery.resuming(survey.has_new_rows).with_backlog(survey.backlog);
             stretch = Some(survey.stretch);
         }
         let locale = session.locale.clone();
@@ -166,7 +166,7 @@ impl Source for SqlSource {
         if session.describe(&scan.columns).await? != scan.columns {
             return Err(columns_changed());
         }
-        let is_following = scan.stretch.as_ref().is_some_and(Stretch::is_bounded);
+        let is_following = scan.stretch.as_ref().is_some_and(CursorRange::is_bounded);
         match scan.stretch {
             None => session.scan(selection.statement(), &mut batcher).await?,
             Some(stretch) => {

@@ -4,8 +4,9 @@ use fanfold::Result;
 use fanfold_database::Dialect;
 use futures::TryStreamExt;
 use sqlx::sqlite::{SqliteColumn, SqliteRow};
-use sqlx::{AssertSqlSafe, Column as _, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo};
-use sqlx::{ValueRef, raw_sql};
+use sqlx::{
+    AssertSqlSafe, Column as _, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo, ValueRef, raw_sql,
+};
 
 use crate::cell::Cell;
 use crate::column::{Column, Kind, check_names, declared_size};

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::{PreparedRun, describe_loss, earlier_commits};
 use crate::dag::{Feed, Work};
 use crate::names::printable;
+use crate::options::RunKind;
 use crate::output::{GroupMember, Mode};
-use crate::runtime::{Reading, records_read};
+use crate::runtime::records_read;
 use crate::{Error, Result};
 
 /// What has no rows: a source's node, and one of its files unless it is the whole source.
@@ -50,7 +51,7 @@ impl PreparedRun<'_> {
 
     fn is_empty(&self, source: usize, feed: &Feed) -> bool {
         let node = &self.dag.nodes[source];
-        let is_read_whole = self.reading == Reading::Whole
+        let is_read_whole = self.run_kind == RunKind::Full
             || node.is_lookup
             || self.redeliveries_to(feed).any(|again| again.source == source && again.has_no_other_rows);
         is_read_whole && records_read(&self.commit.counters, &node.name) == Some(0)
@@ -64,7 +65,7 @@ impl PreparedRun<'_> {
         match (latest, member.mode) {
             (Some((0, rows)), Mode::Replace) => rows > 0,
             // One commit speaks for every partition only where a changed lookup rebuilds them all.
-            (Some((0, _)), _) => node.is_lookup && self.reading != Reading::Whole,
+            (Some((0, _)), _) => node.is_lookup && self.run_kind != RunKind::Full,
             _ => false,
         }
     }

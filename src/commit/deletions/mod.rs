@@ -6,11 +6,12 @@ mod rejected;
 
 use std::collections::BTreeMap;
 
-use super::journal::{Commit, History};
+use super::strategy::Redelivery;
 use crate::dag::{Dag, Feed};
-use crate::incremental::Redelivery;
+use crate::journal::{Commit, History};
+use crate::options::RunKind;
 use crate::output::{Deleted, GroupMember, Mode, Plan, Replaced};
-use crate::runtime::{Reading, RejectLog};
+use crate::runtime::RejectLog;
 use crate::{Result, Vertex};
 
 /// A run between its prepare and its outcome.
@@ -18,7 +19,7 @@ pub(super) struct PreparedRun<'a> {
     pub(super) vertices: &'a [Vertex],
     pub(super) dag: &'a Dag,
     pub(super) members: &'a [GroupMember],
-    pub(super) reading: Reading,
+    pub(super) run_kind: RunKind,
     pub(super) history: &'a History,
     pub(super) commit: &'a Commit,
     pub(super) rejects: &'a RejectLog,

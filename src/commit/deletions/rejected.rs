@@ -8,7 +8,7 @@ use crate::runtime::{DEFAULT_PERCENT, RejectShare, default_limit_help, show_samp
 use crate::{Error, Result};
 
 /// The vertices on one way to an output that rejected rows, in order, with how many.
-type Losses = Vec<(usize, RejectShare)>;
+type RejectsOnPath = Vec<(usize, RejectShare)>;
 
 impl PreparedRun<'_> {
     pub(super) fn check_no_rejected_delivery(&self) -> Result<()> {
@@ -24,10 +24,10 @@ impl PreparedRun<'_> {
     }
 
     /// The losses of one file, or of the whole run, that pass a limit; with that limit, unless it is the default.
-    fn excess_losses(&self, feed: &Feed, file: Option<&str>) -> Option<(Losses, Option<RejectLimit>)> {
+    fn excess_losses(&self, feed: &Feed, file: Option<&str>) -> Option<(RejectsOnPath, Option<RejectLimit>)> {
         let feeding = self.dag.passing_rows_to(feed);
         // By node, the way to it that loses the largest share.
-        let mut worst: Vec<Losses> = Vec::new();
+        let mut worst: Vec<RejectsOnPath> = Vec::new();
         for (index, node) in self.dag.nodes.iter().enumerate() {
             let inputs = node.inputs.iter().filter(|link| self.dag.port(link.from).kind != PortKind::Rejected);
             let ways = inputs.map(|link| &worst[link.from.node]);
@@ -57,7 +57,7 @@ impl PreparedRun<'_> {
         None
     }
 
-    fn refusal(&self, losses: &Losses, limit: Option<RejectLimit>, file: Option<&str>, loss: &str) -> Error {
+    fn refusal(&self, losses: &RejectsOnPath, limit: Option<RejectLimit>, file: Option<&str>, loss: &str) -> Error {
         let name = |node: usize| self.dag.nodes[node].name.as_str();
         let of_file = file.map(|file| format!(" of {}", printable(file))).unwrap_or_default();
         let steps = losses.iter().enumerate().map(|(step, &(node, RejectShare { rejected, judged }))| match step {
@@ -86,6 +86,6 @@ impl PreparedRun<'_> {
 }
 
 /// The share of the rows that gets past them all.
-fn kept(losses: &Losses) -> f64 {
+fn kept(losses: &RejectsOnPath) -> f64 {
     losses.iter().map(|(_, share)| 1.0 - (share.rejected as f64 / share.judged as f64).min(1.0)).product()
 }

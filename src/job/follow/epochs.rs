@@ -1,4 +1,4 @@
-//! One turn of the loop: a look at the sources, and an epoch if they have news.
+//! One turn of the loop: a look at the sources, and an epoch if they have new rows.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::scale::Scale;
-use crate::commit::{Driver, ReadyRun};
+use crate::commit::{Driver, Planned, ReadyRun};
 use crate::dag::Work;
-use crate::incremental::{Known, Planned};
-use crate::runtime::Unjudged;
-use crate::{Error, ErrorKind, Event, Job, Outcome, Phase, Report, Result, RunOptions};
+use crate::incremental::{PlanCache, plan_increment};
+use crate::runtime::PendingRejectCounts;
+use crate::spec::JobSpec;
+use crate::{Error, ErrorKind, Event, Outcome, Phase, Report, Result, RunOptions};
 
 /// An epoch reads at most this part of the job's memory from each source, which also bounds its changes to the state.
 const MEMORY_PER_EPOCH_BYTE: u64 = 8;
@@ -28,15 +29,15 @@ pub(super) enum Turn {
 
 /// What one epoch leaves for the next.
 pub(super) struct Epochs<'a> {
-    job: &'a Job,
+    job: &'a JobSpec,
     finishing: CancellationToken,
-    known: Known,
+    plan_cache: PlanCache,
     scale: Scale,
-    unjudged: Unjudged,
+    pending_counts: PendingRejectCounts,
     journal: JournalView,
     /// Why an epoch is unfinished, while one is.
     unfinished: Option<Error>,
-    /// Whether a turn has gone well since the last failure, and so has left `known` to grow old.
+    /// Whether a turn has gone well since the last failure, and so has left `plan_cache` to grow old.
     has_gone_well: bool,
     /// Whether an epoch has committed since the last failure.
     has_committed: bool,
@@ -57,16 +58,17 @@ enum JournalView {
 }
 
 impl<'a> Epochs<'a> {
-    pub(super) fn new(job: &'a Job, finishing: CancellationToken) -> Self {
-        let (known, unjudged, unfinished, has_gone_well, has_committed, has_reported_failure) = Default::default();
+    pub(super) fn new(job: &'a JobSpec, finishing: CancellationToken) -> Self {
+        let (plan_cache, pending_counts, unfinished, has_gone_well, has_committed, has_reported_failure) =
+            Default::default();
         let (scale, journal) = (Scale::default(), JournalView::Unrecovered);
         let next_tidying = Instant::now() + TIDY_EVERY;
         Self {
             job,
             finishing,
-            known,
+            plan_cache,
             scale,
-            unjudged,
+            pending_counts,
             journal,
             unfinished,
             has_gone_well,
@@ -94,7 +96,7 @@ impl<'a> Epochs<'a> {
         };
         let relied_on_earlier_turns = std::mem::take(&mut self.has_gone_well);
         self.has_committed = false;
-        (self.journal, self.known, self.next_tidying) = (JournalView::Stale, Known::default(), Instant::now());
+        (self.journal, self.plan_cache, self.next_tidying) = (JournalView::Stale, PlanCache::default(), Instant::now());
         if error.kind() == ErrorKind::Unfinished {
             self.unfinished = Some(error.clone());
         }
@@ -103,13 +105,13 @@ impl<'a> Epochs<'a> {
     }
 
     /// Plans an epoch of another job against this one's state, and runs nothing.
-    pub(super) async fn try_out(&self, next: &Job, driver: &mut Driver<'_>, options: &RunOptions) -> Result<()> {
+    pub(super) async fn try_out(&self, next: &JobSpec, driver: &mut Driver<'_>, options: &RunOptions) -> Result<()> {
         if self.unfinished.is_some() {
             return Err(Error::transient("an epoch is unfinished, and needs the outputs that it began with")
                 .with_help("try again once the outage is over"));
         }
-        let (options, mut known) = (RunOptions { accepts_changes: true, ..options.clone() }, Known::default());
-        let planning = next.plan_increment(driver, &options, Some(epoch_bytes(next)), &mut known);
+        let (options, mut plan_cache) = (RunOptions { accepts_changes: true, ..options.clone() }, PlanCache::default());
+        let planning = plan_increment(next, driver, &options, Some(epoch_bytes(next)), &mut plan_cache);
         unless_ending(self.job, &self.finishing, planning).await?.map(drop).ok_or_else(Error::stopped)
     }
 
@@ -126,9 +128,9 @@ impl<'a> Epochs<'a> {
         self.unfinished.clone().map_or(result, Err)
     }
 
-    /// Ends the loop. An error that came before any epoch is reported as a plain run's would be.
+    /// Ends the loop. An error that came before any epoch is reported as a full run's would be.
     pub(super) fn failing<T>(&self, error: Error) -> Result<T> {
-        let Job { name, host, observer, .. } = self.job;
+        let JobSpec { name, host, observer, .. } = self.job;
         if !self.has_reported_failure && !matches!(error.kind(), ErrorKind::Unfinished | ErrorKind::Busy) {
             let unbegun = Report::unbegun(name, &host.new_id(), host.now(), Outcome::Aborted);
             observer.notify(&Event::RunEnded(&Report { error: Some(error.clone()), ..unbegun }));
@@ -141,7 +143,7 @@ impl<'a> Epochs<'a> {
         self.spend_flags(driver, options);
         let job = self.job;
         job.observer.notify(&Event::Phase(Phase::Checking));
-        let planning = job.plan_increment(driver, options, Some(epoch_bytes(job)), &mut self.known);
+        let planning = plan_increment(job, driver, options, Some(epoch_bytes(job)), &mut self.plan_cache);
         match unless_ending(job, &self.finishing, planning).await? {
             Some(Planned::Ready(ready)) => return self.run(driver, *ready, options).await,
             Some(Planned::NothingNew(_)) => job.observer.notify(&Event::Idle { waiting_for: None }),
@@ -174,15 +176,15 @@ impl<'a> Epochs<'a> {
 
     async fn run(&mut self, driver: &mut Driver<'_>, mut ready: ReadyRun, options: &mut RunOptions) -> Result<Turn> {
         let job = self.job;
-        let (most, started) = (job.start_engine(job.limits.parallelism).await?, Instant::now());
+        let (most, started) = (job.start_engine().await?, Instant::now());
         let mut turn = Turn::CaughtUp;
         for (source, &left) in ready.backlog.iter().filter(|(_, left)| **left > 0) {
             job.observer.notify(&Event::Backlog { source, left });
             turn = Turn::Behind;
         }
-        ready.briefing.unjudged = self.unjudged.clone();
+        ready.task_config.pending_counts = self.pending_counts.clone();
         let tasks = job.is_auto_parallel.then(|| self.scale.tasks_for(most, input_bytes(&ready), turn == Turn::Behind));
-        ready.briefing.parallelism = tasks;
+        ready.task_config.parallelism = tasks;
 
         self.latest_run = job.host.new_id();
         let report = driver.run(&self.latest_run, ready, options).await?;
@@ -191,11 +193,11 @@ impl<'a> Epochs<'a> {
         self.has_reported_failure = report.error.is_some();
         report.error.clone().map_or(Ok(()), Err)?;
 
-        self.unjudged.add(&report.counters);
+        self.pending_counts.add(&report.counters);
         tasks.inspect(|&tasks| self.scale.learn(tasks, most_rows(&report), started.elapsed(), job.epoch));
         if !std::mem::replace(&mut self.has_committed, true) {
             // The epoch may have created tables and folders, which later ones must expect to find.
-            self.known = Known::default();
+            self.plan_cache = PlanCache::default();
         }
         Ok(turn)
     }
@@ -203,14 +205,14 @@ impl<'a> Epochs<'a> {
 
 /// For steps that change nothing. Gives `None` if the job is to finish.
 async fn unless_ending<T>(
-    job: &Job,
+    job: &JobSpec,
     finishing: &CancellationToken,
     step: impl Future<Output = Result<T>>,
 ) -> Result<Option<T>> {
     finishing.run_until_cancelled(job.unless_stopped(step)).await.transpose()
 }
 
-fn epoch_bytes(job: &Job) -> u64 {
+fn epoch_bytes(job: &JobSpec) -> u64 {
     (job.limits.memory as u64 / MEMORY_PER_EPOCH_BYTE).max(1)
 }
 

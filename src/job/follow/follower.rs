@@ -19,7 +19,7 @@ pub(super) struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub(super) fn new(job: &'a Job, requests: &'a mut Requests, options: &'a mut RunOptions) -> Self {
-        let epochs = Epochs::new(job, requests.handle.finishing.clone());
+        let epochs = Epochs::new(&job.spec, requests.handle.finishing.clone());
         Self { job, requests, options, driver: None, epochs, outage: Outage::default() }
     }
 
@@ -38,7 +38,7 @@ impl<'a> Follower<'a> {
         loop {
             tokio::select! {
                 biased;
-                () = self.job.stop.cancelled() => return self.epochs.ending(Err(Error::stopped())),
+                () = self.job.spec.stop.cancelled() => return self.epochs.ending(Err(Error::stopped())),
                 () = finishing.cancelled() => return self.epochs.ending(Ok(None)),
                 Some(Reload { job, verdict }) = self.requests.reloads.recv() => {
                     let fit = self.check_successor(&job).await;
@@ -59,8 +59,8 @@ impl<'a> Follower<'a> {
         let error = match self.try_turn().await {
             Ok(Turn::CutShort) => return Ok(started),
             Ok(turn) => {
-                self.outage.end(self.job);
-                return Ok(if turn == Turn::Behind { started } else { started + self.job.epoch });
+                self.outage.end(&self.job.spec);
+                return Ok(if turn == Turn::Behind { started } else { started + self.job.spec.epoch });
             }
             Err(error) => error,
         };
@@ -69,7 +69,7 @@ impl<'a> Follower<'a> {
         if self.driver.as_ref().is_some_and(Driver::has_lost_lock) {
             self.epochs.ending(Err(lost_lock()))
         } else if error.is_outage() || is_own_record {
-            Ok(Instant::now() + self.outage.note(self.job, &error))
+            Ok(Instant::now() + self.outage.note(&self.job.spec, &error))
         } else {
             self.epochs.failing(error)
         }
@@ -90,14 +90,14 @@ impl<'a> Follower<'a> {
     }
 
     async fn check_successor(&mut self, next: &Job) -> Result<()> {
-        if next.journal_store()?.location() != self.job.journal_store()?.location() {
-            let setting = if next.name == self.job.name { "journal" } else { "name" };
+        if next.spec.journal_store()?.location() != self.job.spec.journal_store()?.location() {
+            let setting = if next.spec.name == self.job.spec.name { "journal" } else { "name" };
             return Err(Error::invalid(format!("the job's {setting} cannot change while it follows its sources"))
                 .with_help("that would make it another job, which has committed nothing")
                 .with_setting(setting));
         }
         match &mut self.driver {
-            Some(driver) => self.epochs.try_out(next, driver, self.options).await,
+            Some(driver) => self.epochs.try_out(&next.spec, driver, self.options).await,
             None => Err(Error::transient("the journal cannot be reached, so the new job cannot be checked")),
         }
     }
@@ -105,14 +105,14 @@ impl<'a> Follower<'a> {
 
 /// A job that is wrong in itself makes no new journal. Its input may not exist yet, so nothing else can be asked of it.
 async fn drive(job: &Job) -> Result<Driver<'_>> {
-    let store = job.journal_store()?;
-    if let Some(driver) = job.drive_if_journal_exists(&store).await? {
+    let store = job.spec.journal_store()?;
+    if let Some(driver) = Driver::take_over_if_exists(&job.spec, &store).await? {
         return Ok(driver);
     }
     if let Err(errors) = job.check_offline().await {
         Error::all(errors.iter().filter(|error| error.kind() == ErrorKind::Invalid).cloned())?;
     }
-    Driver::take_over(job, &store).await
+    Driver::take_over(&job.spec, &store).await
 }
 
 fn lost_lock() -> Error {

@@ -13,27 +13,25 @@ pub use self::handle::FollowHandle;
 pub(super) use self::handle::Requests;
 use crate::{Error, Job, Result, RunOptions};
 
-pub(super) const DEFAULT_EPOCH: Duration = Duration::from_secs(1);
 /// A step that fails for longer is an outage, which the loop reports and outlasts.
 const LONGEST_SILENT_RETRY: Duration = Duration::from_secs(5);
 
 impl Job {
     /// Sets how often a [following](Job::follow) job looks at its sources and commits; by default, every second.
     pub fn epoch(mut self, length: Duration) -> Self {
-        self.epoch = length;
+        self.spec.epoch = length;
         self
     }
 
     /// How often the job commits when it follows its sources.
-    #[doc(hidden)]
     pub fn epoch_length(&self) -> Duration {
-        self.epoch
+        self.spec.epoch
     }
 
     /// Gives each epoch of a [following](Job::follow) job only as many tasks as its input calls for, from one up to
     /// the job's [parallelism](Job::parallelism). Vertices with a parallelism of their own keep it.
     pub fn auto_parallelism(mut self, is_auto: bool) -> Self {
-        self.is_auto_parallel = is_auto;
+        self.spec.is_auto_parallel = is_auto;
         self
     }
 
@@ -60,14 +58,14 @@ impl Job {
         }
         let (mut requests, mut job) = (std::mem::take(&mut self.requests), self);
         loop {
-            job.host.retry_for = job.host.retry_for.min(LONGEST_SILENT_RETRY);
+            job.spec.host.retry_for = job.spec.host.retry_for.min(LONGEST_SILENT_RETRY);
             let Some(mut next) = Box::pin(Follower::new(&job, &mut requests, &mut options).follow()).await? else {
                 return Ok(());
             };
-            if !next.observer.is_set() {
-                next.observer = job.observer;
+            if !next.spec.observer.is_set() {
+                next.spec.observer = job.spec.observer;
             }
-            next.stop = job.stop;
+            next.spec.stop = job.spec.stop;
             job = next;
         }
     }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Error, Event, Job};
+use crate::spec::JobSpec;
+use crate::{Error, Event};
 
 #[derive(Default)]
 pub(super) struct Outage {
@@ -14,14 +15,14 @@ pub(super) struct Outage {
 
 impl Outage {
     /// Tells of a failure, and gives the wait before the next try.
-    pub(super) fn note(&mut self, job: &Job, error: &Error) -> Duration {
+    pub(super) fn note(&mut self, job: &JobSpec, error: &Error) -> Duration {
         let lasted = self.since.get_or_insert_with(Instant::now).elapsed();
         self.failures = self.failures.saturating_add(1);
         job.observer.notify(&Event::Outage { error, lasted, failures: self.failures });
         job.host.pause_after(self.failures)
     }
 
-    pub(super) fn end(&mut self, job: &Job) {
+    pub(super) fn end(&mut self, job: &JobSpec) {
         if let Some(since) = std::mem::take(self).since {
             job.observer.notify(&Event::Resumed { lasted: since.elapsed() });
         }

@@ -12,19 +12,19 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::dag::{Dag, Node, Work};
+use crate::journal::TableFiles;
 use crate::output::{GroupMember, RunContext};
-use crate::runtime::Briefing;
+use crate::runtime::TaskConfig;
 use crate::runtime::attempt::Worker;
 use crate::runtime::task::TaskSpec;
 use crate::source::{Discovery, SourceInput, Split};
-use crate::state::TableFiles;
 use crate::store::Store;
 use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StageDescription {
     pub(super) run: RunIdentity,
-    pub(super) briefing: Briefing,
+    pub(super) task_config: TaskConfig,
     pub(super) sources: BTreeMap<String, SourceOutline>,
     pub(super) shape: u64,
     /// How many tasks each stage has.
@@ -78,7 +78,7 @@ impl StageDescription {
         tables.0.retain(|table, _| may_read(dag, &worker.schedule.stages[spec.stage].stage.nodes, table));
         Ok(Self {
             run: RunIdentity::of(run),
-            briefing: worker.briefing.clone(),
+            task_config: worker.task_config.clone(),
             sources,
             shape: shape_of(dag),
             task_counts: worker.schedule.stages.iter().map(|stage| stage.tasks).collect(),

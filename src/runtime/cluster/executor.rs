@@ -5,23 +5,25 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
 
 use super::description::{StageDescription, TaskDescription, shape_of, unreadable};
 use super::reply::success_reply;
-use crate::commit::MultipleOutputsCommitter;
-use crate::commit::journal::Journal;
-use crate::dag::{Blueprint, Dag, InputSchemas, Role, Transform, resolve_found};
-use crate::output::RunContext;
+use crate::dag::{Blueprint, Dag, InputSchemas, Role, Transform, Vertex, resolve_found};
+use crate::events::Observer;
+use crate::host::Host;
+use crate::journal::Journal;
+use crate::output::{MultipleOutputsCommitter, Output, RunContext};
 use crate::runtime::Schedule;
 use crate::runtime::attempt::Worker;
 use crate::runtime::engine::{Engine, ThisProcess};
 use crate::runtime::exchange::{Exchanges, SharedFolder};
+use crate::runtime::live_counters::LiveCounters;
 use crate::runtime::schedule::ScheduledStage;
 use crate::runtime::scheduler::retry_pause;
-use crate::runtime::tally::Tally;
 use crate::runtime::task::{TaskResult, TaskSpec};
-use crate::state::Tables;
-use crate::{Error, ErrorKind, Job, Place, Result};
+use crate::table::Tables;
+use crate::{Error, ErrorKind, Place, Result};
 
 /// How often an attempt looks whether the driver still waits for it.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -36,9 +38,16 @@ pub enum TaskEnd {
     Failed(Error),
 }
 
-/// Runs one attempt, numbered from 1, at a task of a [`StageOrder`](super::StageOrder). `job` must have the vertices
-/// and outputs of the driver's, though it need not be able to reach any database that it only writes to.
-pub async fn run_task(job: &Job, stage: &RawValue, task: &RawValue, attempt: u32) -> TaskEnd {
+/// The parts of a job that an executor needs.
+pub(crate) struct Executor<'a> {
+    pub(crate) vertices: &'a [Vertex],
+    pub(crate) outputs: &'a [Output],
+    pub(crate) host: &'a Host,
+    pub(crate) observer: &'a Observer,
+    pub(crate) stop: &'a CancellationToken,
+}
+
+pub(crate) async fn execute_task(job: &Executor<'_>, stage: &RawValue, task: &RawValue, attempt: u32) -> TaskEnd {
     let read = serde_json::from_str(stage.get()).and_then(|stage| Ok((stage, serde_json::from_str(task.get())?)));
     let (stage, TaskDescription { index, splits }): (StageDescription, _) = match read {
         Ok(parts) => parts,
@@ -51,7 +60,7 @@ pub async fn run_task(job: &Job, stage: &RawValue, task: &RawValue, attempt: u32
         Err(error) if error.kind() == ErrorKind::Stopped => TaskEnd::Retry(error),
         Err(error) if !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Panic) => TaskEnd::Failed(error),
         Err(error) if attempt < stage.max_attempts => {
-            job.stop.run_until_cancelled(tokio::time::sleep(retry_pause(&job.host, attempt, &error))).await;
+            job.stop.run_until_cancelled(tokio::time::sleep(retry_pause(job.host, attempt, &error))).await;
             TaskEnd::Retry(error)
         }
         Err(error) if attempt > 1 => TaskEnd::Failed(error.prefixed(format_args!("failed {attempt} times"))),
@@ -59,7 +68,7 @@ pub async fn run_task(job: &Job, stage: &RawValue, task: &RawValue, attempt: u32
     }
 }
 
-async fn run_in_open_run(job: &Job, stage: &StageDescription, spec: TaskSpec) -> Result<TaskResult> {
+async fn run_in_open_run(job: &Executor<'_>, stage: &StageDescription, spec: TaskSpec) -> Result<TaskResult> {
     let run = stage.run.open()?;
     let folder = SharedFolder::of(&run);
     if !folder.is_open().await.map_err(|error| error.at(Place::Journal))? {
@@ -67,7 +76,7 @@ async fn run_in_open_run(job: &Job, stage: &StageDescription, spec: TaskSpec) ->
             .with_help("put the journal on S3, or in a folder that every executor mounts at the same path")
             .at(Place::Journal));
     }
-    let worker = Arc::new(job.unless_stopped(plan(job, stage, &run)).await?);
+    let worker = Arc::new(job.stop.run_until_cancelled(plan(job, stage, &run)).await.ok_or_else(Error::stopped)??);
     let engine = ThisProcess(worker.clone());
     let mut attempt = engine.run(spec);
     let result = tokio::select! {
@@ -95,11 +104,11 @@ async fn until_closed(folder: &SharedFolder) {
 
 /// An attempt that outlived its run may have made the run's folder anew. While the run is unfinished, its own end
 /// is still to come, and removes the folder.
-async fn remove_staging_if_late(job: &Job, run: &RunContext) -> Result<()> {
+async fn remove_staging_if_late(job: &Executor<'_>, run: &RunContext) -> Result<()> {
     if SharedFolder::of(run).is_open().await? {
         return Ok(());
     }
-    let Some(journal) = Journal::open(&run.store, &job.host).await? else { return Ok(()) };
+    let Some(journal) = Journal::open(&run.store, job.host).await? else { return Ok(()) };
     let history = journal.history().await?;
     if history
         .runs
@@ -111,18 +120,18 @@ async fn remove_staging_if_late(job: &Job, run: &RunContext) -> Result<()> {
     Ok(())
 }
 
-async fn plan(job: &Job, stage: &StageDescription, run: &RunContext) -> Result<Worker> {
+async fn plan(job: &Executor<'_>, stage: &StageDescription, run: &RunContext) -> Result<Worker> {
     let dag = Arc::new(resolve_as_driver(job, stage).await?);
-    let outputs = job.outputs_with_schemas(&dag);
+    let outputs = dag.with_schemas(job.outputs);
     let committer = MultipleOutputsCommitter::for_new_run(run, &stage.members, &outputs, job.host.clone());
     let mut tables = Tables::default();
     if !stage.tables.is_empty() {
-        let journal = Journal::open(&run.store, &job.host).await?.ok_or_else(Error::stopped)?;
+        let journal = Journal::open(&run.store, job.host).await?.ok_or_else(Error::stopped)?;
         tables = Tables::load(&journal, run.sequence, &stage.tables).await?;
     }
     Ok(Worker {
         schedule: schedule(dag, &stage.task_counts),
-        briefing: stage.briefing.clone(),
+        task_config: stage.task_config.clone(),
         tables,
         targets: committer.targets(),
         exchanges: Arc::new(Exchanges::shared(stage.spec.memory / 4, run, &job.host.new_id())),
@@ -131,7 +140,7 @@ async fn plan(job: &Job, stage: &StageDescription, run: &RunContext) -> Result<W
         observer: job.observer.clone(),
         stop: job.stop.child_token(),
         progress: 0.into(),
-        tally: Tally::default(),
+        live_counters: LiveCounters::default(),
         spare_cores: Arc::default(),
     })
 }
@@ -146,15 +155,15 @@ fn schedule(dag: Arc<Dag>, task_counts: &[usize]) -> Schedule {
     schedule
 }
 
-async fn resolve_as_driver(job: &Job, stage: &StageDescription) -> Result<Dag> {
-    let mut vertices = job.vertices.clone();
+async fn resolve_as_driver(job: &Executor<'_>, stage: &StageDescription) -> Result<Dag> {
+    let mut vertices = job.vertices.to_vec();
     for vertex in &mut vertices {
         if let Role::Transform(transform) = &mut vertex.role {
-            *transform = Arc::new(PlannedAt { transform: transform.clone(), now: stage.briefing.now });
+            *transform = Arc::new(PlannedAt { transform: transform.clone(), now: stage.task_config.now });
         }
     }
     let found = stage.sources.iter().map(|(name, outline)| (name.clone(), outline.discovery())).collect();
-    let dag = resolve_found(&vertices, &job.outputs, found).await?;
+    let dag = resolve_found(&vertices, job.outputs, found).await?;
     if shape_of(&dag) != stage.shape {
         return Err(Error::refused("an executor plans the job differently from the driver")
             .with_help("give the executors the same build of fanfold, and the same values of the job's variables"));

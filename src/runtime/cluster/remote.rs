@@ -96,7 +96,7 @@ impl Engine for Remote {
     async fn run(&self, spec: TaskSpec) -> Result<TaskResult> {
         let (stage, size) = (spec.stage, spec.splits.iter().map(Split::size).sum());
         let root = self.worker.schedule.stages[stage].stage.root();
-        if self.worker.briefing.pass.as_ref().is_some_and(|pass| !pass.active[root]) {
+        if self.worker.task_config.pass.as_ref().is_some_and(|pass| !pass.active[root]) {
             return Ok(TaskResult::default());
         }
         let (waiter, answer) = oneshot::channel();

@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
-use futures::stream::{self, BoxStream};
+use futures::stream::{
+    BoxStream, {self},
+};
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
@@ -16,11 +18,11 @@ use self::shared::SharedFile;
 pub(super) use self::shared::SharedFolder;
 pub(super) use self::writer::ExchangeWriter;
 use super::Rows;
-use super::spill::{SpillFolder, Spilled};
-use crate::dag::{Edge, Routing};
+use crate::edge::{Edge, Routing};
+use crate::fail_point::fail_point;
 use crate::host::lock;
+use crate::input::{SpillFolder, Spilled};
 use crate::output::RunContext;
-use crate::testing::fail_point;
 use crate::{Error, Result};
 
 /// One input of one node.
@@ -32,11 +34,11 @@ pub(super) struct ExchangeId {
 
 /// Names what one attempt wrote to one exchange.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct ExchangeHandle(Whereabouts);
+pub(super) struct ExchangeHandle(ExchangeLocation);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Whereabouts {
+enum ExchangeLocation {
     ThisProcess(u64),
     File(Arc<SharedFile>),
 }
@@ -74,7 +76,7 @@ impl Drop for Reservation {
 
 impl Exchanges {
     pub(super) fn new(memory: usize, parallelism: usize, run: &RunContext) -> Self {
-        Self::spilling_to(SpillFolder::new(run), memory, parallelism)
+        Self::spilling_to(SpillFolder::new(run.spill_folder()), memory, parallelism)
     }
 
     /// For the one attempt of an executor.
@@ -100,12 +102,14 @@ impl Exchanges {
         for (exchange, produced) in all {
             let number = self.next_handle.fetch_add(1, Ordering::Relaxed);
             let whereabouts = match &self.shared {
-                Some((folder, id)) => {
-                    folder.write(format!("{id}-{number}.rows"), produced).await?.map(Arc::new).map(Whereabouts::File)
-                }
+                Some((folder, id)) => folder
+                    .write(format!("{id}-{number}.rows"), produced)
+                    .await?
+                    .map(Arc::new)
+                    .map(ExchangeLocation::File),
                 None => {
                     lock(&self.kept).insert(number, Arc::new(produced));
-                    Some(Whereabouts::ThisProcess(number))
+                    Some(ExchangeLocation::ThisProcess(number))
                 }
             };
             handles.extend(whereabouts.map(|whereabouts| (exchange, ExchangeHandle(whereabouts))));
@@ -121,7 +125,7 @@ impl Exchanges {
     }
 
     pub(super) fn release(&self, handle: ExchangeHandle) {
-        if let Whereabouts::ThisProcess(number) = handle.0 {
+        if let ExchangeLocation::ThisProcess(number) = handle.0 {
             lock(&self.kept).remove(&number);
         }
     }
@@ -137,15 +141,15 @@ impl Exchanges {
         let partition = if matches!(edge.routing, Routing::Broadcast) { 0 } else { task };
         if let Some((folder, _)) = &self.shared {
             let files = handles.iter().map(|handle| match &handle.0 {
-                Whereabouts::File(file) => Ok(file.clone()),
-                Whereabouts::ThisProcess(_) => Err(Error::stopped()),
+                ExchangeLocation::File(file) => Ok(file.clone()),
+                ExchangeLocation::ThisProcess(_) => Err(Error::stopped()),
             });
             return Ok(folder.read(files.collect::<Result<_>>()?, partition, schema.clone()));
         }
         let kept = lock(&self.kept);
         let producers = handles.iter().map(|handle| match &handle.0 {
-            Whereabouts::ThisProcess(number) => kept.get(number).cloned().ok_or_else(Error::stopped),
-            Whereabouts::File(_) => Err(Error::stopped()),
+            ExchangeLocation::ThisProcess(number) => kept.get(number).cloned().ok_or_else(Error::stopped),
+            ExchangeLocation::File(_) => Err(Error::stopped()),
         });
         let chunks = producers
             .collect::<Result<Vec<_>>>()?

@@ -8,16 +8,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use futures::stream::{self, BoxStream};
+use futures::stream::{
+    BoxStream, {self},
+};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Produced};
+use crate::fail_point::fail_point;
+use crate::input::{decode_rows, encode_rows};
 use crate::output::RunContext;
-use crate::runtime::Rows;
-use crate::runtime::spill::{decode, encode};
+use crate::rows::Rows;
 use crate::store::Store;
-use crate::testing::fail_point;
 use crate::{Error, Result};
 
 /// An empty object that exists for as long as the driver accepts attempts.
@@ -66,7 +68,7 @@ impl SharedFolder {
         for chunks in partitions {
             for chunk in chunks {
                 let batch = match chunk {
-                    Chunk::Held { rows, .. } => encode(&rows)?,
+                    Chunk::Held { rows, .. } => encode_rows(&rows)?,
                     Chunk::Spilled(spilled) => spilled.bytes()?,
                 };
                 size += (NUMBER_BYTES + batch.len()) as u64;
@@ -137,7 +139,7 @@ impl BatchReader {
                 && let Some(batch) = rest.get(..u64::from_le_bytes(*length) as usize)
             {
                 // The copy aligns the batch, and keeps it from holding on to a whole block.
-                let (rows, size) = (decode(batch.to_vec(), &self.schema)?, NUMBER_BYTES + batch.len());
+                let (rows, size) = (decode_rows(batch.to_vec(), &self.schema)?, NUMBER_BYTES + batch.len());
                 self.unread.advance(size);
                 return Ok(Some((rows, self)));
             }

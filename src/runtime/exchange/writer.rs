@@ -7,24 +7,24 @@ use arrow::datatypes::DataType;
 use twox_hash::XxHash3_64;
 
 use super::{Chunk, ExchangeId, Exchanges, Produced};
-use crate::dag::{Dag, Link, Partitioner, Routing, common_type};
+use crate::dag::{Dag, Link};
+use crate::edge::{Partitioner, Routing};
+use crate::input::{KeyEncoder, SpillFile};
 use crate::keyed::Keyed;
-use crate::runtime::coalesce::Coalescer;
-use crate::runtime::keys::KeyEncoder;
-use crate::runtime::spill::SpillFile;
-use crate::runtime::{Rows, Schedule};
+use crate::rows::{Coalescer, Rows, common_type};
+use crate::runtime::Schedule;
 use crate::{Error, Result};
 
 pub(in crate::runtime) struct ExchangeWriter {
     exchanges: Arc<Exchanges>,
-    dealer: Dealer,
+    dealer: Distributor,
     partitions: Vec<(Coalescer, Vec<Chunk>)>,
     spill: Option<SpillFile>,
     /// The highest event time so far, if the consumer is keyed.
     pub(in crate::runtime) latest_event: Option<i64>,
 }
 
-enum Dealer {
+enum Distributor {
     Fixed(usize),
     RoundRobin { next: usize },
     Hash(KeyEncoder),
@@ -43,23 +43,23 @@ impl ExchangeWriter {
         let link = &consumer.inputs[id.input];
         let (producers, consumers) = (schedule.tasks_of(link.from.node), schedule.tasks_of(id.consumer));
         let dealer = match &link.edge.routing {
-            Routing::ScatterGather { .. } if let Some(keyed) = &consumer.keyed => Dealer::KeyGroups(keyed.clone()),
+            Routing::ScatterGather { .. } if let Some(keyed) = &consumer.keyed => Distributor::KeyGroups(keyed.clone()),
             Routing::ScatterGather { key, partitioner: Some(partitioner) } => {
                 let mut columns: Vec<_> = key_columns(dag, link)?.into_iter().map(|(index, _)| index).collect();
                 if key.is_empty() {
                     columns.extend(0..dag.port(link.from).schema.fields().len());
                 }
-                Dealer::Custom { columns, partitioner: partitioner.clone(), consumer: consumer.name.clone() }
+                Distributor::Custom { columns, partitioner: partitioner.clone(), consumer: consumer.name.clone() }
             }
-            _ if consumers == 1 => Dealer::Fixed(0),
-            Routing::Broadcast => Dealer::Fixed(0),
-            Routing::OneToOne => Dealer::Fixed(task * consumers.min(producers) / producers),
-            Routing::ScatterGather { key, .. } if key.is_empty() => Dealer::RoundRobin { next: task },
+            _ if consumers == 1 => Distributor::Fixed(0),
+            Routing::Broadcast => Distributor::Fixed(0),
+            Routing::OneToOne => Distributor::Fixed(task * consumers.min(producers) / producers),
+            Routing::ScatterGather { key, .. } if key.is_empty() => Distributor::RoundRobin { next: task },
             Routing::ScatterGather { .. } => {
-                Dealer::Hash(KeyEncoder::for_hashing(hashed_columns(dag, link, &consumer.inputs)?)?)
+                Distributor::Hash(KeyEncoder::for_hashing(hashed_columns(dag, link, &consumer.inputs)?)?)
             }
         };
-        let target = exchanges.chunk_size(if matches!(dealer, Dealer::Fixed(_)) { 1 } else { consumers });
+        let target = exchanges.chunk_size(if matches!(dealer, Distributor::Fixed(_)) { 1 } else { consumers });
         let partitions = (0..consumers).map(|_| (Coalescer::new(target), Vec::new())).collect();
         Ok(Self { exchanges, dealer, partitions, spill: None, latest_event: None })
     }
@@ -67,19 +67,19 @@ impl ExchangeWriter {
     pub(in crate::runtime) fn write(&mut self, rows: &Rows) -> Result<()> {
         let consumers = self.partitions.len();
         match &mut self.dealer {
-            &mut Dealer::Fixed(partition) => self.add(partition, rows),
-            Dealer::RoundRobin { next } => {
+            &mut Distributor::Fixed(partition) => self.add(partition, rows),
+            Distributor::RoundRobin { next } => {
                 let partition = *next % consumers;
                 *next += 1;
                 self.add(partition, rows)
             }
-            Dealer::Hash(encoder) => {
+            Distributor::Hash(encoder) => {
                 let keys = encoder.encode(rows.batch())?;
                 // Scaling the hash costs less than a division.
                 let task = |hash: u64| ((u128::from(hash) * consumers as u128) >> 64) as usize;
                 self.scatter(rows, keys.iter().map(|key| task(XxHash3_64::oneshot(key.data()))))
             }
-            Dealer::KeyGroups(keyed) => {
+            Distributor::KeyGroups(keyed) => {
                 self.latest_event = self.latest_event.max(keyed.latest_event(rows.batch())?);
                 if consumers == 1 {
                     return self.add(0, rows);
@@ -87,7 +87,7 @@ impl ExchangeWriter {
                 let tasks = keyed.tasks(rows.batch(), consumers)?;
                 self.scatter(rows, tasks.into_iter())
             }
-            Dealer::Custom { columns, partitioner, consumer } => {
+            Distributor::Custom { columns, partitioner, consumer } => {
                 let tasks = partitioner.0(&rows.batch().project(columns)?, consumers)?;
                 let wrong = |what| Err(Error::invalid(format!("the partitioner of its edge to `{consumer}` {what}")));
                 if tasks.len() != rows.len() {

@@ -15,9 +15,9 @@ use tokio::time::Instant;
 
 use super::S3Settings;
 use super::credentials::Credentials;
-use super::demands::Demands;
+use super::requirements::BucketRequirements;
 use super::settings::Server;
-use super::transport::{Answer, Transport, classify};
+use super::transport::{ErrorResponse, Transport, classify};
 use crate::{Error, ErrorKind, Result};
 
 /// Tasks and the commit retry too, so these only ride out a blip.
@@ -40,7 +40,7 @@ pub(super) struct Client {
     base_url: String,
     bucket_url: String,
     credentials: Arc<Credentials>,
-    transport: Demands,
+    transport: BucketRequirements,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,7 +84,7 @@ impl Client {
         url::Url::parse(&bucket_url)
             .map_err(|cause| Error::refused(format!("{bucket_url} is no URL")).because(cause))?;
         let transport = Transport::new(settings, bucket_url.starts_with("https:")).await?;
-        let transport = Demands::new(transport, credentials.clone(), server.clone());
+        let transport = BucketRequirements::new(transport, credentials.clone(), server.clone());
         let backoff = BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: Duration::from_secs(1), base: 2.0 };
         let objects = settings
             .encrypting(AmazonS3Builder::new())?
@@ -158,7 +158,7 @@ impl Client {
         if has_element(&answer, "<CompleteMultipartUploadResult") {
             return Ok(());
         }
-        Err(self.failure(verb, key, Answer::after_success(&answer)))
+        Err(self.failure(verb, key, ErrorResponse::after_success(&answer)))
     }
 
     fn url(&self, key: &str, query: &[(&str, &str)]) -> String {

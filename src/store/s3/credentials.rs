@@ -1,12 +1,13 @@
 //! Finds credentials where AWS's own tools do, and renews them before they expire.
+//!
+//! The providers are reqsign's, and only their order is ours. Its own chain passes over a source that fails, and its
+//! profiles know neither `credential_source` nor an endpoint for STS.
 
 use std::fmt;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use aws_lc_rs::{digest, hmac};
 use bytes::Bytes;
 use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
@@ -16,8 +17,10 @@ use reqsign_aws_v4::{
     ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, Profile,
     ProfileCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider,
 };
-use reqsign_core::crypto::CryptoProvider;
-use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential, Signer, StaticEnv};
+use reqsign_command_execute_tokio::TokioCommandExecute;
+use reqsign_core::{Context, HttpSend, ProvideCredential, Signer, StaticEnv};
+use reqsign_crypto_rustcrypto::RustCryptoProvider;
+use reqsign_file_read_tokio::TokioFileRead;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::S3Settings;
@@ -50,9 +53,9 @@ impl Credentials {
     pub(super) fn new(settings: &S3Settings) -> Self {
         let context = Context::new()
             .with_env(StaticEnv::clone(&settings.environment))
-            .with_file_read(ThisMachine)
-            .with_command_execute(ThisMachine)
-            .with_crypto(ThisMachine)
+            .with_file_read(TokioFileRead)
+            .with_command_execute(TokioCommandExecute)
+            .with_crypto(RustCryptoProvider)
             .with_http_send(Network { settings: settings.clone(), client: OnceCell::new() });
         Self { settings: settings.clone(), context, held: Mutex::default() }
     }
@@ -214,51 +217,6 @@ impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").finish_non_exhaustive()
     }
-}
-
-/// The files, commands and hashes that the credential providers leave to their caller.
-#[derive(Debug)]
-struct ThisMachine;
-
-impl FileRead for ThisMachine {
-    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
-        tokio::fs::read(path).await.map_err(|cause| unexpected(format!("cannot read {path}: {cause}")))
-    }
-}
-
-impl CommandExecute for ThisMachine {
-    async fn command_execute<'a>(
-        &'a self,
-        program: &'a str,
-        args: &'a [&'a str],
-    ) -> reqsign_core::Result<CommandOutput> {
-        let mut command = tokio::process::Command::new(program);
-        let output = command.args(args).stdin(Stdio::null()).kill_on_drop(true).output().await;
-        let output = output.map_err(|cause| unexpected(format!("cannot run {program}: {cause}")))?;
-        Ok(CommandOutput { status: output.status.code().unwrap_or(-1), stdout: output.stdout, stderr: output.stderr })
-    }
-}
-
-impl CryptoProvider for ThisMachine {
-    fn sha1(&self, input: &[u8]) -> reqsign_core::Result<[u8; 20]> {
-        fixed(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, input))
-    }
-
-    fn sha256(&self, input: &[u8]) -> reqsign_core::Result<[u8; 32]> {
-        fixed(digest::digest(&digest::SHA256, input))
-    }
-
-    fn hmac_sha1(&self, key: &[u8], input: &[u8]) -> reqsign_core::Result<[u8; 20]> {
-        fixed(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, key), input))
-    }
-
-    fn hmac_sha256(&self, key: &[u8], input: &[u8]) -> reqsign_core::Result<[u8; 32]> {
-        fixed(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), input))
-    }
-}
-
-fn fixed<const N: usize>(hash: impl AsRef<[u8]>) -> reqsign_core::Result<[u8; N]> {
-    hash.as_ref().try_into().map_err(unexpected)
 }
 
 fn unexpected(cause: impl ToString) -> reqsign_core::Error {

@@ -2,7 +2,7 @@
 
 mod client;
 mod credentials;
-mod demands;
+mod requirements;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -22,10 +22,9 @@ use tokio::sync::OnceCell;
 
 use self::client::Client;
 pub use self::settings::S3Settings;
-use self::transport::{Answer, was_answered};
+use self::transport::{ErrorResponse, was_refused_with};
 use self::upload_writer::StreamedObject;
-pub use self::upload_writer::UploadWriter;
-pub use self::uploads::{Completion, PendingUpload, Uploads};
+use super::uploads::DelayedPublishing;
 use super::{Backend, ObjectInfo, ObjectWriter, Put};
 use crate::{Error, Result};
 
@@ -65,10 +64,6 @@ impl Bucket {
         self.0.client.get_or_try_init(|| Box::pin(Client::connect(&self.0.name, &self.0.settings))).await
     }
 
-    pub(super) async fn endpoint(&self) -> Result<Option<String>> {
-        Ok(self.client().await?.server.endpoint.clone())
-    }
-
     async fn read(&self, key: &str, options: GetOptions) -> Result<Bytes> {
         let (client, path) = (self.client().await?, path_of(key)?);
         let bytes = async { client.objects.get_opts(&path, options).await?.bytes().await };
@@ -88,8 +83,16 @@ impl Backend for Bucket {
         format!("s3://{}{}{key}", self.0.name, if key.is_empty() { "" } else { "/" })
     }
 
-    fn bucket(&self) -> Option<&Bucket> {
-        Some(self)
+    async fn endpoint(&self) -> Result<Option<String>> {
+        Ok(self.client().await?.server.endpoint.clone())
+    }
+
+    fn delayed_publishing(&self) -> Option<Arc<dyn DelayedPublishing>> {
+        Some(Arc::new(self.clone()))
+    }
+
+    fn may_ignore_conditions(&self) -> bool {
+        true
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
@@ -100,7 +103,7 @@ impl Backend for Bucket {
         let (wanted, if_match) = (range.end - range.start, (!stamp.is_empty()).then(|| stamp.to_owned()));
         match self.read(key, GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() }).await {
             Ok(bytes) if bytes.len() as u64 == wanted => Ok(bytes),
-            Err(error) if !was_answered(&error, Answer::is_unmet_condition) => Err(error),
+            Err(error) if !was_refused_with(&error, ErrorResponse::is_unmet_condition) => Err(error),
             _ => Err(Error::data(format!("cannot read {}: it changed while it was being read", self.location(key)))),
         }
     }
@@ -151,7 +154,7 @@ impl Backend for Bucket {
 
     async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put> {
         match self.write(key, bytes.into(), PutMode::Create).await {
-            Err(error) if was_answered(&error, Answer::is_unmet_condition) => Ok(Put::AlreadyExists),
+            Err(error) if was_refused_with(&error, ErrorResponse::is_unmet_condition) => Ok(Put::AlreadyExists),
             written => written.map(|()| Put::Created),
         }
     }
@@ -175,7 +178,7 @@ impl Backend for Bucket {
     async fn delete_all(&self, folder: &str) -> Result<()> {
         let objects = self.list(folder).await?;
         let streamed = objects.iter().filter(|object| StreamedObject::may_have_upload(object.size));
-        let aborts: Vec<_> = streamed.map(|object| self.abort_uploads(&object.key)).collect();
+        let aborts: Vec<_> = streamed.map(|object| self.abort(&object.key)).collect();
         stream::iter(aborts).buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
         self.delete_many(objects.into_iter().map(|object| object.key).collect()).await
     }
@@ -194,7 +197,7 @@ fn path_of(key: &str) -> Result<Path> {
 
 fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if was_answered(&error, Answer::is_missing) => Ok(None),
+        Err(error) if was_refused_with(&error, ErrorResponse::is_missing) => Ok(None),
         other => other.map(Some),
     }
 }

@@ -31,7 +31,7 @@ pub(super) async fn client_options(settings: &S3Settings) -> Result<ClientOption
     Ok(certificates.into_iter().fold(options, ClientOptions::with_root_certificate))
 }
 
-/// Gives whole responses, and turns every status but success into an [`Answer`].
+/// Gives whole responses, and turns every status but success into an [`ErrorResponse`].
 #[derive(Debug, Clone)]
 pub(super) struct Transport(HttpClient);
 
@@ -56,7 +56,7 @@ impl HttpService for Transport {
         if head.status.is_success() {
             return Ok(HttpResponse::from_parts(head, body.into()));
         }
-        let answer = Answer::new(&head, &body);
+        let answer = ErrorResponse::new(&head, &body);
         // object_store retries the first kind, and never the second.
         let kind = if answer.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
         Err(HttpError::new(kind, answer))
@@ -71,7 +71,7 @@ async fn within<T>(limit: Duration, step: impl Future<Output = Result<T, HttpErr
 /// The server's refusal. The rest of its body is dropped, since it can repeat the session token.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{} ({}{}{code})", message.trim_end_matches('.'), status.as_u16(), if code.is_empty() { "" } else { " " })]
-pub(super) struct Answer {
+pub(super) struct ErrorResponse {
     status: StatusCode,
     code: String,
     message: String,
@@ -86,7 +86,7 @@ struct ErrorBody {
     region: Option<String>,
 }
 
-impl Answer {
+impl ErrorResponse {
     fn new(head: &http::response::Parts, body: &[u8]) -> Self {
         let header = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
         let ErrorBody { code, message, region } = quick_xml::de::from_reader(body).unwrap_or_default();
@@ -154,7 +154,7 @@ impl Answer {
 }
 
 /// Whether the server's answer, of this sort, is what made a request fail.
-pub(super) fn was_answered(error: &Error, is_sort: fn(&Answer) -> bool) -> bool {
+pub(super) fn was_refused_with(error: &Error, is_sort: fn(&ErrorResponse) -> bool) -> bool {
     error.cause().and_then(|cause| cause.downcast_ref()).is_some_and(is_sort)
 }
 
@@ -164,7 +164,7 @@ pub(super) fn classify(failed: String, server: &str, error: &(dyn std::error::Er
     if let Some(own) = causes().find_map(|cause| cause.downcast_ref::<Error>()) {
         return own.clone().prefixed(failed);
     }
-    if let Some(answer) = causes().find_map(|cause| cause.downcast_ref::<Answer>()) {
+    if let Some(answer) = causes().find_map(|cause| cause.downcast_ref::<ErrorResponse>()) {
         let error = if answer.is_transient() { Error::transient(failed) } else { Error::refused(failed) };
         return answer.help().into_iter().fold(error.because(answer.clone()), Error::with_help);
     }

@@ -9,9 +9,10 @@ use object_store::{Attributes, PutMode, PutMultipartOptions, PutPayload};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::uploads::OWNER;
-use super::{Bucket, Completion, PendingUpload, Uploads, path_of};
+use super::{Bucket, path_of};
+use crate::fail_point::fail_point;
+use crate::store::uploads::{Completion, DelayedPublishing, PartWriter, PendingUpload};
 use crate::store::{Backend, ObjectWriter};
-use crate::testing::fail_point;
 use crate::{Error, ErrorKind, Result};
 
 /// The least that S3 takes for any part but the last.
@@ -23,13 +24,10 @@ const EQUAL_PARTS: usize = 9_000;
 const PARTS_PER_DOUBLING: usize = 100;
 const PARTS_IN_FLIGHT: usize = 3;
 
-/// Sends one object as a pending upload. It holds four parts at most, of 5 MiB each up to the first 44 GiB.
-///
-/// The upload starts with the first full part, or in `finish`. After an error or a drop it stays pending, until
-/// [`Uploads::abort`].
-pub struct UploadWriter {
+/// Sends one object as a multipart upload.
+pub(super) struct MultipartWriter {
     bucket: Bucket,
-    whole_key: String,
+    full_key: String,
     /// Its id is empty until it has started.
     upload: PendingUpload,
     next_part: Vec<Bytes>,
@@ -39,46 +37,17 @@ pub struct UploadWriter {
     spoiled: bool,
 }
 
-impl UploadWriter {
-    pub(super) fn new(bucket: &Bucket, prefix: &str, key: &str, owner: &str) -> Self {
-        let (key, owner) = (key.to_owned(), owner.to_owned());
+impl MultipartWriter {
+    pub(super) fn new(bucket: &Bucket, key: &str, upload: PendingUpload) -> Self {
         Self {
             bucket: bucket.clone(),
-            whole_key: format!("{prefix}{key}"),
-            upload: PendingUpload { key, owner, id: String::new(), size: 0, parts: Vec::new() },
+            full_key: key.to_owned(),
+            upload,
             next_part: Vec::new(),
             next_part_bytes: 0,
             sending: VecDeque::new(),
             spoiled: false,
         }
-    }
-
-    /// Appends bytes. It waits only when the network falls behind.
-    pub async fn write(&mut self, mut bytes: Bytes) -> Result<()> {
-        self.spoil()?;
-        self.upload.size += bytes.len() as u64;
-        while !bytes.is_empty() {
-            let room = part_bytes(self.parts_begun()) - self.next_part_bytes;
-            let piece = bytes.split_to(room.min(bytes.len()));
-            let fills_part = piece.len() == room;
-            self.next_part_bytes += piece.len();
-            self.next_part.push(piece);
-            if fills_part {
-                self.send_part().await?;
-            }
-        }
-        self.spoiled = false;
-        Ok(())
-    }
-
-    /// Sends the rest and waits for every part. Nothing becomes visible.
-    pub async fn finish(mut self) -> Result<PendingUpload> {
-        self.spoil()?;
-        if self.next_part_bytes > 0 || self.parts_begun() == 0 {
-            self.send_part().await?;
-        }
-        self.wait_until_sending(0).await?;
-        Ok(self.upload)
     }
 
     fn spoil(&mut self) -> Result<()> {
@@ -89,7 +58,7 @@ impl UploadWriter {
     }
 
     fn location(&self) -> String {
-        self.bucket.location(&self.whole_key)
+        self.bucket.location(&self.full_key)
     }
 
     fn parts_begun(&self) -> usize {
@@ -116,7 +85,7 @@ impl UploadWriter {
         }
         self.wait_until_sending(PARTS_IN_FLIGHT - 1).await?;
         let part =
-            put_part(self.bucket.clone(), self.whole_key.clone(), self.upload.id.clone(), index, self.take_part());
+            put_part(self.bucket.clone(), self.full_key.clone(), self.upload.id.clone(), index, self.take_part());
         self.sending.push_back(AbortOnDropHandle::new(tokio::spawn(part)));
         Ok(())
     }
@@ -125,8 +94,8 @@ impl UploadWriter {
         let client = self.bucket.client().await?;
         let attributes = Attributes::from_iter([(OWNER, self.upload.owner.clone())]);
         let options = PutMultipartOptions { attributes, ..PutMultipartOptions::default() };
-        let id = client.objects.create_multipart_opts(&path_of(&self.whole_key)?, options).await;
-        self.upload.id = id.map_err(|cause| client.failure("start an upload to", &self.whole_key, cause))?;
+        let id = client.objects.create_multipart_opts(&path_of(&self.full_key)?, options).await;
+        self.upload.id = id.map_err(|cause| client.failure("start an upload to", &self.full_key, cause))?;
         fail_point("s3.upload_started");
         Ok(())
     }
@@ -139,6 +108,35 @@ impl UploadWriter {
             self.upload.parts.push(etag);
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl PartWriter for MultipartWriter {
+    async fn write(&mut self, mut bytes: Bytes) -> Result<()> {
+        self.spoil()?;
+        self.upload.size += bytes.len() as u64;
+        while !bytes.is_empty() {
+            let room = part_bytes(self.parts_begun()) - self.next_part_bytes;
+            let piece = bytes.split_to(room.min(bytes.len()));
+            let fills_part = piece.len() == room;
+            self.next_part_bytes += piece.len();
+            self.next_part.push(piece);
+            if fills_part {
+                self.send_part().await?;
+            }
+        }
+        self.spoiled = false;
+        Ok(())
+    }
+
+    async fn finish(mut self: Box<Self>) -> Result<PendingUpload> {
+        self.spoil()?;
+        if self.next_part_bytes > 0 || self.parts_begun() == 0 {
+            self.send_part().await?;
+        }
+        self.wait_until_sending(0).await?;
+        Ok(self.upload)
     }
 }
 
@@ -161,11 +159,11 @@ async fn put_part(bucket: Bucket, key: String, id: String, index: usize, content
 
 /// What `Store::create` gives. A small object takes one request. A large one first puts an empty object at its key,
 /// by which `delete_all` finds the upload.
-pub(super) struct StreamedObject(UploadWriter);
+pub(super) struct StreamedObject(MultipartWriter);
 
 impl StreamedObject {
     pub(super) fn new(bucket: &Bucket, key: &str) -> Self {
-        Self(UploadWriter::new(bucket, "", key, "none"))
+        Self(MultipartWriter::new(bucket, key, PendingUpload::new(key, "none")))
     }
 
     /// A finished object may have one too, if the request that started its upload was retried.
@@ -180,7 +178,7 @@ impl ObjectWriter for StreamedObject {
         let Self(writer) = self;
         if writer.parts_begun() == 0 && writer.next_part_bytes + bytes.len() >= FIRST_PART_BYTES {
             writer.spoil()?;
-            writer.bucket.put(&writer.whole_key, Bytes::new()).await?;
+            writer.bucket.put(&writer.full_key, Bytes::new()).await?;
             writer.spoiled = false;
         }
         writer.write(bytes).await
@@ -188,18 +186,18 @@ impl ObjectWriter for StreamedObject {
 
     async fn finish(self: Box<Self>) -> Result<()> {
         let Self(mut writer) = *self;
-        let (bucket, key) = (writer.bucket.clone(), writer.whole_key.clone());
+        let (bucket, key) = (writer.bucket.clone(), writer.full_key.clone());
         if writer.parts_begun() == 0 {
             writer.spoil()?;
             return bucket.write(&key, writer.take_part(), PutMode::Overwrite).await;
         }
-        let (location, uploads) = (writer.location(), Uploads { bucket, prefix: String::new() });
-        let completed = async { uploads.complete(&writer.finish().await?).await }.await;
+        let location = writer.location();
+        let completed = async { bucket.complete(&key, &Box::new(writer).finish().await?).await }.await;
         if let Ok(Completion::Visible) = completed {
             return Ok(());
         }
         // The empty object may have been deleted meanwhile, and then nothing else would find the upload.
-        let _ = uploads.abort(&key).await;
+        let _ = bucket.abort(&key).await;
         completed.and(Err(Error::refused(format!("cannot write {location}: its upload was aborted"))))
     }
 }

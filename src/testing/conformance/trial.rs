@@ -5,11 +5,13 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::SinkFixture;
-use super::rows::{self, Row};
-use crate::commit::find_destinations;
+use super::rows::{
+    Row, {self},
+};
 use crate::host::Host;
 use crate::output::{
     CommitMark, GroupMember, Mode, MultipleOutputs, MultipleOutputsCommitter, PartitionKey, Plan, Receipt, RunContext,
+    find_destinations,
 };
 use crate::source::MemorySource;
 use crate::store::Store;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fanfold::config::Key;
 use fanfold::store::resolve_path;
 use fanfold::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -170,6 +171,13 @@ impl fmt::Debug for DatabaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+/// The `url` of a SQL source or output in a job file.
+pub fn url_key() -> Key<String> {
+    Key::url_or_file("url", "A sqlite:, postgres: or mysql: URL.", "sqlite", |url| {
+        url.strip_prefix("sqlite:").map(|file| file.strip_prefix("//").unwrap_or(file))
+    })
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ mod locale;
 mod names;
 mod watchdog;
 
-pub use address::{DatabaseUrl, Dialect};
+pub use address::{DatabaseUrl, Dialect, url_key};
 pub use connect::{Connection, SqliteAccess};
 pub use errors::database_error;
 pub use locale::Locale;

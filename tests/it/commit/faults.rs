@@ -208,7 +208,7 @@ async fn a_cleanup_that_fails_or_panics_is_reported_blocks_nothing_and_is_finish
             assert_eq!(site.job(&[id]).run().await.unwrap().outcome, Outcome::Committed);
         }
         assert!(site.was_warned("cleanup failed") && site.lake.has_leftovers());
-        site.lake.mend();
+        site.lake.fix();
         site.job(&[]).recover().await.unwrap();
         site.assert_settled(&[1, 2]).await;
     }
@@ -226,7 +226,7 @@ async fn publishing_that_fails_for_good_keeps_its_data_blocks_later_runs_and_can
         }
         assert_eq!((site.lake.ids(), site.table.ids()), (vec![], vec![1]));
         assert_eq!(site.outcomes().await, [Outcome::Unfinished]);
-        site.lake.mend();
+        site.lake.fix();
         site.job(&[]).recover().await.unwrap();
         site.assert_settled(&[1]).await;
     }

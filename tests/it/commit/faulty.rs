@@ -93,7 +93,7 @@ impl Faulty {
         gate
     }
 
-    pub(crate) fn mend(&self) {
+    pub(crate) fn fix(&self) {
         self.script.lock().unwrap().faults.clear();
     }
 

@@ -115,7 +115,7 @@ async fn outage_at_any_call_is_outlasted_with_each_row_once() {
         site.table.always(call, Fault::Fails(ErrorKind::Transient));
         let mut job = Following::start(site.job_reading(numbers(4)));
         let mut seen = job.until(Seen::Outage(2)).await;
-        site.table.mend();
+        site.table.fix();
         seen.extend(job.until(Seen::Idle).await);
         job.finish().await.unwrap();
         assert!(seen.contains(&Seen::Resumed), "{call:?}: {seen:?}");
@@ -130,7 +130,7 @@ async fn reset_is_spent_by_an_epoch_that_a_recovery_publishes() {
     site.table.always(Call::CommitJob, Fault::Fails(ErrorKind::Transient));
     let mut job = Following::start_with(site.job_reading(numbers(4)), RunOptions::new().reset_state(true).force(true));
     job.until(Seen::Outage(1)).await;
-    site.table.mend();
+    site.table.fix();
     job.until(Seen::Idle).await;
     job.finish().await.unwrap();
     site.assert_settled(&[0, 1, 2, 3]).await;

@@ -111,7 +111,7 @@ async fn an_abandoned_output_is_recorded_unblocks_the_job_and_is_known_to_lack_t
     let status = site.bare_job().status().await.unwrap();
     assert_eq!(Vec::from_iter(status.runs[0].outputs.iter().map(|output| output.abandoned)), [true, false]);
     assert!(!site.table.has_leftovers());
-    site.table.mend();
+    site.table.fix();
     for later in [2, 3] {
         let error = site.job(&[1]).run_with(key("a")).await.unwrap_err();
         assert!(error.to_string().starts_with("output `table`: the key `a` is already committed, but not to"));

@@ -1,5 +1,7 @@
 use fanfold::dag::{Edge, RejectLimit};
-use fanfold::function::{self, schema_of, to_batch};
+use fanfold::function::{
+    schema_of, to_batch, {self},
+};
 use fanfold::source::IterSource;
 use fanfold::testing::MemoryOutput;
 use fanfold::{ErrorKind, Job, Output, Vertex};

@@ -3,8 +3,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fanfold::arrow::array::{ArrayRef, AsArray, DictionaryArray, Float64Array, Int32Array, Int64Array, RecordBatch};
-use fanfold::arrow::array::{ListArray, StringViewArray};
+use fanfold::arrow::array::{
+    ArrayRef, AsArray, DictionaryArray, Float64Array, Int32Array, Int64Array, ListArray, RecordBatch, StringViewArray,
+};
 use fanfold::arrow::compute::concat_batches;
 use fanfold::arrow::datatypes::{Int32Type, Int64Type};
 use fanfold::dag::Edge;

@@ -1,4 +1,6 @@
-use fanfold::function::{self, schema_of, to_batch};
+use fanfold::function::{
+    schema_of, to_batch, {self},
+};
 use fanfold::runtime::Rejection;
 use fanfold::{ErrorKind, Job, Vertex};
 

@@ -47,7 +47,7 @@ async fn a_plain_run_starts_from_nothing_and_an_incremental_one_continues_from_i
     assert_eq!(stream.run(counter(), &[("a", 0)]).await, ["a 3"]);
 
     stream.incremental = false;
-    assert!(stream.refusal(counter(), &[]).await.starts_with("a plain run would discard"));
+    assert!(stream.refusal(counter(), &[]).await.starts_with("a full run would discard"));
     stream.options = RunOptions::new().force(true);
     assert_eq!(stream.run(counter(), &[]).await, ["a 1", "a 2", "a 3"]);
 }

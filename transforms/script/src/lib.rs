@@ -10,6 +10,8 @@
 
 mod command;
 mod javascript;
+mod kinds;
 
 pub use command::Command;
 pub use javascript::JavaScript;
+pub use kinds::kinds;

@@ -15,6 +15,7 @@ mod errors;
 mod exact;
 mod filter;
 mod functions;
+mod kinds;
 mod query;
 mod rewrites;
 mod route;
@@ -24,6 +25,7 @@ mod volatility;
 mod window;
 
 pub use filter::Filter;
+pub use kinds::kinds;
 pub use query::Query;
 pub use route::Route;
 pub use row_id::{IdFrom, RowId};

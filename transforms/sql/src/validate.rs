@@ -42,8 +42,7 @@ impl Validate {
     }
 
     /// As [`Validate::rule`], for a condition that holds a secret: the `message` of rejected rows has `shown` instead.
-    #[doc(hidden)]
-    pub fn rule_shown_as(
+    pub(crate) fn rule_shown_as(
         mut self,
         name: impl Into<String>,
         condition: impl Into<String>,

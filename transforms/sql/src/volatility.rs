@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType};
 use datafusion::logical_expr::{
-    self as logical, Distinct, Expr, Join, LogicalPlan, MaterializedCteId, MaterializedCtePlan,
+    Distinct, Expr, Join, LogicalPlan, MaterializedCteId, MaterializedCtePlan, {self as logical},
 };
 use fanfold::arrow::datatypes::Schema;
 use fanfold::dag::{InputSchemas, VolatileCall, Volatility};

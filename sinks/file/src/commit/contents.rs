@@ -166,21 +166,21 @@ impl<'a> Contents<'a> {
         };
         let problem =
             format!("they are {}, and the new ones are {}", describe(&theirs), describe(&self.output.partition_by));
-        Err(self.misfit(&problem).with_setting("partition_by"))
+        Err(self.mismatch(&problem).with_setting("partition_by"))
     }
 
     async fn check_columns(&self, earlier: &[&Found<'_>]) -> Result<()> {
         let by_writer = earlier.iter().map(|file| (file.part.as_ref().map(|part| part.job_hash), &file.entry.key));
         let last_of_each: BTreeMap<_, _> = by_writer.collect();
         for key in last_of_each.into_values().take(MOST_FILES_COMPARED) {
-            if let Some(problem) = fit::misfit(self.target.store(), key, self.output, self.layout).await? {
-                return Err(self.misfit(&format!("{key} {problem}")).with_setting("path"));
+            if let Some(problem) = fit::mismatch(self.target.store(), key, self.output, self.layout).await? {
+                return Err(self.mismatch(&format!("{key} {problem}")).with_setting("path"));
             }
         }
         Ok(())
     }
 
-    fn misfit(&self, problem: &str) -> Error {
+    fn mismatch(&self, problem: &str) -> Error {
         let location = self.target.store().location();
         Error::refused(format!("the rows' schema does not fit the earlier files in {location}: {problem}"))
             .with_help("write to another path, make the rows match in a `sql` transform, or use `mode = \"replace\"`")

@@ -5,13 +5,13 @@ use std::io::Read;
 use fanfold::Result;
 use fanfold::arrow::datatypes::{DataType, TimeUnit};
 use fanfold::store::{ObjectInfo, Store};
+use fanfold_formats::encode::csv;
 use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::schema::types::SchemaDescriptor;
 use serde_json::Value;
 
 use super::footer::read_footer;
-use crate::encode::csv;
 use crate::layout::Layout;
 use crate::{Compression, FileOutput, Format};
 
@@ -22,7 +22,7 @@ const START_BYTES: u64 = 1 << 20;
 type Column = (String, Option<String>);
 
 /// Says what is wrong, as the rest of a sentence about the file.
-pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, layout: &Layout) -> Result<Option<String>> {
+pub(super) async fn mismatch(store: &Store, key: &str, output: &FileOutput, layout: &Layout) -> Result<Option<String>> {
     let schema = &layout.stored;
     let (Some((format, compression)), Some(file)) = (Format::of_file(key), store.head(key).await?) else {
         return Ok(None);
@@ -52,6 +52,7 @@ pub(super) async fn misfit(store: &Store, key: &str, output: &FileOutput, layout
             let theirs = json_columns(&start(store, &file, compression).await?);
             theirs.and_then(|theirs| difference(&theirs, &ours.collect::<Vec<_>>()))
         }
+        _ => Some(format!("is {format}, whose columns cannot be compared")),
     })
 }
 

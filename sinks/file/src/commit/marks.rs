@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fanfold::output::{CommitMark, Destination, JobContext, Published};
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 
 use super::KnownFit;
 use crate::FileOutput;
@@ -14,10 +13,10 @@ use crate::target::{Entry, Target};
 
 /// What this process last saw of a job at a destination, so that an epoch need not list the folder. Clones share it.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct MarkCache(Arc<Mutex<Option<(Whose, Seen)>>>);
+pub(crate) struct MarkCache(Arc<Mutex<Option<(MarkOwner, Seen)>>>);
 
 /// The job's name and the destination's identity.
-type Whose = (String, String);
+type MarkOwner = (String, String);
 
 #[derive(Debug, Clone)]
 enum Seen {
@@ -32,7 +31,7 @@ impl MarkCache {
         *self.lock() = None;
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<(Whose, Seen)>> {
+    fn lock(&self) -> MutexGuard<'_, Option<(MarkOwner, Seen)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -43,7 +42,7 @@ pub(crate) struct Marks<'a> {
     cache: &'a MarkCache,
     known_fit: &'a KnownFit,
     job: &'a str,
-    whose: Whose,
+    whose: MarkOwner,
 }
 
 impl<'a> Marks<'a> {

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 use fanfold::output::{JobContext, Published};
 use fanfold::store::{Completion, ObjectInfo, PendingUpload, Store, UploadWriter, Uploads};
-use fanfold::testing::fail_point;
-use fanfold::{Result, async_trait};
+use fanfold::{Result, async_trait, fail_point};
 
-use super::notes::{self, Notes};
+use super::notes::{
+    Notes, {self},
+};
 use super::{Entry, Scope, Stage, StagedFile, StagingFile, Target, concurrently, mismatch};
 use crate::names::{SUCCESS, is_hidden};
 

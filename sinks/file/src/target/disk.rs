@@ -1,6 +1,8 @@
 //! Small steps on the local file system.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io;
 use std::path::{Path, PathBuf};
 

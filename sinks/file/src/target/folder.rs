@@ -1,13 +1,14 @@
 //! A folder on this machine, into which staged files are renamed.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::path::{Path, PathBuf};
 
 use fanfold::output::{JobContext, Published};
 use fanfold::store::Store;
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result, async_trait};
+use fanfold::{Error, Result, async_trait, fail_point};
 
 use super::disk::{blocking, failed, if_present, size_of_file, sync_folder};
 use super::folder_list::{list, sample};

@@ -1,14 +1,17 @@
 //! Stages files in a hidden folder of the attempt's own, under names without a data extension.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    Write, {self},
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use fanfold::store::create_private_folder;
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result, async_trait};
+use fanfold::{Error, Result, async_trait, fail_point};
 use tokio::task::JoinHandle;
 
 use super::disk::{blocking, check_writable, failed, inheritance, nearest_existing, share_mount, sync_folder};

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use fanfold::output::JobContext;
 use fanfold::store::{ObjectInfo, Store, Uploads};
-use fanfold::testing::fail_point;
-use fanfold::{Error, ErrorKind, Result};
+use fanfold::{Error, ErrorKind, Result, fail_point};
 use futures::{StreamExt, stream};
 
 use super::{AttemptFolders, Scope, concurrently};

@@ -5,12 +5,11 @@ use std::collections::{HashMap, VecDeque};
 use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::JobContext;
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
+use fanfold_formats::encode::{Encoder, Encoders, Marking};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::FileOutput;
-use crate::encode::{Encoder, Encoders, Marking};
 use crate::layout::slices;
 use crate::names::PartName;
 use crate::target::{Stage, StagedFile, StagingFile, Target};
@@ -53,7 +52,7 @@ impl Files {
     ) -> Self {
         Self {
             stage: target.stage(job, attempt),
-            encoders: Encoders::new(output, schema, marking, memory / 2),
+            encoders: Encoders::new(output.format, output.compression, schema, marking, memory / 2),
             stem: PartName::stem(job.run(), attempt),
             extension: output.format.extension(output.compression).unwrap_or_default(),
             file_size: output.file_size,

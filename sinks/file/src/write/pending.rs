@@ -3,7 +3,9 @@
 //! So any number of partitions needs no more memory and no more open files than one, and each gets large files.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{
+    BufWriter, Read, Seek, SeekFrom, Write, {self},
+};
 use std::path::{Path, PathBuf};
 
 use fanfold::arrow::array::RecordBatch;
@@ -12,8 +14,7 @@ use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
 use fanfold::store::Store;
 use fanfold::{Error, Result};
-
-use crate::layout::bytes_in;
+use fanfold_formats::encode::bytes_in;
 
 /// More memory would save only a copy through the page cache.
 const MOST_HELD_BYTES: usize = 32 << 20;

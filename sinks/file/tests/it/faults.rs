@@ -1,6 +1,8 @@
 //! Crashes, lost replies, lost data and rival jobs.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::time::{Duration, SystemTime};
 
 use fanfold::ErrorKind::{Data, Refused};

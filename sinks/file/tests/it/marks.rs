@@ -1,6 +1,8 @@
 //! What a folder shows of a job's commits.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::time::{Duration, SystemTime};
 
 use fanfold::ErrorKind::Refused;

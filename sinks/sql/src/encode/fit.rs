@@ -16,7 +16,7 @@ use crate::types::{ColumnType, JsonStorage};
 
 /// Why a column cannot take a value.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Misfit {
+pub(super) enum Mismatch {
     Null,
     Rounded,
     Cut,
@@ -26,7 +26,7 @@ pub(super) enum Misfit {
     Invalid,
 }
 
-type Fitted<'a> = Result<Value<'a>, Misfit>;
+type Fitted<'a> = Result<Value<'a>, Mismatch>;
 
 /// Buffers that converted values borrow.
 #[derive(Default)]
@@ -43,12 +43,12 @@ pub(super) fn fit<'a>(value: Value<'a>, column: &ColumnType, scratch: &'a mut Sc
         (Value::Null, _) => Ok(value),
         (Value::Integer(integer), C::Integer { min, max }) => {
             let fits = if integer < 0 { integer >= *min } else { integer >= *min && integer as u64 <= *max };
-            check(fits, value, Misfit::OutOfRange)
+            check(fits, value, Mismatch::OutOfRange)
         }
         (Value::Text(_), C::Text { max_chars: None, max_bytes: None, trims_spaces: false }) => Ok(value),
         (Value::Double(_), C::Float { bytes: 8, scale: None, finite: false }) => Ok(value),
         (Value::Timestamp { nanos, .. }, C::Timestamp { digits: 6, .. }) => {
-            check(nanos % 1000 == 0, value, Misfit::Rounded)
+            check(nanos % 1000 == 0, value, Mismatch::Rounded)
         }
         _ => convert(value, column, scratch),
     }
@@ -61,7 +61,9 @@ fn convert<'a>(value: Value<'a>, column: &ColumnType, scratch: &'a mut Scratch) 
             Ok(value)
         }
         (C::Parsed, Value::Text(_)) => Ok(value),
-        (C::Boolean, Value::Integer(bit)) => check(matches!(bit, 0 | 1), Value::Boolean(bit == 1), Misfit::OutOfRange),
+        (C::Boolean, Value::Integer(bit)) => {
+            check(matches!(bit, 0 | 1), Value::Boolean(bit == 1), Mismatch::OutOfRange)
+        }
         (C::Integer { min, max }, _) => to_integer(value, (*min).into(), (*max).into(), scratch),
         (C::Float { bytes, scale, finite }, _) => to_float(value, *bytes, *scale, *finite, scratch),
         (C::Decimal { limits }, _) => to_decimal(value, *limits, scratch),
@@ -71,50 +73,50 @@ fn convert<'a>(value: Value<'a>, column: &ColumnType, scratch: &'a mut Scratch) 
             let is_cut = max_bytes.is_some_and(|max| length > max)
                 || max_chars.is_some_and(|max| length > max && text.chars().count() as u64 > max)
                 || (*trims_spaces && text.ends_with(' '));
-            check(!is_cut, Value::Text(text), Misfit::Cut)
+            check(!is_cut, Value::Text(text), Mismatch::Cut)
         }
         (C::Enum { labels }, Value::Text(text)) => {
-            check(labels.iter().any(|label| label == text), value, Misfit::Invalid)
+            check(labels.iter().any(|label| label == text), value, Mismatch::Invalid)
         }
         (C::Json { storage }, Value::Text(text)) => {
-            serde_json::from_str::<IgnoredAny>(text).map_err(|_| Misfit::Invalid)?;
+            serde_json::from_str::<IgnoredAny>(text).map_err(|_| Mismatch::Invalid)?;
             let mut is_kept = |number| to_numeric(Value::Digits(number), scratch).is_ok();
-            check(*storage != JsonStorage::Doubles || json::numbers(text).all(&mut is_kept), value, Misfit::Rounded)
+            check(*storage != JsonStorage::Doubles || json::numbers(text).all(&mut is_kept), value, Mismatch::Rounded)
         }
-        (C::Uuid, Value::Text(text)) => parse_uuid(text).map(Value::Uuid).ok_or(Misfit::Invalid),
-        (C::Uuid, Value::Bytes(bytes)) => bytes.try_into().map(Value::Uuid).map_err(|_| Misfit::Invalid),
+        (C::Uuid, Value::Text(text)) => parse_uuid(text).map(Value::Uuid).ok_or(Mismatch::Invalid),
+        (C::Uuid, Value::Bytes(bytes)) => bytes.try_into().map(Value::Uuid).map_err(|_| Mismatch::Invalid),
         (C::Binary { min_bytes, max_bytes }, Value::Bytes(bytes)) => match bytes.len() as u64 {
-            length if length < *min_bytes => Err(Misfit::Changed),
-            length => check(max_bytes.is_none_or(|max| length <= max), value, Misfit::Cut),
+            length if length < *min_bytes => Err(Mismatch::Changed),
+            length => check(max_bytes.is_none_or(|max| length <= max), value, Mismatch::Cut),
         },
         (C::Date, Value::Timestamp { seconds, nanos, .. }) => {
-            whole_days(seconds, nanos).map(Value::Date).ok_or(Misfit::Cut)
+            whole_days(seconds, nanos).map(Value::Date).ok_or(Mismatch::Cut)
         }
         (C::Time { digits }, Value::Time(nanos)) => {
-            check((0..=SECONDS_PER_DAY * NANOS_PER_SECOND).contains(&nanos), value, Misfit::OutOfRange)?;
-            check(has_digits(nanos, *digits), value, Misfit::Rounded)
+            check((0..=SECONDS_PER_DAY * NANOS_PER_SECOND).contains(&nanos), value, Mismatch::OutOfRange)?;
+            check(has_digits(nanos, *digits), value, Mismatch::Rounded)
         }
         (C::Timestamp { digits, .. }, Value::Timestamp { nanos, .. }) => {
-            check(has_digits(nanos.into(), *digits), value, Misfit::Rounded)
+            check(has_digits(nanos.into(), *digits), value, Mismatch::Rounded)
         }
         (C::Timestamp { .. }, Value::Date(days)) => {
             Ok(Value::Timestamp { seconds: i64::from(days) * SECONDS_PER_DAY, nanos: 0, is_instant: false })
         }
-        (C::Interval, Value::Interval { nanos, .. }) => check(has_digits(nanos.into(), 6), value, Misfit::Rounded),
+        (C::Interval, Value::Interval { nanos, .. }) => check(has_digits(nanos.into(), 6), value, Mismatch::Rounded),
         (C::Numeric, Value::Decimal(..) | Value::Digits(_)) => to_numeric(value, scratch),
         (C::Numeric, Value::Text(text)) => {
             let is_number = scratch.number.set_text(text.trim_ascii()).is_some();
             let reads_back = text.parse::<i64>().is_ok_and(|integer| itoa::Buffer::new().format(integer) == text);
-            check(!is_number || reads_back, value, Misfit::Changed)
+            check(!is_number || reads_back, value, Mismatch::Changed)
         }
         (C::Any, Value::Decimal(..) | Value::Digits(_)) => scratch.text_of(value).map(Value::Text),
         (C::Numeric | C::Any, _) => Ok(value),
-        _ => Err(Misfit::Invalid),
+        _ => Err(Mismatch::Invalid),
     }
 }
 
 #[inline(always)]
-fn check(holds: bool, value: Value<'_>, otherwise: Misfit) -> Fitted<'_> {
+fn check(holds: bool, value: Value<'_>, otherwise: Mismatch) -> Fitted<'_> {
     if holds { Ok(value) } else { Err(otherwise) }
 }
 
@@ -129,12 +131,12 @@ fn to_integer(value: Value<'_>, min: i128, max: i128, scratch: &mut Scratch) -> 
         Value::Double(float) if float.fract() == 0.0 => float as i128,
         Value::Real(float) if float.fract() == 0.0 => float as i128,
         _ => match scratch.number_of(value)? {
-            number if number.places() > 0 => return Err(Misfit::Rounded),
-            number => number.to_integer().ok_or(Misfit::OutOfRange)?,
+            number if number.places() > 0 => return Err(Mismatch::Rounded),
+            number => number.to_integer().ok_or(Mismatch::OutOfRange)?,
         },
     };
     let fitted = i64::try_from(integer).map_or(Value::Decimal(integer, 0), Value::Integer);
-    check((min..=max).contains(&integer), fitted, Misfit::OutOfRange)
+    check((min..=max).contains(&integer), fitted, Mismatch::OutOfRange)
 }
 
 fn to_decimal<'a>(value: Value<'a>, limits: Option<(i32, i32)>, scratch: &'a mut Scratch) -> Fitted<'a> {
@@ -146,15 +148,15 @@ fn to_decimal<'a>(value: Value<'a>, limits: Option<(i32, i32)>, scratch: &'a mut
         _ => None,
     };
     if let Some(float) = special.filter(|float: &f64| !float.is_finite()) {
-        return check(limits.is_none(), Value::Double(float), Misfit::Invalid);
+        return check(limits.is_none(), Value::Double(float), Mismatch::Invalid);
     }
     let number = scratch.number_of(value)?;
     if let Some((precision, scale)) = limits {
         if !number.is_zero() && number.places() > scale {
-            return Err(Misfit::Rounded);
+            return Err(Mismatch::Rounded);
         }
         if !number.is_zero() && number.point > precision - scale {
-            return Err(Misfit::OutOfRange);
+            return Err(Mismatch::OutOfRange);
         }
         number.scale = scale.max(0);
     }
@@ -168,19 +170,19 @@ fn to_float(value: Value<'_>, bytes: u8, scale: Option<i32>, finite: bool, scrat
         (Value::Double(float), 4) if float.is_nan() || f64::from(float as f32) == float => Value::Real(float as f32),
         (Value::Double(float), 8) => Value::Double(float),
         (Value::Integer(integer), 4) => {
-            check(integer as f32 as i128 == i128::from(integer), Value::Real(integer as f32), Misfit::Rounded)?
+            check(integer as f32 as i128 == i128::from(integer), Value::Real(integer as f32), Mismatch::Rounded)?
         }
         (Value::Integer(integer), _) => {
-            check(integer as f64 as i128 == i128::from(integer), Value::Double(integer as f64), Misfit::Rounded)?
+            check(integer as f64 as i128 == i128::from(integer), Value::Double(integer as f64), Mismatch::Rounded)?
         }
         (_, 4) => Value::Real(scratch.float_of(value)?),
         _ => Value::Double(scratch.float_of(value)?),
     };
     let is_special = matches!(value, Value::Real(float) if !float.is_finite())
         || matches!(value, Value::Double(float) if !float.is_finite());
-    check(!(finite && is_special), fitted, Misfit::Invalid)?;
+    check(!(finite && is_special), fitted, Mismatch::Invalid)?;
     match scale {
-        Some(scale) => check(scratch.number_of(value)?.places() <= scale, fitted, Misfit::Rounded),
+        Some(scale) => check(scratch.number_of(value)?.places() <= scale, fitted, Mismatch::Rounded),
         None => Ok(fitted),
     }
 }
@@ -201,33 +203,33 @@ fn parse_uuid(text: &str) -> Option<[u8; 16]> {
 }
 
 impl Scratch {
-    fn text_of<'a>(&'a mut self, value: Value<'a>) -> Result<&'a str, Misfit> {
+    fn text_of<'a>(&'a mut self, value: Value<'a>) -> Result<&'a str, Mismatch> {
         match value {
             Value::Text(text) | Value::Digits(text) => Ok(text),
             Value::Decimal(unscaled, scale) => Ok(rewrite(&mut self.text, self.number.set_scaled(unscaled, scale))),
             _ if value.has_usual_year() => Ok(rewrite(&mut self.text, value)),
-            _ => Err(Misfit::OutOfRange),
+            _ => Err(Mismatch::OutOfRange),
         }
     }
 
-    fn number_of(&mut self, value: Value<'_>) -> Result<&mut Number, Misfit> {
+    fn number_of(&mut self, value: Value<'_>) -> Result<&mut Number, Mismatch> {
         let text = match value {
             Value::Integer(integer) => return Ok(self.number.set_scaled(integer.into(), 0)),
             Value::Decimal(unscaled, scale) => return Ok(self.number.set_scaled(unscaled, scale)),
             Value::Text(text) | Value::Digits(text) => text,
             Value::Real(float) => rewrite(&mut self.text, format_args!("{float:e}")),
             Value::Double(float) => rewrite(&mut self.text, format_args!("{float:e}")),
-            _ => return Err(Misfit::Invalid),
+            _ => return Err(Mismatch::Invalid),
         };
-        self.number.set_text(text).ok_or(Misfit::Invalid)
+        self.number.set_text(text).ok_or(Mismatch::Invalid)
     }
 
     /// The float that reads back as this very number.
-    fn float_of<F: FromStr + LowerExp>(&mut self, value: Value<'_>) -> Result<F, Misfit> {
+    fn float_of<F: FromStr + LowerExp>(&mut self, value: Value<'_>) -> Result<F, Mismatch> {
         self.number_of(value)?;
-        let float: F = rewrite(&mut self.text, &self.number).parse().map_err(|_| Misfit::Invalid)?;
+        let float: F = rewrite(&mut self.text, &self.number).parse().map_err(|_| Mismatch::Invalid)?;
         let read_back = self.read_back.set_text(rewrite(&mut self.text, format_args!("{float:e}")));
-        if read_back.ok_or(Misfit::OutOfRange)?.equals(&self.number) { Ok(float) } else { Err(Misfit::Rounded) }
+        if read_back.ok_or(Mismatch::OutOfRange)?.equals(&self.number) { Ok(float) } else { Err(Mismatch::Rounded) }
     }
 }
 

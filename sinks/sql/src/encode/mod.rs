@@ -17,7 +17,7 @@ use fanfold::arrow::array::RecordBatch;
 use fanfold::{Error, Result};
 use fanfold_database::Dialect;
 
-use self::fit::{Misfit, Scratch, fit};
+use self::fit::{Mismatch, Scratch, fit};
 use self::reader::Reader;
 use self::unchanged::Unchanged;
 use self::value::Value;
@@ -81,7 +81,7 @@ impl<'a> Encoder<'a> {
     fn each_value(
         &mut self,
         row: usize,
-        mut put: impl FnMut(Value<'_>, &Column, &mut Scratch) -> Result<(), Misfit>,
+        mut put: impl FnMut(Value<'_>, &Column, &mut Scratch) -> Result<(), Mismatch>,
     ) -> Result<()> {
         for column in &self.columns {
             put_value(self.target, column, row, |value, column| put(value, column, &mut self.scratch))?;
@@ -95,34 +95,34 @@ fn put_value(
     target: &Target,
     (column, reader): &(&Column, Reader),
     row: usize,
-    put: impl FnOnce(Value<'_>, &Column) -> Result<(), Misfit>,
+    put: impl FnOnce(Value<'_>, &Column) -> Result<(), Mismatch>,
 ) -> Result<()> {
     let result = match reader.get(row) {
-        Value::Null if !column.nullable => Err(Misfit::Null),
+        Value::Null if !column.nullable => Err(Mismatch::Null),
         value => put(value, column),
     };
-    result.map_err(|misfit| refusal(target, column, reader.get(row), misfit))
+    result.map_err(|mismatch| refusal(target, column, reader.get(row), mismatch))
 }
 
 /// The value goes on the second line, which the journal does not keep.
 #[cold]
-fn refusal(target: &Target, column: &Column, value: Value<'_>, misfit: Misfit) -> Error {
+fn refusal(target: &Target, column: &Column, value: Value<'_>, mismatch: Mismatch) -> Error {
     let place = format!("column `{}` of table `{}`", column.name, target.table);
-    let help = match (&column.holds, misfit) {
-        (ColumnType::Numeric, Misfit::Rounded) => {
+    let help = match (&column.holds, mismatch) {
+        (ColumnType::Numeric, Mismatch::Rounded) => {
             "SQLite's numbers are exact to 15 digits; in a `sql` transform, round the value or cast the column to text \
              for a TEXT column"
         }
         _ => "fix the value, add a `validate` rule that sends such rows to a quarantine, or change the column",
     };
-    let what = match misfit {
-        Misfit::Null => return Error::data(format!("{place} cannot be null, but a row has a null")).with_help(help),
-        Misfit::Rounded => "would round a value",
-        Misfit::Cut => "would cut a value",
-        Misfit::Changed => "would change a value",
-        Misfit::OutOfRange => "cannot hold a value that is out of its range",
-        Misfit::Nul => "cannot hold a value with a NUL character",
-        Misfit::Invalid => "cannot hold a value",
+    let what = match mismatch {
+        Mismatch::Null => return Error::data(format!("{place} cannot be null, but a row has a null")).with_help(help),
+        Mismatch::Rounded => "would round a value",
+        Mismatch::Cut => "would cut a value",
+        Mismatch::Changed => "would change a value",
+        Mismatch::OutOfRange => "cannot hold a value that is out of its range",
+        Mismatch::Nul => "cannot hold a value with a NUL character",
+        Mismatch::Invalid => "cannot hold a value",
     };
     let mut shown = value.to_string();
     if let Some((end, _)) = shown.char_indices().nth(SHOWN_CHARS) {

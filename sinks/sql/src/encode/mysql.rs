@@ -2,16 +2,16 @@
 
 use std::io::Write;
 
-use super::fit::Misfit;
+use super::fit::Mismatch;
 use super::value::Value;
 
 /// Appends a fitted value and a comma.
 #[inline]
-pub(super) fn put(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub(super) fn put(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Mismatch> {
     const HEX: &[u8; 16] = b"0123456789abcdef";
     // Writing to a vector cannot fail.
     let _ = match value {
-        _ if !value.has_usual_year() => return Err(Misfit::OutOfRange),
+        _ if !value.has_usual_year() => return Err(Mismatch::OutOfRange),
         Value::Null => out.write_all(b"NULL"),
         Value::Boolean(value) => out.write_all(if value { b"1" } else { b"0" }),
         Value::Integer(value) => out.write_all(itoa::Buffer::new().format(value).as_bytes()),
@@ -36,7 +36,7 @@ pub(super) fn put(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Misfit> {
             write!(out, "'{}'", Value::Timestamp { seconds, nanos, is_instant: false })
         }
         Value::Date(_) | Value::Time(_) | Value::Uuid(_) => write!(out, "'{value}'"),
-        Value::Digits(_) | Value::Interval { .. } | Value::List { .. } => return Err(Misfit::Invalid),
+        Value::Digits(_) | Value::Interval { .. } | Value::List { .. } => return Err(Mismatch::Invalid),
     };
     out.push(b',');
     Ok(())

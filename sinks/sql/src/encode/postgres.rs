@@ -1,6 +1,6 @@
 //! The fields of PostgreSQL's binary COPY.
 
-use super::fit::{Misfit, Scratch, fit};
+use super::fit::{Mismatch, Scratch, fit};
 use super::number::Number;
 use super::value::{SECONDS_PER_DAY, Value};
 use crate::types::{ColumnType, JsonStorage};
@@ -17,7 +17,7 @@ pub(super) fn put(
     column: &ColumnType,
     scratch: &mut Scratch,
     out: &mut Vec<u8>,
-) -> Result<(), Misfit> {
+) -> Result<(), Mismatch> {
     if let (Value::List { .. }, ColumnType::Array { element_oid, element }) = (value, column) {
         return put_array(value, *element_oid, element, scratch, out);
     }
@@ -41,7 +41,7 @@ pub(super) fn put(
         }
         Value::Real(value) => fixed(value.to_be_bytes(), out),
         Value::Double(value) => fixed(value.to_be_bytes(), out),
-        Value::Text(text) if text.as_bytes().contains(&0) => return Err(Misfit::Nul),
+        Value::Text(text) if text.as_bytes().contains(&0) => return Err(Mismatch::Nul),
         Value::Text(text) => {
             let is_jsonb = matches!(column, ColumnType::Json { storage: JsonStorage::Jsonb });
             out.extend_from_slice(&length(text.len() + usize::from(is_jsonb))?);
@@ -57,14 +57,14 @@ pub(super) fn put(
         }
         Value::Uuid(bytes) => fixed(bytes, out),
         Value::Date(days) => {
-            let days = days.checked_sub(EPOCH_DAYS).filter(|days| *days >= FIRST_DAY).ok_or(Misfit::OutOfRange)?;
+            let days = days.checked_sub(EPOCH_DAYS).filter(|days| *days >= FIRST_DAY).ok_or(Mismatch::OutOfRange)?;
             fixed(days.to_be_bytes(), out);
         }
         Value::Time(nanos) => fixed((nanos / 1000).to_be_bytes(), out),
         Value::Timestamp { seconds, nanos, .. } => {
             let seconds = seconds.saturating_sub(i64::from(EPOCH_DAYS) * SECONDS_PER_DAY);
             if seconds < i64::from(FIRST_DAY) * SECONDS_PER_DAY {
-                return Err(Misfit::OutOfRange);
+                return Err(Mismatch::OutOfRange);
             }
             fixed(micros(seconds, nanos.into())?.to_be_bytes(), out);
         }
@@ -74,7 +74,7 @@ pub(super) fn put(
             out.extend_from_slice(&days.to_be_bytes());
             out.extend_from_slice(&months.to_be_bytes());
         }
-        Value::Decimal(..) | Value::Digits(_) | Value::List { .. } => return Err(Misfit::Invalid),
+        Value::Decimal(..) | Value::Digits(_) | Value::List { .. } => return Err(Mismatch::Invalid),
     }
     Ok(())
 }
@@ -85,14 +85,14 @@ pub(super) fn fixed<const N: usize>(bytes: [u8; N], out: &mut Vec<u8>) {
     out.extend_from_slice(&bytes);
 }
 
-fn length(bytes: usize) -> Result<[u8; 4], Misfit> {
-    if bytes <= MAX_FIELD_BYTES { Ok((bytes as u32).to_be_bytes()) } else { Err(Misfit::Cut) }
+fn length(bytes: usize) -> Result<[u8; 4], Mismatch> {
+    if bytes <= MAX_FIELD_BYTES { Ok((bytes as u32).to_be_bytes()) } else { Err(Mismatch::Cut) }
 }
 
 /// The largest value would read as infinity.
-fn micros(seconds: i64, nanos: i64) -> Result<i64, Misfit> {
+fn micros(seconds: i64, nanos: i64) -> Result<i64, Mismatch> {
     let micros = seconds.checked_mul(1_000_000).and_then(|micros| micros.checked_add(nanos / 1000));
-    micros.filter(|micros| *micros < i64::MAX).ok_or(Misfit::OutOfRange)
+    micros.filter(|micros| *micros < i64::MAX).ok_or(Mismatch::OutOfRange)
 }
 
 /// The count of base-10,000 digits, the power of the first, the sign and the scale; then those digits.
@@ -144,8 +144,8 @@ fn put_array(
     element: &ColumnType,
     scratch: &mut Scratch,
     out: &mut Vec<u8>,
-) -> Result<(), Misfit> {
-    let Value::List { elements, start, end } = list else { return Err(Misfit::Invalid) };
+) -> Result<(), Mismatch> {
+    let Value::List { elements, start, end } = list else { return Err(Mismatch::Invalid) };
     let field = out.len();
     let has_nulls = (start..end).any(|index| matches!(elements.get(index), Value::Null));
     // The field's length, filled in below; one dimension; and that dimension's length and first index.

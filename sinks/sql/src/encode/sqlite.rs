@@ -6,7 +6,7 @@ use bytes::Buf;
 use sqlx::Arguments;
 use sqlx::sqlite::SqliteArguments;
 
-use super::fit::Misfit;
+use super::fit::Mismatch;
 use super::value::Value;
 
 const NULL: u8 = 0;
@@ -18,9 +18,9 @@ const MAX_VALUE_BYTES: usize = 1_000_000_000;
 
 /// Appends a fitted value.
 #[inline]
-pub(super) fn put(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub(super) fn put(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Mismatch> {
     let (tag, bytes) = match value {
-        _ if !value.has_usual_year() => return Err(Misfit::OutOfRange),
+        _ if !value.has_usual_year() => return Err(Mismatch::OutOfRange),
         Value::Null => {
             out.push(NULL);
             return Ok(());
@@ -35,20 +35,20 @@ pub(super) fn put(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Misfit> {
         Value::Number(_) | Value::Date(_) | Value::Time(_) | Value::Timestamp { .. } => {
             return put_sized(TEXT, out, |out| drop(write!(out, "{value}")));
         }
-        _ => return Err(Misfit::Invalid),
+        _ => return Err(Mismatch::Invalid),
     };
     out.push(tag);
     out.extend_from_slice(&bytes);
     Ok(())
 }
 
-fn put_sized(tag: u8, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Result<(), Misfit> {
+fn put_sized(tag: u8, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Result<(), Mismatch> {
     out.extend_from_slice(&[tag, 0, 0, 0, 0]);
     let start = out.len();
     write(out);
     let length = out.len() - start;
     out[start - 4..start].copy_from_slice(&(length as u32).to_le_bytes());
-    if length <= MAX_VALUE_BYTES { Ok(()) } else { Err(Misfit::Cut) }
+    if length <= MAX_VALUE_BYTES { Ok(()) } else { Err(Mismatch::Cut) }
 }
 
 /// Moves the first value of `encoded` to the arguments. Gives `None` if it is malformed.

@@ -38,7 +38,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     let mut bytes = bytes.to_vec();
     lines::end_last_line(&mut bytes, dialect.newline);
-    let text = lines::mend(&bytes);
+    let text = lines::decode_lossy(&bytes);
     let mut start = 0;
     while start < text.len() {
         let Some((values, end)) = values_at(&text, dialect, start) else {

@@ -3,9 +3,9 @@
 #![no_main]
 #![expect(dead_code, reason = "only a part of the included files is called")]
 
-#[path = "../../src/json/records.rs"]
+#[path = "../../../../support/formats/src/json/records.rs"]
 mod records;
-#[path = "../../src/json/tape.rs"]
+#[path = "../../../../support/formats/src/json/tape.rs"]
 mod tape;
 
 use records::{Break, Framing, Records};
@@ -27,7 +27,7 @@ fn find_records(framing: Framing, file: &[u8], piece_length: usize) -> Result<Fo
         if piece.is_empty() {
             records.complete();
         }
-        while let Some(record) = records.next()? {
+        while let Some(record) = records.next_record()? {
             found.push((record.bytes.to_vec(), record.line));
         }
     }

@@ -2,14 +2,17 @@
 #![no_main]
 #![expect(dead_code, reason = "only a part of the included files is called")]
 
-#[path = "../../src/values/number.rs"]
+#[path = "../../../../support/formats/src/exact.rs"]
+mod exact;
+#[path = "../../../../support/formats/src/values/number.rs"]
 mod number;
-#[path = "../../src/values/spelling.rs"]
+#[path = "../../../../support/formats/src/values/spelling.rs"]
 mod spelling;
-#[path = "../../src/values/time.rs"]
+#[path = "../../../../support/formats/src/values/time.rs"]
 mod time;
 
-use spelling::{Fault, Mark, Order, Spelling, Style};
+use exact::Fault;
+use spelling::{ Mark, Order, Spelling, Style};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&choice, Ok(text))) = data.split_first().map(|(choice, rest)| (choice, str::from_utf8(rest))) else {

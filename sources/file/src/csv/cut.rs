@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use fanfold::Result;
+use fanfold_formats::limits::RECORD_BYTES;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::Layout;
@@ -14,7 +15,6 @@ use super::dialect::Dialect;
 use super::lines::end_last_line;
 use super::tokenizer::{Failure, Tokenizer};
 use crate::input::{InputFile, PrefixEnd, RawReader, TextPart};
-use crate::limits::RECORD_BYTES;
 use crate::source::{off_thread, on_every_core};
 
 /// How far past an offset a boundary is sought.

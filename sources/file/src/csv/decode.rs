@@ -6,6 +6,7 @@ use fanfold::arrow::buffer::{BooleanBuffer, Buffer};
 use fanfold::arrow::compute::FilterBuilder;
 use fanfold::arrow::datatypes::{DataType, Field, SchemaRef};
 use fanfold::runtime::{Rejection, Rows};
+use fanfold_formats::values::{Fault, PlainColumn, Spelling, Tail, build_column};
 
 use super::Layout;
 use super::marks::gather_bits;
@@ -13,7 +14,6 @@ use super::scan::Block;
 use super::text::copy_text;
 use super::tokenizer::{Cell, Cells};
 use crate::settings::Settings;
-use crate::values::{Fault, PlainColumn, Spelling, Tail, build_column};
 
 pub(super) struct Decoder<'a> {
     schema: &'a SchemaRef,

@@ -6,24 +6,27 @@ use std::sync::Arc;
 
 use fanfold::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
+use fanfold_formats::names::normalized;
+use fanfold_formats::values::{Guess, Mark, Style, VersionDetector, Votes, check_types, settle};
 use futures::{StreamExt, stream};
 use memchr::{memchr_iter, memchr2_iter, memrchr};
 
 use super::decode::Nulls;
 use super::folders::{FolderColumns, stored_schema};
 use super::header::{Table, find_table};
-use super::lines::{end_last_line, first_line, mend};
+use super::lines::{decode_lossy, end_last_line, first_line};
 use super::sample::{Row, Sample};
 use super::scan::{Block, Scanner};
 use super::{Layout, names, sniff, totals};
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
-use crate::limits::{INFERENCE_BYTES, RECORD_BYTES, record_too_large};
-use crate::partitions::{self, Partition};
+use crate::partitions::{
+    Partition, {self},
+};
 use crate::settings::Settings;
 use crate::since::outgrown;
 use crate::source::off_thread;
-use crate::values::{Guess, Mark, Style, Twins, Votes, check_types, settle};
 
 /// How many files are examined at once.
 const AT_ONCE: usize = 8;
@@ -185,8 +188,7 @@ fn detect_with_partitions(file: &InputFile, settings: &Settings, head: &Head) ->
         return all_stored;
     }
     let (fewest, _) = detect_layout(file, &without(settings, &partitions), head)?;
-    partitions
-        .retain(|partition| fewest.unread.iter().all(|name| names::essence(name) != names::essence(&partition.name)));
+    partitions.retain(|partition| fewest.unread.iter().all(|name| normalized(name) != normalized(&partition.name)));
     let (layout, names) = detect_layout(file, &without(settings, &partitions), head)?;
     FolderColumns::new(settings, schema, file, &partitions)?;
     Ok((Layout { partitions, ..layout }, names))
@@ -205,7 +207,7 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
         end_last_line(bytes.to_mut(), newline);
     }
     let bytes = &bytes[..memrchr(newline, &bytes).map_or(0, |last| last + 1)];
-    let text = mend(bytes);
+    let text = decode_lossy(bytes);
     let line_of = |offset: usize| memchr_iter(newline, &bytes[..offset]).count() as u64 + 1;
 
     let named = sniff::named_delimiter(&text[..first_line(bytes, newline).len()]);
@@ -225,12 +227,12 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
             .with_help("remove the lines above its table"));
         }
         false => find_table(file, settings, &sample)
-            .map_err(|error| if is_broken(&sample.rows[0]) { head.form.misfit(file) } else { error })?,
+            .map_err(|error| if is_broken(&sample.rows[0]) { head.form.mismatch(file) } else { error })?,
     };
 
     let header = table.header.map(|row| &sample.rows[row]);
     if settings.schema.is_none() && header.is_some_and(is_broken) {
-        return Err(head.form.misfit(file));
+        return Err(head.form.mismatch(file));
     }
     let data_start = header.map_or(start, |row| row.span.end);
     let read: HashSet<usize> = table.positions.iter().copied().collect();
@@ -302,7 +304,7 @@ async fn guess_types(
 ) -> Result<Vec<Guess>> {
     let mut guesses = vec![Guess::Nothing; layout.columns.len()];
     let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line).starting_with(text);
-    let mut twins = vec![Twins::default(); guesses.len()];
+    let mut twins = vec![VersionDetector::default(); guesses.len()];
     let mut scanned = 0;
     while scanned <= budget
         && guesses.iter().any(|guess| *guess != Guess::Text)

@@ -7,11 +7,11 @@ use fanfold::arrow::compute::take;
 use fanfold::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use fanfold::runtime::Rows;
 use fanfold::{Error, Result};
+use fanfold_formats::values::{Style, build_column, show};
 
 use crate::input::InputFile;
 use crate::partitions::Partition;
 use crate::settings::Settings;
-use crate::values::{Style, build_column, show};
 
 /// The schema without these partitions.
 pub(super) fn stored_schema(schema: &Schema, partitions: &[Partition]) -> SchemaRef {

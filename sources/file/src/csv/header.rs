@@ -2,13 +2,16 @@
 
 use fanfold::arrow::datatypes::{DataType, Schema};
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{COLUMNS, too_many_columns};
+use fanfold_formats::names::{misspelling, normalized};
+use fanfold_formats::values::{Mark, Style, fits, looks_typed, show};
 
-use super::names::{self, listed};
+use super::names::{
+    listed, {self},
+};
 use super::sample::{Row, Sample, usual_width};
 use crate::input::InputFile;
-use crate::limits::{COLUMNS, too_many_columns};
 use crate::settings::Settings;
-use crate::values::{Mark, Style, fits, looks_typed, show};
 
 /// How many rows may stand above a header that is found without `skip_rows`.
 const TITLE_ROWS: usize = 50;
@@ -105,7 +108,7 @@ impl Finder<'_> {
             let is_null = value.is_empty() || self.settings.null_values.iter().any(|null| null == value);
             let is_value = match field.data_type() {
                 _ if is_null => continue,
-                _ if names::essence(value) == names::essence(field.name()) => false,
+                _ if normalized(value) == normalized(field.name()) => false,
                 DataType::Utf8 if looks_typed(value) || *field.name() == names::numbered(index) => true,
                 DataType::Utf8 => continue,
                 _ => fits(field, &spelling, value),
@@ -146,9 +149,9 @@ impl Finder<'_> {
         };
         let unread = written.iter().enumerate().filter(|(field, _)| !found.contains(&Some(*field)));
         let unread: Vec<&str> = unread.map(|(_, name)| *name).collect();
-        let guess = missing.iter().find_map(|name| {
-            Some(format!("did you mean {} for {}? ", show(names::misspelling(name, &unread)?), show(name)))
-        });
+        let guess = missing
+            .iter()
+            .find_map(|name| Some(format!("did you mean {} for {}? ", show(misspelling(name, &unread)?), show(name))));
         let noun = if missing.len() == 1 { "column" } else { "columns" };
         Error::refused(format!("{} lacks the {noun} {}: its header has {has}", self.file, listed(&missing)))
             .with_help(guess.unwrap_or_default() + help)

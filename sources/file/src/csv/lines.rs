@@ -33,7 +33,7 @@ pub(super) fn end_last_line(text: &mut Vec<u8>, newline: u8) {
 }
 
 /// Replaces each byte that is not UTF-8 with `?`, which keeps every offset.
-pub(super) fn mend(bytes: &[u8]) -> Cow<'_, str> {
+pub(super) fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
     // The chunks are found a byte at a time.
     if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
         return text.into();

@@ -22,22 +22,22 @@ mod tokenizer;
 mod totals;
 
 use async_trait::async_trait;
+use decode::Decoder;
+use dialect::Dialect;
 use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
 use fanfold::source::Prefix;
+use fanfold_formats::values::{Order, Style};
+use folders::FolderColumns;
+use scan::Scanner;
 use serde::{Deserialize, Serialize};
+use totals::Totals;
 
 use crate::format::{Found, Reader};
 use crate::input::{InputFile, PrefixEnd, TextForm, TextPart};
 use crate::partitions::Partition;
 use crate::settings::Settings;
-use crate::values::{Order, Style};
-use decode::Decoder;
-use dialect::Dialect;
-use folders::FolderColumns;
-use scan::Scanner;
-use totals::Totals;
 
 pub(crate) struct CsvReader;
 

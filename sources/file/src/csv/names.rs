@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::values::show;
+use fanfold_formats::names::normalized;
+use fanfold_formats::values::show;
 
 /// How many names a message lists.
 const LISTED: usize = 20;
@@ -29,13 +30,7 @@ pub(super) fn numbered(index: usize) -> String {
     format!("column_{}", index + 1)
 }
 
-/// What is left of a name without its case, spaces and punctuation.
-pub(crate) fn essence(name: &str) -> String {
-    let essence: String = name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
-    if essence.is_empty() { name.to_owned() } else { essence }
-}
-
-/// For each wanted name, the column that has it exactly, or else the only other that has its essence.
+/// For each wanted name, the column that has it exactly, or else the only other that has it when normalized.
 pub(crate) fn positions(wanted: &[&str], names: &[String]) -> Vec<Option<usize>> {
     let exact: HashMap<&str, usize> = names.iter().enumerate().map(|(index, name)| (name.as_str(), index)).collect();
     let found: Vec<Option<usize>> = wanted.iter().map(|name| exact.get(name).copied()).collect();
@@ -45,26 +40,9 @@ pub(crate) fn positions(wanted: &[&str], names: &[String]) -> Vec<Option<usize>>
     let claimed: HashSet<usize> = found.iter().flatten().copied().collect();
     let mut loose = HashMap::<String, Option<usize>>::new();
     for (index, name) in names.iter().enumerate().filter(|(index, _)| !claimed.contains(index)) {
-        loose.entry(essence(name)).and_modify(|only| *only = None).or_insert(Some(index));
+        loose.entry(normalized(name)).and_modify(|only| *only = None).or_insert(Some(index));
     }
-    wanted.iter().zip(found).map(|(name, found)| found.or_else(|| loose.remove(&essence(name))?)).collect()
-}
-
-/// The nearest of `others` that is a slip of the keyboard away from `name`. `line1` and `line2` are two names.
-pub(crate) fn misspelling<'a>(name: &str, others: &[&'a str]) -> Option<&'a str> {
-    let name = essence(name);
-    let letters = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
-    let distances = others.iter().filter_map(|&written| {
-        let other = essence(written);
-        let allowed = match name.chars().count().max(other.chars().count()) {
-            4..=9 => 1,
-            10..=100 => 2,
-            _ => return None,
-        };
-        let distance = strsim::osa_distance(&name, &other);
-        (distance <= allowed && letters(&name) != letters(&other)).then_some((distance, written))
-    });
-    distances.min().map(|(_, written)| written)
+    wanted.iter().zip(found).map(|(name, found)| found.or_else(|| loose.remove(&normalized(name))?)).collect()
 }
 
 pub(super) fn listed(names: &[impl AsRef<str>]) -> String {

@@ -1,6 +1,7 @@
 //! Quotes that run over many lines: one long value, or stray quotes with rows between them.
 
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{RECORD_BYTES, record_too_large};
 use memchr::memrchr;
 
 use super::Layout;
@@ -9,7 +10,6 @@ use super::dialect::Dialect;
 use super::lines::end_last_line;
 use super::tokenizer::{Cells, Failure, Tokenizer};
 use crate::input::{InputFile, TextReader};
-use crate::limits::{RECORD_BYTES, record_too_large};
 
 /// Where only commas show it, so many lines must look like rows. An address often has a comma in each line.
 const LINES_OF_TEXT: usize = 5;

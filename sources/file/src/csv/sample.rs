@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use fanfold_formats::limits::COLUMNS;
+
 use super::dialect::Dialect;
 use super::lines::first_line;
 use super::tokenizer::{Cell, Cells, Failure, Tokenizer};
-use crate::limits::COLUMNS;
 
 const RECORDS: usize = 200;
 

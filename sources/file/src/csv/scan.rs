@@ -7,15 +7,16 @@ use std::ops::Range;
 
 use fanfold::runtime::Rejection;
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{RECORD_BYTES, record_too_large};
+use fanfold_formats::values::show_bytes;
 use memchr::{memchr_iter, memrchr};
 
 use super::Layout;
 use super::decode::Decoder;
-use super::lines::{end_last_line, first_line, mend, without_line_end};
+use super::lines::{decode_lossy, end_last_line, first_line, without_line_end};
 use super::quotes::{closes_later, could_be_rows, doubtful_quote, quoted_value_too_large};
 use super::tokenizer::{Cell, Cells, Failure, Record, Tokenizer};
-use crate::input::{InputFile, TextReader, show_bytes};
-use crate::limits::{RECORD_BYTES, record_too_large};
+use crate::input::{InputFile, TextReader};
 
 /// The least text in a block. Small enough that it stays in the cache while each column is decoded.
 const WINDOW: usize = 384 << 10;
@@ -34,7 +35,7 @@ pub(super) struct Scanner<'a> {
     wanted: usize,
     /// Records start only in this much more text. It is negative once one has run past that.
     left: i64,
-    mended: String,
+    lossy: String,
     records: Records,
 }
 
@@ -126,7 +127,7 @@ impl<'a> Scanner<'a> {
             consumed: preamble,
             wanted: WINDOW,
             left: i64::MAX,
-            mended: String::new(),
+            lossy: String::new(),
             records,
         }
     }
@@ -167,8 +168,8 @@ impl<'a> Scanner<'a> {
         let (text, has_broken_bytes) = match simdutf8::basic::from_utf8(original) {
             Ok(text) => (text, false),
             Err(_) => {
-                self.mended = mend(original).into_owned();
-                (self.mended.as_str(), true)
+                self.lossy = decode_lossy(original).into_owned();
+                (self.lossy.as_str(), true)
             }
         };
         let is_last = reader.is_done() && known == rest.len();

@@ -3,13 +3,14 @@
 use fanfold::Result;
 use fanfold::arrow::array::{Array, AsArray};
 use fanfold::arrow::datatypes::{DataType, Field, Float64Type};
+use fanfold_formats::names::normalized;
+use fanfold_formats::values::build_column;
 
+use super::Layout;
 use super::decode::Nulls;
 use super::scan::{Block, Scanner};
-use super::{Layout, names};
 use crate::input::{InputFile, TextReader};
 use crate::settings::Settings;
-use crate::values::build_column;
 
 const LABELS: [&str; 8] = ["total", "totals", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal"];
 
@@ -20,7 +21,7 @@ const TOLERANCE: f64 = 1e-9;
 pub(super) fn labelled_line(block: &Block<'_>, layout: &Layout) -> Option<u64> {
     let cells = &block.records.cells;
     let line = *block.records.lines.last()?;
-    let label = names::essence(cells.value(block.text, cells.list[cells.list.len() - layout.width]));
+    let label = normalized(cells.value(block.text, cells.list[cells.list.len() - layout.width]));
     (layout.width > 1 && LABELS.contains(&label.as_str())).then_some(line as u64)
 }
 
@@ -51,7 +52,7 @@ impl<'a> Totals<'a> {
     async fn proven_line(&self) -> Result<Option<u64>> {
         let Self { file, settings, layout, .. } = *self;
         let (field, nulls) = (Field::new("", DataType::Float64, true), Nulls::new(settings, true));
-        let (mut tallies, mut line) = (vec![Tally::default(); layout.columns.len()], None);
+        let (mut tallies, mut line) = (vec![ColumnSum::default(); layout.columns.len()], None);
         let mut reader = TextReader::open(file, &layout.form, 0..file.size())?;
         let mut scanner = Scanner::new(file, layout, layout.data_start, layout.first_line);
         while let Some(block) = scanner.next(&mut reader).await? {
@@ -70,19 +71,19 @@ impl<'a> Totals<'a> {
                 (0..rows).for_each(|row| tally.add(is_number(row).then(|| numbers.value(row))));
             }
         }
-        Ok(line.filter(|_| tallies.iter().any(Tally::ends_with_its_sum)))
+        Ok(line.filter(|_| tallies.iter().any(ColumnSum::ends_with_its_sum)))
     }
 }
 
 #[derive(Clone, Default)]
-struct Tally {
+struct ColumnSum {
     last: Option<f64>,
     /// Of the numbers before the last, leaving out zeros.
     sum: f64,
     terms: usize,
 }
 
-impl Tally {
+impl ColumnSum {
     fn add(&mut self, number: Option<f64>) {
         if let Some(before) = std::mem::replace(&mut self.last, number).filter(|before| *before != 0.0) {
             self.sum += before;

@@ -1,6 +1,8 @@
 //! Decompressing a file a little at a time, so that memory does not depend on how far it expands.
 
-use std::io::{self, BufRead, Read};
+use std::io::{
+    BufRead, Read, {self},
+};
 
 use bytes::{Buf, Bytes};
 use fanfold::{Error, Result};

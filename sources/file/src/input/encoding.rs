@@ -1,7 +1,5 @@
 //! Turning a file's bytes into UTF-8.
 
-use std::fmt::Write;
-
 use encoding_rs::{Decoder, DecoderResult, Encoding};
 use fanfold::{Error, Result};
 
@@ -29,16 +27,4 @@ pub(super) fn transcode(decoder: &mut Decoder, mut input: &[u8], is_last: bool, 
             DecoderResult::Malformed(..) => text.push(BROKEN),
         }
     }
-}
-
-/// A record as text, with any byte that is not UTF-8 written as `\xNN`.
-pub(crate) fn show_bytes(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        for byte in chunk.invalid() {
-            let _ = write!(text, "\\x{byte:02X}");
-        }
-    }
-    text
 }

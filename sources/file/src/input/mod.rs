@@ -13,11 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+pub(crate) use encoding::encoding_named;
 use fanfold::source::SourceInput;
-use fanfold::store::{S3Settings, Store};
+#[cfg(feature = "s3")]
+use fanfold::store::S3Settings;
+use fanfold::store::Store;
 use fanfold::{Error, Result};
-
-pub(crate) use encoding::{encoding_named, show_bytes};
 pub(crate) use part::{PrefixEnd, TextPart, cannot_resume};
 pub(crate) use raw::{RawReader, fingerprint};
 pub(crate) use text::{Head, TextForm, TextReader};
@@ -26,12 +27,14 @@ pub(crate) use text::{Head, TextForm, TextReader};
 #[derive(Debug, Default)]
 pub(crate) struct Storage {
     /// `None` stands for the environment's.
+    #[cfg(feature = "s3")]
     s3: Option<S3Settings>,
     /// All of a source's objects are in one bucket, and share its client.
     bucket: OnceLock<Store>,
 }
 
 impl Storage {
+    #[cfg(feature = "s3")]
     pub(crate) fn with_s3(settings: S3Settings) -> Self {
         Self { s3: Some(settings), bucket: OnceLock::new() }
     }
@@ -43,7 +46,10 @@ impl Storage {
         let store = match self.bucket.get() {
             Some(store) => store,
             None => {
+                #[cfg(feature = "s3")]
                 let store = Store::open_with(bucket, &self.s3.clone().unwrap_or_else(S3Settings::from_env))?;
+                #[cfg(not(feature = "s3"))]
+                let store = Store::open(bucket)?;
                 self.bucket.get_or_init(|| store)
             }
         };

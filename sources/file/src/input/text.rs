@@ -36,7 +36,7 @@ impl TextForm {
     }
 
     /// The error for a file whose header or first line is not in this encoding.
-    pub(crate) fn misfit(&self, file: &InputFile) -> Error {
+    pub(crate) fn mismatch(&self, file: &InputFile) -> Error {
         Error::refused(format!("{file} does not start with text in {}", self.encoding))
             .with_help("set `encoding`, such as \"windows-1252\" or \"utf-16le\", or `format` if the file is not text")
             .with_setting("encoding")
@@ -91,7 +91,7 @@ impl Head {
         }
         // Zero bytes are valid UTF-8, so they would pass for part of the values.
         if text.trim_ascii_start().iter().take_while(|byte| !matches!(byte, b'\n' | b'\r')).any(|&byte| byte == 0) {
-            return Err(form.misfit(file));
+            return Err(form.mismatch(file));
         }
         Ok(Self { form, text, rest })
     }
@@ -186,7 +186,10 @@ impl TextReader {
     /// Reports the rest of the progress and the range's part of the fingerprint, once all has been read.
     pub(crate) fn finish(mut self, out: &Collector) {
         self.advance(out);
-        out.add_fingerprint(&self.input, self.content.raw.fingerprint().wrapping_add(self.skipped_fingerprint));
+        out.add_fingerprint(
+            self.input.location(),
+            self.content.raw.fingerprint().wrapping_add(self.skipped_fingerprint),
+        );
     }
 
     fn is_verbatim(&self) -> bool {

@@ -1,39 +1,23 @@
-//! JSON Lines and JSON arrays.
-//!
-//! [`records`] finds the records, [`tape`] indexes one, [`shape`] infers a schema from many, and [`columns`] turns
-//! them into Arrow columns.
+//! Files of JSON Lines and JSON arrays.
 
-mod batch;
-mod columns;
-mod keys;
-pub(crate) mod messages;
 mod prefix;
-mod records;
-mod shape;
-mod tape;
 
 use async_trait::async_trait;
+use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
 use fanfold::source::Prefix;
-use fanfold::{Error, Result};
+use fanfold_formats::json::{Batch, Framing, KeyCheck, Record, Records, Rules, Survey, explain};
+use fanfold_formats::limits::INFERENCE_BYTES;
+use fanfold_formats::values::Style;
 use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
-use self::batch::Batch;
-use self::keys::KeyCheck;
-use self::records::{Break, Framing, Record, Records};
-use self::shape::Survey;
-use crate::Format;
 use crate::format::{Found, Reader};
 use crate::input::{Head, InputFile, PrefixEnd, RawReader, TextForm, TextPart, TextReader, cannot_resume};
-use crate::limits::{self, INFERENCE_BYTES};
-use crate::partitions;
 use crate::settings::Settings;
 use crate::source::off_thread;
-
-/// The most arrays and objects inside one another in a record.
-const NESTING: usize = 256;
+use crate::{Format, partitions};
 
 /// How much of each file inference reads at least, however many there are.
 const MIN_SAMPLE_BYTES: u64 = 16 << 10;
@@ -56,9 +40,9 @@ impl Reader for JsonReader {
 
     async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Layout>> {
         if let Some(schema) = &settings.schema {
-            Batch::new(settings, schema, "").finish()?;
+            Batch::new(rules(settings), schema, "").finish()?;
         }
-        let mut survey = Survey::new(settings);
+        let mut survey = Survey::new(rules(settings));
         let known = settings.schema.as_ref().or(settings.remembered.as_ref());
         let mut keys = settings.schema.as_deref().filter(|_| !settings.is_partial).map(KeyCheck::new);
         let mut budget = if keys.is_some() { KEY_SEARCH_BYTES } else { INFERENCE_BYTES };
@@ -137,11 +121,12 @@ impl Reader for JsonReader {
         let (mut reader, text, line) = part.open(file, &layout.form, newline).await?;
         let mut records = Records::new(layout.framing, line.cast_signed());
         *records.buffer() = text;
-        let mut batch = Batch::new(settings, schema, file.location())
-            .with_partitions(partitions::in_schema(settings, schema, file)?);
+        let partitions = partitions::in_schema(settings, schema, file)?.into_iter();
+        let defaults = partitions.filter_map(|partition| Some((partition.name, partition.value?))).collect();
+        let mut batch = Batch::new(rules(settings), schema, file.location()).with_defaults(defaults);
         loop {
             feed(&mut reader, &mut records).await?;
-            while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
+            while let Some(record) = records.next_record().map_err(|stop| explain(file.location(), stop))? {
                 batch.push(&record)?;
                 if batch.is_full() {
                     batch.send(out).await?;
@@ -157,6 +142,10 @@ impl Reader for JsonReader {
         reader.finish(out);
         Ok(())
     }
+}
+
+fn rules(settings: &Settings) -> Rules<'_> {
+    Rules { null_values: &settings.null_values, spelling: settings.spelling(Style::default()) }
 }
 
 fn detect_framing(settings: &Settings, file: &InputFile, head: &Head) -> Framing {
@@ -192,7 +181,7 @@ async fn sample(
     let mut seen = 0;
     loop {
         feed(&mut rest, &mut records).await?;
-        while let Some(record) = records.next().map_err(|stop| explain(file.location(), stop))? {
+        while let Some(record) = records.next_record().map_err(|stop| explain(file.location(), stop))? {
             let wants_more = observe(&record)?;
             seen += record.bytes.len() as u64;
             if seen >= share || !wants_more {
@@ -229,22 +218,4 @@ async fn line_starts(file: InputFile, terminator: u8, from: (u64, u64), offsets:
         }
     }
     Ok(starts)
-}
-
-fn explain(location: &str, (cause, line): (Break, i64)) -> Error {
-    let place = format!("{location}, line {line}");
-    match cause {
-        Break::TooLarge => limits::record_too_large(location, line.unsigned_abs()),
-        Break::TooDeep => Error::data(format!("{place}: the record passes the nesting limit of {NESTING} levels"))
-            .with_help("check that its brackets are closed, or save it with less nesting"),
-        Break::Truncated => Error::data(format!("{place}: the file ends before its JSON does, so it is truncated"))
-            .with_help("get the whole file, or wait until it has been written"),
-        Break::Stray(byte) => Error::data(format!(
-            "{place}: from here on, records cannot be told apart because of an unexpected `{}`",
-            byte.escape_ascii()
-        ))
-        .with_help(
-            "mend the file, which must hold an array of objects; for an object on each line, set format = \"jsonl\"",
-        ),
-    }
 }

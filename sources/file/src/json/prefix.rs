@@ -2,8 +2,8 @@
 
 use fanfold::Result;
 use fanfold::source::Prefix;
+use fanfold_formats::json::Framing;
 
-use super::records::Framing;
 use super::{detect_framing, sample};
 use crate::input::{Head, InputFile, PrefixEnd};
 use crate::settings::Settings;

@@ -8,6 +8,9 @@ use fanfold::arrow::array::{RecordBatch, make_array};
 use fanfold::arrow::datatypes::Schema;
 use fanfold::runtime::Rejection;
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{
+    RECORD_BYTES, {self},
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -17,7 +20,6 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::footer::{Footer, RowGroup};
 use super::{damaged, guard, readings};
 use crate::input::InputFile;
-use crate::limits::{self, RECORD_BYTES};
 
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 8 << 20;

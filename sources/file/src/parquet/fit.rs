@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fanfold::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray};
-use fanfold::arrow::array::{RecordBatchOptions, new_null_array};
+use fanfold::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
+};
 use fanfold::arrow::compute::kernels::cmp::distinct;
 use fanfold::arrow::compute::{FilterBuilder, cast};
 use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -12,13 +13,13 @@ use fanfold::arrow::json::writer::{EncoderOptions, make_encoder};
 use fanfold::arrow::util::display::array_value_to_string;
 use fanfold::runtime::{Rejection, Rows};
 use fanfold::{Error, Result};
+use fanfold_formats::values::{Fault, Spelling, Style, build_column};
 
 use super::decode::Decoded;
 use super::schema::{FileColumns, Place};
 use super::types::{common, plain, widen};
 use crate::partitions::Partition;
 use crate::settings::Settings;
-use crate::values::{Fault, Spelling, Style, build_column};
 
 /// How values of one plain type become those of another.
 #[derive(Clone, Copy)]

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use fanfold::arrow::datatypes::{Fields, Schema};
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{
+    COLUMNS, {self},
+};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{CompressionCodec, LogicalType};
 use parquet::errors::ParquetError;
@@ -15,7 +18,6 @@ use super::readings::{Reading, fields_of};
 use super::writers::decode_footer;
 use super::{damaged, guard, unsupported};
 use crate::input::InputFile;
-use crate::limits::{self, COLUMNS};
 
 /// The first read from a file's end, which holds most footers whole.
 const TAIL_BYTES: u64 = 64 << 10;

@@ -6,14 +6,18 @@ use std::sync::Arc;
 use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use fanfold::schema::type_name;
 use fanfold::{Error, Result};
+use fanfold_formats::limits::{
+    COLUMNS, {self},
+};
+use fanfold_formats::names::normalized;
 
 use super::fit::Conversion;
 use super::footer::Footer;
 use super::types::{common, merge_fields, plain_fields};
-use crate::csv::names::essence;
 use crate::input::InputFile;
-use crate::limits::{self, COLUMNS};
-use crate::partitions::{self, Partition, PartitionTypes};
+use crate::partitions::{
+    Partition, PartitionTypes, {self},
+};
 use crate::settings::Settings;
 use crate::since::outgrown;
 
@@ -69,8 +73,8 @@ impl<'a> FileColumns<'a> {
     /// Finds a column by its name. A declared one also matches the only name that differs just in case or spacing.
     pub(super) fn find(&self, name: &str) -> Option<Place> {
         self.places.get(name).copied().or_else(|| {
-            let (declared, wanted) = (self.declared.as_ref()?, essence(name));
-            let is_like = |other: &str| essence(other) == wanted && declared.column_with_name(other).is_none();
+            let (declared, wanted) = (self.declared.as_ref()?, normalized(name));
+            let is_like = |other: &str| normalized(other) == wanted && declared.column_with_name(other).is_none();
             let mut like = self.places.iter().filter(|(other, _)| is_like(other)).map(|(_, place)| *place);
             like.next().filter(|_| like.next().is_none())
         })

@@ -90,7 +90,7 @@ impl FileSource {
         Ok(flags)
     }
 
-    async fn find_doubts(self, inputs: Vec<SourceInput>, watch: Watch) -> Result<Vec<Doubt>> {
+    async fn find_doubts(self, inputs: Vec<SourceInput>, watch: Watch) -> Result<Vec<UnsettledFile>> {
         let (found, mut doubts) = (look(&inputs), Vec::new());
         let now = Instant::now();
         for (index, (input, (state, age))) in inputs.into_iter().zip(found).enumerate() {
@@ -99,7 +99,7 @@ impl FileSource {
                     || (watch == Watch::Unverified && state == State::Unverified)
                     || !ending::looks_whole(&self.settings, &self.storage.open(input.clone())?).await);
             if is_watched || matches!(state, State::Changed | State::Open) {
-                doubts.push(Doubt { index, input, until: if is_watched { now + (QUIET - age) } else { now } });
+                doubts.push(UnsettledFile { index, input, until: if is_watched { now + (QUIET - age) } else { now } });
             }
         }
         Ok(doubts)
@@ -107,7 +107,7 @@ impl FileSource {
 }
 
 /// A file that is taken for finished if it is closed, and stays as it is until then.
-struct Doubt {
+struct UnsettledFile {
     index: usize,
     input: SourceInput,
     until: Instant,

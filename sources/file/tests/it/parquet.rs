@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
-use fanfold::arrow::array::{ArrayRef, DictionaryArray, Float64Array, Int32Array, Int64Array, LargeListArray};
-use fanfold::arrow::array::{BinaryArray, ListArray, RecordBatch, StringArray, StructArray, TimestampNanosecondArray};
+use fanfold::arrow::array::{
+    ArrayRef, BinaryArray, DictionaryArray, Float64Array, Int32Array, Int64Array, LargeListArray, ListArray,
+    RecordBatch, StringArray, StructArray, TimestampNanosecondArray,
+};
 use fanfold::arrow::datatypes::{Int8Type, Int32Type, Int64Type};
 use fanfold::{ErrorKind, Event};
 use parquet::arrow::ArrowWriter;

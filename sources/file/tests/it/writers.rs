@@ -1,6 +1,8 @@
 //! Telling a file that is being written from a finished one.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io::Write;
 use std::time::Duration;
 

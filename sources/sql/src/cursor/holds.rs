@@ -13,7 +13,7 @@ use super::horizon::{HOUR, Horizon};
 use super::position::Position;
 use super::scale::{Mark, Scale};
 use super::statements::Statements;
-use super::transactions::{ASKING_PAUSE, Answer, Transaction, Writers};
+use super::transactions::{ASKING_PAUSE, OpenTransactions, Transaction, Writers};
 use crate::cell::Cell;
 use crate::session::Session;
 
@@ -57,7 +57,7 @@ enum End {
 
 /// Brings a position's holds up to date.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Outlook {
+pub(super) struct HoldUpdater {
     pub(super) horizon: Horizon,
     pub(super) writers: Writers,
 }
@@ -78,15 +78,15 @@ impl Holds {
     }
 }
 
-impl Outlook {
+impl HoldUpdater {
     /// The holds for the next snapshot. The session must be in no transaction, and is left in none.
     pub(super) async fn holds(&self, session: &mut Session<'_>, position: &Position, may_wait: bool) -> Result<Holds> {
         let scale = position.identity.scale;
         let before = position.progress.holds();
         let mut holds = Holds { safe: before.safe.clone().max(self.horizon.safe.clone()), open: Vec::new() };
         let listed = match self.writers.ask(session).await? {
-            Answer::Open(listed) => listed,
-            Answer::Unknown { clock } => {
+            OpenTransactions::Open(listed) => listed,
+            OpenTransactions::Unknown { clock } => {
                 holds.open = self.unlisted(session, position, &before, clock).await?;
                 return Ok(holds);
             }
@@ -109,7 +109,7 @@ impl Outlook {
         while has_newcomers && (may_wait || before.safe.is_none()) && waited < PATIENCE {
             tokio::time::sleep(ASKING_PAUSE).await;
             waited += ASKING_PAUSE;
-            let Answer::Open(mut listed) = self.writers.ask(session).await? else { break };
+            let OpenTransactions::Open(mut listed) = self.writers.ask(session).await? else { break };
             listed.retain(|transaction| transaction.is_prepared || holds.of(transaction).is_some());
             has_newcomers = listed.iter().any(|transaction| before.of(transaction).is_none());
             holds.open = listed.into_iter().map(|transaction| hold(transaction, &holds)).collect();

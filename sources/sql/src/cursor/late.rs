@@ -12,7 +12,7 @@ use super::ids::Ids;
 use super::position::Position;
 use super::scale::{Mark, Scale};
 use super::seen::{Fingerprint, Seen, fingerprint};
-use super::sieve::Budget;
+use super::seen_filter::Budget;
 use super::statements::Statements;
 use crate::batch::Batcher;
 use crate::cell::Cell;

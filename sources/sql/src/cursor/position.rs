@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::holds::Holds;
 use super::late::{LateRange, RowIdentity};
-use super::restart::Witness;
+use super::restart::SequenceSnapshot;
 use super::scale::{Mark, Scale};
 use super::seen::Seen;
 use crate::column::{Column, Kind};
@@ -51,7 +51,7 @@ pub(super) struct Progress {
     /// The highest mark read that raised the floor, or could have.
     pub(super) reached: Option<Mark>,
     pub(super) late: Option<LateRange>,
-    pub(super) witness: Option<Witness>,
+    pub(super) witness: Option<SequenceSnapshot>,
 }
 
 impl Progress {

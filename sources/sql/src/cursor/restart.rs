@@ -4,7 +4,9 @@ use fanfold::{Error, Result};
 use fanfold_database::Dialect;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{self, Sequence};
+use super::catalog::{
+    Sequence, {self},
+};
 use super::position::Position;
 use super::scale::Mark;
 use super::seen::{Fingerprint, fingerprint};
@@ -17,7 +19,7 @@ const READ_AGAIN: &str = "if every row is new, `--reset-state --force` reads the
 
 /// The highest row when a PostgreSQL sequence had this file, which a restart replaces.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Witness {
+pub(super) struct SequenceSnapshot {
     pub(super) sequence_file: u32,
     pub(super) mark: Mark,
     pub(super) row: Fingerprint,

@@ -77,8 +77,8 @@ pub(super) fn fingerprint<'a>(cells: impl Iterator<Item = Cell<'a>>, scratch: &m
             Cell::Integer(number) => put(1, &number.to_le_bytes()),
             Cell::Float(number) => put(2, &number.to_le_bytes()),
             Cell::Text(bytes) | Cell::Literal(bytes) | Cell::Bytes(bytes) => put(3, bytes),
-            Cell::Civil(civil) => {
-                let fields = [civil.year.into(), civil.month.into(), civil.day.into(), civil.micros];
+            Cell::DateTime(time) => {
+                let fields = [time.year.into(), time.month.into(), time.day.into(), time.nanos / 1000];
                 put(4, fields.map(i64::to_le_bytes).as_flattened());
             }
             Cell::Elapsed(micros) => put(5, &micros.to_le_bytes()),

@@ -3,14 +3,16 @@
 use fanfold::Result;
 use serde::{Deserialize, Serialize};
 
-use super::holds::Outlook;
+use super::holds::HoldUpdater;
 use super::horizon::Horizon;
 use super::late::read_late_rows;
 use super::position::Position;
-use super::restart::{self, Witness};
+use super::restart::{
+    SequenceSnapshot, {self},
+};
 use super::scale::Mark;
 use super::seen::{Fingerprint, fingerprint};
-use super::sieve::{Budget, Part, Sieve, size_of_row};
+use super::seen_filter::{Budget, Part, SeenRowFilter, size_of_row};
 use super::statements::Statements;
 use super::transactions::Writers;
 use super::{Lookback, catalog};
@@ -28,25 +30,25 @@ const COUNTED_EPOCHS: u64 = 8;
 const ROWS_WORTH_A_COMMIT: u64 = 250_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Stretch {
+pub(crate) struct CursorRange {
     from: Position,
     top: Option<Mark>,
     /// Whether to read above `top` too.
     is_whole: bool,
     lookback: Option<Lookback>,
     budget: Budget,
-    outlook: Outlook,
+    outlook: HoldUpdater,
     /// Where the late range may begin once it has been read.
     settled: Option<Mark>,
 }
 
 pub(crate) struct Survey {
-    pub(crate) stretch: Stretch,
-    pub(crate) has_news: bool,
+    pub(crate) stretch: CursorRange,
+    pub(crate) has_new_rows: bool,
     pub(crate) backlog: u64,
 }
 
-impl Stretch {
+impl CursorRange {
     /// May end the session's snapshot.
     pub(crate) async fn plan(
         session: &mut Session<'_>,
@@ -59,46 +61,46 @@ impl Stretch {
         let top = top_row.as_ref().map(|(mark, _)| mark);
         let budget =
             limit.map_or(Budget::UNLIMITED, |bytes| Budget { rows: (bytes / row_bytes).max(1), bytes: bytes.max(1) });
-        let outlook = Outlook { horizon: Horizon::find(session, &from).await?, writers: Writers::default() };
+        let outlook = HoldUpdater { horizon: Horizon::find(session, &from).await?, writers: Writers::default() };
         let (has_risen, has_fallen) = (top > from.progress.highest.as_ref(), restart::has_fallen(&from, top));
         let highest = top.max(from.progress.highest.as_ref()).cloned();
         let mut stretch = Self { top: highest, is_whole: false, from, lookback, budget, outlook, settled: None };
 
-        let mut has_news = has_risen || {
+        let mut has_new_rows = has_risen || {
             let one_row = Self { budget: Budget { rows: 1, ..Budget::UNLIMITED }, ..stretch.clone() };
             one_row.sift(session, None).await?.progress.rows > stretch.rows_before()
         };
         let late_rows = stretch.from.progress.late().size();
         // An idle epoch spares the catalog. Any other run may be forced to read.
-        if has_news || has_fallen || limit.is_none() || late_rows >= ROWS_WORTH_A_COMMIT {
+        if has_new_rows || has_fallen || limit.is_none() || late_rows >= ROWS_WORTH_A_COMMIT {
             let (relations, sequence) = catalog::relations(session, &stretch.from).await?;
             if has_fallen {
                 restart::check_fall(session, &stretch.from, top, sequence.as_ref()).await?;
             }
             if let Some(sequence) = &sequence {
                 restart::check_witness(session, &stretch.from, sequence).await?;
-                let witness = |(mark, row)| Witness { sequence_file: sequence.file, mark, row };
+                let witness = |(mark, row)| SequenceSnapshot { sequence_file: sequence.file, mark, row };
                 stretch.from.progress.witness = top_row.map(witness);
             }
             stretch.outlook.writers = Writers::new(&stretch.from, relations, sequence.as_ref());
         }
 
         let mut backlog = 0;
-        if has_news && limit.is_some() {
+        if has_new_rows && limit.is_some() {
             let (floor, seen) = (stretch.from.progress.floor.as_ref(), stretch.from.progress.window.len());
             let most = budget.rows.saturating_mul(COUNTED_EPOCHS).saturating_add(seen);
             backlog = count(session, &statements, floor, most).await?.saturating_sub(seen).saturating_sub(budget.rows);
-        } else if !has_news && late_rows >= ROWS_WORTH_A_COMMIT {
+        } else if !has_new_rows && late_rows >= ROWS_WORTH_A_COMMIT {
             session.end().await?;
             let settled = stretch.outlook.holds(session, &stretch.from, false).await?.settled();
             session.begin().await?;
-            has_news = settled > stretch.from.progress.late().from
+            has_new_rows = settled > stretch.from.progress.late().from
                 && count(session, &statements, settled.as_ref(), late_rows).await? < late_rows / 2;
         }
-        Ok(Survey { stretch, has_news, backlog })
+        Ok(Survey { stretch, has_new_rows, backlog })
     }
 
-    /// For a plain run, which must not miss a row whose cursor rises between planning and reading.
+    /// For a full run, which must not miss a row whose cursor rises between planning and reading.
     pub(crate) fn whole(self) -> Self {
         Self { is_whole: true, ..self }
     }
@@ -135,19 +137,20 @@ impl Stretch {
             if budget.is_spent() {
                 break;
             }
-            let sieve = Sieve::new(part, &mut position, lookback, outlook.horizon.ceiling.clone(), &mut budget);
+            let seen_rows =
+                SeenRowFilter::new(part, &mut position, lookback, outlook.horizon.ceiling.clone(), &mut budget);
             let sql = match part {
-                Part::Unmarked => statements.unmarked(sieve.rows_needed()),
-                Part::Marked if is_whole => Some(statements.marked(floor.as_ref(), None, sieve.rows_needed())),
+                Part::Unmarked => statements.unmarked(seen_rows.rows_needed()),
+                Part::Marked if is_whole => Some(statements.marked(floor.as_ref(), None, seen_rows.rows_needed())),
                 Part::Marked => {
-                    top.as_ref().map(|top| statements.marked(floor.as_ref(), Some(top), sieve.rows_needed()))
+                    top.as_ref().map(|top| statements.marked(floor.as_ref(), Some(top), seen_rows.rows_needed()))
                 }
             };
-            let mut sifting = Sifting { sieve, out: out.as_deref_mut() };
+            let mut filtered = FilteredRows { seen_rows, out: out.as_deref_mut() };
             if let Some(sql) = sql {
-                session.scan(&sql, &mut sifting).await?;
+                session.scan(&sql, &mut filtered).await?;
             }
-            sifting.sieve.finish();
+            filtered.seen_rows.finish();
         }
         Ok(position)
     }
@@ -174,14 +177,14 @@ async fn count(session: &mut Session<'_>, statements: &Statements, from: Option<
     Ok(session.texts(&statements.count(from, most), 0).await?.concat().parse().unwrap_or_default())
 }
 
-struct Sifting<'a, 'b> {
-    sieve: Sieve<'a>,
+struct FilteredRows<'a, 'b> {
+    seen_rows: SeenRowFilter<'a>,
     out: Option<&'a mut Batcher<'b>>,
 }
 
-impl Receiver for Sifting<'_, '_> {
+impl Receiver for FilteredRows<'_, '_> {
     async fn receive(&mut self, cells: &[Cell<'_>]) -> Result<()> {
-        match (self.sieve.sift(cells)?, &mut self.out) {
+        match (self.seen_rows.sift(cells)?, &mut self.out) {
             (Some(row), Some(out)) => out.push(row).await,
             _ => Ok(()),
         }

@@ -6,7 +6,9 @@ use fanfold::{ErrorKind, Result};
 use fanfold_database::Dialect;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{self, Sequence};
+use super::catalog::{
+    Sequence, {self},
+};
 use super::position::Position;
 use crate::session::Session;
 
@@ -24,7 +26,7 @@ pub(super) struct Transaction {
     pub(super) is_prepared: bool,
 }
 
-pub(super) enum Answer {
+pub(super) enum OpenTransactions {
     Open(Vec<Transaction>),
     /// The rows are written on another server, or this user may not see who writes them.
     Unknown {
@@ -37,11 +39,11 @@ pub(super) enum Answer {
 pub(super) struct Writers {
     /// The oids of the tables that the source reads, and of the sequence that fills its cursor.
     relations: Vec<u32>,
-    suspects: Suspects,
+    suspects: PossibleWriters,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-enum Suspects {
+enum PossibleWriters {
     /// Every transaction of the database, since `now()` is fixed at BEGIN, before there is a lock or an xid.
     #[default]
     Transactions,
@@ -63,20 +65,20 @@ impl Transaction {
 impl Writers {
     pub(super) fn new(position: &Position, mut relations: Vec<u32>, sequence: Option<&Sequence>) -> Self {
         let suspects = match sequence {
-            _ if !position.identity.scale.is_number() => Suspects::Transactions,
-            Some(sequence) if sequence.is_cached => Suspects::Sessions,
-            Some(_) => Suspects::OwnWriters,
-            None => Suspects::AllWriters,
+            _ if !position.identity.scale.is_number() => PossibleWriters::Transactions,
+            Some(sequence) if sequence.is_cached => PossibleWriters::Sessions,
+            Some(_) => PossibleWriters::OwnWriters,
+            None => PossibleWriters::AllWriters,
         };
         relations.extend(sequence.map(|sequence| sequence.oid));
         Self { relations, suspects }
     }
 
     /// Asks in a transaction of its own.
-    pub(super) async fn ask(&self, session: &mut Session<'_>) -> Result<Answer> {
+    pub(super) async fn ask(&self, session: &mut Session<'_>) -> Result<OpenTransactions> {
         // SQLite has one writer at a time, whose values come after all that are committed.
         if session.dialect() == Dialect::Sqlite {
-            return Ok(Answer::Open(Vec::new()));
+            return Ok(OpenTransactions::Open(Vec::new()));
         }
         session.begin().await?;
         let answer = match session.dialect() {
@@ -87,7 +89,7 @@ impl Writers {
     }
 
     /// Every role may read pg_locks, and the columns of pg_stat_activity that are used to filter here.
-    async fn ask_postgres(&self, session: &mut Session<'_>) -> Result<Answer> {
+    async fn ask_postgres(&self, session: &mut Session<'_>) -> Result<OpenTransactions> {
         let relations = self.relations.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let relations = format!("ANY ('{{{relations}}}'::oid[])");
         // A standby's clock stands still while its replay does.
@@ -99,18 +101,18 @@ impl Writers {
                 OR EXISTS (SELECT FROM pg_catalog.pg_subscription_rel WHERE srrelid = {relations})"
         );
         if let Ok(clock) = session.texts(&written_elsewhere, 0).await?.concat().parse() {
-            return Ok(Answer::Unknown { clock });
+            return Ok(OpenTransactions::Unknown { clock });
         }
 
         let writes = "locktype = 'relation' AND mode NOT IN ('AccessShareLock', 'RowShareLock')";
         let writes_source = format!("coalesce(bool_or({writes} AND relation = {relations}), false)");
         let (id, start, test) = match self.suspects {
-            Suspects::Transactions => {
+            PossibleWriters::Transactions => {
                 ("virtualtransaction", "xact_start", "bool_or(locktype = 'virtualxid')".to_owned())
             }
-            Suspects::AllWriters => ("virtualtransaction", "xact_start", format!("bool_or({writes})")),
-            Suspects::OwnWriters => ("virtualtransaction", "xact_start", writes_source.clone()),
-            Suspects::Sessions => ("usesysid", "backend_start", "true".to_owned()),
+            PossibleWriters::AllWriters => ("virtualtransaction", "xact_start", format!("bool_or({writes})")),
+            PossibleWriters::OwnWriters => ("virtualtransaction", "xact_start", writes_source.clone()),
+            PossibleWriters::Sessions => ("usesysid", "backend_start", "true".to_owned()),
         };
         // Background processes have no user. The locks are read first, so one that is being prepared is in either part.
         let open = format!(
@@ -129,17 +131,17 @@ impl Writers {
             writes_source: writes == "t",
             is_prepared: is_prepared == "t",
         };
-        Ok(Answer::Open(rows.into_iter().map(transaction).collect()))
+        Ok(OpenTransactions::Open(rows.into_iter().map(transaction).collect()))
     }
 }
 
-async fn ask_mysql(session: &mut Session<'_>) -> Result<Answer> {
+async fn ask_mysql(session: &mut Session<'_>) -> Result<OpenTransactions> {
     for attempt in 0..INNODB_ATTEMPTS {
         if attempt > 0 {
             tokio::time::sleep(ASKING_PAUSE).await;
         }
         match list_mysql(session).await {
-            Ok(Listing::Current(open)) => return Ok(Answer::Open(open)),
+            Ok(Listing::Current(open)) => return Ok(OpenTransactions::Open(open)),
             Ok(Listing::Stale) => {}
             Ok(Listing::Replica) => break,
             // The user lacks PROCESS.
@@ -147,7 +149,7 @@ async fn ask_mysql(session: &mut Session<'_>) -> Result<Answer> {
             Err(error) => return Err(error),
         }
     }
-    Ok(Answer::Unknown { clock: catalog::clock(session).await? })
+    Ok(OpenTransactions::Unknown { clock: catalog::clock(session).await? })
 }
 
 enum Listing {

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, VisitMut, VisitorMut};
 use fanfold::{Error, Result};
 
-use super::syntax::{call, null, outcome, text};
+use super::syntax::{call, null, text};
+use super::visit::walk;
 use crate::exact::Chain;
 
 /// A shorter chain stays as it is, for the optimizer to look into. A balanced tree is never this deep.
@@ -13,7 +14,7 @@ const LONG: usize = 15;
 const DEEPEST: usize = 200;
 
 pub(super) fn flatten(tree: &mut impl VisitMut) -> Result<()> {
-    outcome(tree.visit(&mut Flattener { depth: 0 }))
+    walk(tree, &mut Flattener { depth: 0 })
 }
 
 struct Flattener {

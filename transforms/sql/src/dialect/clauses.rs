@@ -9,13 +9,14 @@ use datafusion::sql::sqlparser::ast::{
 };
 use fanfold::{Error, Result};
 
-use super::syntax::{flow, last_name, outcome};
+use super::syntax::last_name;
+use super::visit::{flow, walk};
 
 /// The functions that can skip nulls.
 const OF_NEIGHBOURS: [&str; 6] = ["array_agg", "first_value", "lag", "last_value", "lead", "nth_value"];
 
 pub(super) fn check(tree: &mut impl VisitMut, state: &SessionState) -> Result<()> {
-    outcome(tree.visit(&mut Clauses { state }))
+    walk(tree, &mut Clauses { state })
 }
 
 struct Clauses<'a> {

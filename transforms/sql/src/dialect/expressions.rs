@@ -6,7 +6,8 @@ use datafusion::sql::sqlparser::ast::{
 use fanfold::{Error, Result};
 
 use super::chains::balanced;
-use super::syntax::{call, each_expr, template, text, text_in};
+use super::syntax::{call, template, text, text_in};
+use super::visit::each_expr;
 use super::{aggregates, calls, rows};
 
 /// Outside a query, an aggregate stays the one call whose state a `window` stores.

@@ -14,6 +14,7 @@ mod rows;
 mod scope;
 mod syntax;
 mod table_functions;
+mod visit;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -39,7 +40,9 @@ pub(crate) use self::names::Names;
 use self::names::Spellings;
 use crate::errors::{known_names, mistake, plain_message};
 use crate::exact;
-use crate::rewrites::subqueries::{self, Fresh};
+use crate::rewrites::subqueries::{
+    NameGenerator, {self},
+};
 use crate::rewrites::{guards, ordering, sets};
 
 /// For parsing and planning, which recurse as deep as the SQL is nested. Only what is used takes memory.
@@ -114,7 +117,7 @@ impl Planner {
     /// Folds the names in a syntax tree, and rewrites what DataFusion would misread.
     fn prepare(&self, tree: &mut impl VisitMut, is_query: bool) -> Result<Spellings> {
         chains::flatten(tree)?;
-        let spellings = self.names.fold_all(tree);
+        let spellings = self.names.fold_all(tree)?;
         clauses::check(tree, &self.state)?;
         expressions::rewrite(tree, is_query)?;
         table_functions::rewrite(tree, &self.names)?;
@@ -124,7 +127,7 @@ impl Planner {
 
     /// DataFusion's own joins for a subquery read each input once, so ours are for those that it cannot run.
     fn optimize(&self, plan: LogicalPlan) -> DfResult<LogicalPlan> {
-        let (plan, fresh) = (sets::count_copies(ordering::settle(plan)?)?, Fresh::default());
+        let (plan, fresh) = (sets::count_copies(ordering::settle(plan)?)?, NameGenerator::default());
         if !subqueries::has_any(&plan) {
             return self.run_optimizer(plan);
         }

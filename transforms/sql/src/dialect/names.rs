@@ -1,15 +1,17 @@
 //! Names match regardless of case. DataFusion sees them all in lower case, and results get their spelling back.
 
 use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, SelectItem, VisitMut, VisitorMut};
-use fanfold::Error;
+use datafusion::sql::sqlparser::ast::{
+    Ident, ObjectName, SelectItem, VisitMut, VisitorMut, {self},
+};
 use fanfold::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use fanfold::{Error, Result};
 
+use super::visit::walk;
 use crate::errors::known_names;
 use crate::query::InputTable;
 
@@ -93,10 +95,10 @@ impl Names {
     }
 
     /// Folds every name in a syntax tree.
-    pub(super) fn fold_all(&self, tree: &mut impl VisitMut) -> Spellings {
+    pub(super) fn fold_all(&self, tree: &mut impl VisitMut) -> Result<Spellings> {
         let (spellings, uses, columns, tables) = Default::default();
         let mut folder = Folder { names: self, spellings, uses, columns, tables };
-        let ControlFlow::Continue(()) = tree.visit(&mut folder);
+        walk(tree, &mut folder)?;
         let Folder { mut spellings, uses, columns, tables, .. } = folder;
 
         // A name that also appears where nothing refers to it is defined there, as an alias.
@@ -111,7 +113,7 @@ impl Names {
             columns.iter().filter(|name| !is_column(name) && is_only_referred_to(name, &columns)).cloned().collect();
         spellings.unknown_tables =
             tables.iter().filter(|name| !is_table(name) && is_only_referred_to(name, &tables)).cloned().collect();
-        spellings
+        Ok(spellings)
     }
 
     /// A folded name as a person would know it.
@@ -175,14 +177,14 @@ struct Folder<'a> {
 }
 
 impl VisitorMut for Folder<'_> {
-    type Break = Infallible;
+    type Break = Error;
 
-    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Infallible> {
+    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
         self.spellings.has_subquery = true;
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
                 self.spellings.aliases.entry(self.names.fold(&alias.value)).or_insert_with(|| alias.value.clone());
@@ -191,13 +193,13 @@ impl VisitorMut for Folder<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<Infallible> {
+    fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<Error> {
         let parts = relation.0.iter().filter_map(|part| part.as_ident()).map(|part| part.value.as_str());
         self.tables.push(parts.collect::<Vec<_>>().join("."));
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Infallible> {
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
         match expr {
             ast::Expr::Identifier(name) => self.columns.push(name.value.clone()),
             ast::Expr::CompoundIdentifier(parts) => self.columns.extend(parts.last().map(|name| name.value.clone())),
@@ -207,7 +209,7 @@ impl VisitorMut for Folder<'_> {
     }
 
     /// A number with an exponent is approximate in SQL, and may be far outside any decimal's range.
-    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Infallible> {
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
         if let ast::Expr::Value(literal) = expr
             && let ast::Value::Number(digits, _) = &literal.value
             && digits.contains(['e', 'E'])
@@ -219,7 +221,7 @@ impl VisitorMut for Folder<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_ident(&mut self, name: &mut Ident) -> ControlFlow<Infallible> {
+    fn pre_visit_ident(&mut self, name: &mut Ident) -> ControlFlow<Error> {
         let folded = self.names.fold(&name.value);
         *self.uses.entry(folded.clone()).or_default() += 1;
         let written = std::mem::replace(&mut name.value, folded.clone());

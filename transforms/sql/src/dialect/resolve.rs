@@ -15,7 +15,8 @@ use fanfold::{Error, Result};
 use super::Names;
 use super::chains::balanced;
 use super::scope::{Part, Scope, dropped, named_item};
-use super::syntax::{call, flow, last_name, outcome, template};
+use super::syntax::{call, last_name, template};
+use super::visit::{flow, walk};
 
 pub(super) fn resolve(tree: &mut impl VisitMut, names: &Names) -> Result<()> {
     Resolver { names, tables: Vec::new(), scopes: Vec::new(), unnamed: 0 }.exprs(tree, &[])
@@ -204,7 +205,7 @@ impl Resolver<'_> {
 
     /// Replaces the merged keys in a clause, and qualifies the columns that an alias has `hidden`.
     fn exprs(&mut self, clause: &mut impl VisitMut, hidden: &[String]) -> Result<()> {
-        outcome(clause.visit(&mut Clause { resolver: self, hidden, depth: 0 }))
+        walk(clause, &mut Clause { resolver: self, hidden, depth: 0 })
     }
 }
 

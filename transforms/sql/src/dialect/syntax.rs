@@ -1,13 +1,11 @@
 //! Making and reading pieces of a syntax tree.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Value,
-    VisitMut, visit_expressions_mut,
 };
-use fanfold::{Error, Result};
+use fanfold::Result;
 
+use super::visit::each_expr;
 use super::{grammar, syntax_mistake};
 
 /// An expression from SQL in which `$1`, `$2` and so on stand for the `parts`.
@@ -23,19 +21,6 @@ pub(super) fn template(sql: &str, parts: &[&Expr]) -> Result<Expr> {
         Ok(())
     })?;
     Ok(expr)
-}
-
-/// From the leaves up.
-pub(super) fn each_expr(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr) -> Result<()>) -> Result<()> {
-    outcome(visit_expressions_mut(tree, |expr| flow(change(expr))))
-}
-
-pub(super) fn flow(result: Result<()>) -> ControlFlow<Error> {
-    result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
-}
-
-pub(super) fn outcome(flow: ControlFlow<Error>) -> Result<()> {
-    flow.break_value().map_or(Ok(()), Err)
 }
 
 pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {

@@ -7,7 +7,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use fanfold::{Error, Result};
 
-use super::syntax::{call, each_expr, flow, last_name, outcome, positional, template};
+use super::syntax::{call, last_name, positional, template};
+use super::visit::{each_expr, flow, walk};
 use super::{Names, grammar, syntax_mistake};
 
 struct Column {
@@ -78,7 +79,7 @@ pub(super) fn collected(query: &Query) -> Result<Expr> {
 /// Turns each one in a `from` into a lateral subquery.
 pub(super) fn rewrite(tree: &mut impl VisitMut, names: &Names) -> Result<()> {
     let mut rewriter = Rewriter { of_values: Vec::new() };
-    outcome(tree.visit(&mut rewriter))?;
+    walk(tree, &mut rewriter)?;
     // The table's name also stands for its only column.
     rewriter.of_values.retain(|table| !names.columns().any(|column| column.eq_ignore_ascii_case(&table.value)));
     each_expr(tree, |expr| {

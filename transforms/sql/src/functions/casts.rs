@@ -18,7 +18,7 @@ use super::arguments::Value;
 use super::time::intervals;
 use super::{Kind, arrays};
 
-enum Special {
+enum CustomCast {
     ToText,
     ToInterval,
     ToArray,
@@ -27,20 +27,20 @@ enum Special {
     ThroughUtc(TimeUnit),
 }
 
-fn special(from: &DataType, to: &DataType) -> Option<Special> {
+fn special(from: &DataType, to: &DataType) -> Option<CustomCast> {
     use DataType as T;
     Some(match (from, to) {
         (T::Timestamp(..) | T::Time32(_) | T::Time64(_) | T::Duration(_) | T::Interval(_), _)
         | (T::Float32 | T::Float64 | T::List(_), _)
             if to.is_string() =>
         {
-            Special::ToText
+            CustomCast::ToText
         }
-        (T::Duration(_) | T::Time32(_) | T::Time64(_), T::Interval(_)) => Special::ToInterval,
-        (_, T::Interval(_)) if from.is_string() => Special::ToInterval,
-        (_, T::List(_)) if from.is_string() => Special::ToArray,
-        (T::Float32 | T::Float64, _) if to.is_decimal() => Special::ToDecimal,
-        (T::Timestamp(unit, Some(zone)), T::Date32 | T::Time64(_)) if &**zone != "UTC" => Special::ThroughUtc(*unit),
+        (T::Duration(_) | T::Time32(_) | T::Time64(_), T::Interval(_)) => CustomCast::ToInterval,
+        (_, T::Interval(_)) if from.is_string() => CustomCast::ToInterval,
+        (_, T::List(_)) if from.is_string() => CustomCast::ToArray,
+        (T::Float32 | T::Float64, _) if to.is_decimal() => CustomCast::ToDecimal,
+        (T::Timestamp(unit, Some(zone)), T::Date32 | T::Time64(_)) if &**zone != "UTC" => CustomCast::ThroughUtc(*unit),
         _ => return None,
     })
 }
@@ -50,9 +50,9 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, is_try: bool) -> Result<
     let from = values.data_type();
     let closer = match special(from, to) {
         None => values.clone(),
-        Some(Special::ToText) => Arc::new(to_text(values)?),
-        Some(Special::ToInterval) if from.is_string() => parsed(values, "an interval", is_try, intervals::parse)?,
-        Some(Special::ToInterval) => {
+        Some(CustomCast::ToText) => Arc::new(to_text(values)?),
+        Some(CustomCast::ToInterval) if from.is_string() => parsed(values, "an interval", is_try, intervals::parse)?,
+        Some(CustomCast::ToInterval) => {
             let micros = match from {
                 DataType::Duration(_) => values.clone(),
                 _ => cast(&cast(values, &Kind::Time.data_type(None))?, &DataType::Int64)?,
@@ -61,15 +61,15 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, is_try: bool) -> Result<
             let micros = micros.as_primitive::<DurationMicrosecondType>();
             Arc::new(micros.unary::<_, IntervalMonthDayNanoType>(intervals::of_micros))
         }
-        Some(Special::ToArray) => parsed(values, "an array such as '{1,2}'", is_try, arrays::parse)?,
+        Some(CustomCast::ToArray) => parsed(values, "an array such as '{1,2}'", is_try, arrays::parse)?,
         // The digits that the float is good for, so that 1.005 rounds up although it is stored as 1.00499….
-        Some(Special::ToDecimal) => {
+        Some(CustomCast::ToDecimal) => {
             let places = if *from == DataType::Float32 { 5 } else { 14 };
             let doubles = cast(values, &DataType::Float64)?;
             let digits = doubles.as_primitive::<Float64Type>().iter().map(|x| x.map(|x| format!("{x:.places$e}")));
             Arc::new(StringArray::from_iter(digits))
         }
-        Some(Special::ThroughUtc(unit)) => cast(values, &DataType::Timestamp(unit, Some("UTC".into())))?,
+        Some(CustomCast::ThroughUtc(unit)) => cast(values, &DataType::Timestamp(unit, Some("UTC".into())))?,
     };
     Ok(cast_with_options(&closer, to, &CastOptions { safe: is_try, ..CastOptions::default() })?)
 }

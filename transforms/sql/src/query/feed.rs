@@ -17,7 +17,9 @@ use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
 use fanfold::runtime::Input;
 use fanfold::{Error, Result};
-use futures::stream::{self, BoxStream};
+use futures::stream::{
+    BoxStream, {self},
+};
 use futures::{StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 

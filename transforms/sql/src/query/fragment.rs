@@ -1,7 +1,8 @@
 //! Runs part of a plan in one task. The logical plan is optimized once; a task only chooses the operators.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use datafusion::common::internal_err;
@@ -42,13 +43,13 @@ pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
 /// Operators that a plan runs without listing them as its children. Their spills count too.
 #[derive(Debug, Default)]
-pub(super) struct Unlisted {
+pub(super) struct HiddenOperators {
     plans: Mutex<Vec<Plan>>,
     /// By operators that are not DataFusion's.
     pub(super) spilled_bytes: AtomicUsize,
 }
 
-impl Unlisted {
+impl HiddenOperators {
     pub(super) fn add(&self, plan: Plan) {
         lock(&self.plans).push(plan);
     }
@@ -149,7 +150,7 @@ impl Fragment {
         if self.is_partial() { partial_half(&plan) } else { Ok(plan) }
     }
 
-    fn with_own_operators(&self, plan: Plan, unlisted: &Arc<Unlisted>) -> DfResult<Plan> {
+    fn with_own_operators(&self, plan: Plan, unlisted: &Arc<HiddenOperators>) -> DfResult<Plan> {
         // A recursion must be able to find the operators of its body.
         if any_node(&self.plan, |node| matches!(node, LogicalPlan::RecursiveQuery(_))) {
             return Ok(plan);
@@ -157,7 +158,7 @@ impl Fragment {
         let replaced = plan.transform_up(|node| {
             let own: Arc<dyn PartitionStream> = if let Some(merge) = node.downcast_ref::<CoalescePartitionsExec>() {
                 unlisted.add(merge.input().clone());
-                Arc::new(InTurn::new(merge.input().clone()))
+                Arc::new(Sequential::new(merge.input().clone()))
             } else if let Some(grouping) = Grouping::replacing(&node, unlisted) {
                 Arc::new(grouping)
             } else if let Some(merging) = Merging::replacing(&node, unlisted) {
@@ -207,7 +208,7 @@ impl Processor for Fragment {
         let operators = self.operators(plan, &session).await.map_err(run_error)?;
         let unlisted = Arc::default();
         let operators = self.with_own_operators(operators, &unlisted).map_err(run_error)?;
-        let mut batches = InTurn::new(operators.clone()).execute(session.task_ctx());
+        let mut batches = Sequential::new(operators.clone()).execute(session.task_ctx());
         while let Some(batch) = batches.next().await {
             out.emit(self.rows(&batch.map_err(run_error)?)?).await?;
         }
@@ -248,18 +249,18 @@ fn partial_half(plan: &Plan) -> DfResult<Plan> {
 /// A plan's partitions, such as the arms of a union, one after another. DataFusion would run them at once, on the
 /// threads that do I/O, and mix their rows by chance.
 #[derive(Debug)]
-struct InTurn {
+struct Sequential {
     plan: Plan,
     schema: SchemaRef,
 }
 
-impl InTurn {
+impl Sequential {
     fn new(plan: Plan) -> Self {
         Self { schema: plan.schema(), plan }
     }
 }
 
-impl PartitionStream for InTurn {
+impl PartitionStream for Sequential {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

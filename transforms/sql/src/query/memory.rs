@@ -1,7 +1,8 @@
 //! A task's memory, as DataFusion's operators see it.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::resources_err;
 use datafusion::error::Result;

@@ -13,7 +13,7 @@ use fanfold::dag::{InputSchemas, VolatileCall};
 use fanfold::keyed::Codec;
 use fanfold::{Error, Result};
 
-use super::call::{Call, Keeps};
+use super::call::{Call, CallState};
 use super::text::replace_calls;
 use crate::dialect::Planner;
 pub(super) use crate::errors::mistake;
@@ -26,7 +26,7 @@ pub(super) struct Aggregates {
     /// For the partial states of all the calls that have them, one after another.
     pub(super) partials: Codec,
     /// All that gives the stored bytes their meaning. The expressions around the calls do not, so that one that fails
-    /// for an open window can be mended.
+    /// for an open window can be fixed.
     pub(super) definition: String,
     pub(super) shape: OutputShape,
     /// The columns that depend on the time or on chance, by name.
@@ -88,7 +88,7 @@ impl Aggregates {
     }
 
     pub(super) fn new_partials(&self) -> Result<Partials<'_>> {
-        let calls = self.calls.iter().filter(|call| matches!(call.keeps, Keeps::Partial(_)));
+        let calls = self.calls.iter().filter(|call| matches!(call.keeps, CallState::Partial(_)));
         calls.map(|call| Ok((call, call.groups_accumulator().map_err(failure)?))).collect::<Result<_>>().map(Partials)
     }
 

@@ -29,21 +29,21 @@ const MERGING: [&str; 10] =
 
 pub(super) struct Call {
     pub(super) function: Arc<AggregateFunctionExpr>,
-    pub(super) keeps: Keeps,
+    pub(super) keeps: CallState,
     pub(super) sql: String,
     /// Its arguments, and then what it is ordered by.
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
 }
 
-pub(super) enum Keeps {
+pub(super) enum CallState {
     Partial(Vec<DataType>),
-    Arguments(Which, Codec),
+    Arguments(KeptArguments, Codec),
 }
 
 /// Unless they are distinct, kept rows start with their event time, which orders them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Which {
+pub(super) enum KeptArguments {
     Distinct,
     All,
     First,
@@ -65,7 +65,7 @@ impl Call {
         let arguments: Vec<_> =
             function.expressions().into_iter().chain(function.order_bys().iter().map(|by| by.expr.clone())).collect();
         let types = arguments.iter().map(|argument| argument.data_type(rows.as_arrow()));
-        let keeps = Keeps::choose(&function, &types.collect::<DfResult<Vec<_>>>().map_err(mistake)?)?;
+        let keeps = CallState::choose(&function, &types.collect::<DfResult<Vec<_>>>().map_err(mistake)?)?;
         let call = Self { function, keeps, sql, arguments, filter };
         call.function.create_accumulator().map_err(mistake)?;
         call.try_evaluate(&RecordBatch::new_empty(rows.inner().clone())).map_err(mistake)?;
@@ -74,19 +74,21 @@ impl Call {
 
     pub(super) fn partial_types(&self) -> &[DataType] {
         match &self.keeps {
-            Keeps::Partial(types) => types,
-            Keeps::Arguments(..) => &[],
+            CallState::Partial(types) => types,
+            CallState::Arguments(..) => &[],
         }
     }
 
     /// Part of the stored definition, so it may never change.
     pub(super) fn describe(&self) -> String {
         let (what, types) = match &self.keeps {
-            Keeps::Partial(types) => ("partial", Codec::new(types).map(|codec| codec.describe()).unwrap_or_default()),
-            Keeps::Arguments(Which::Distinct, codec) => ("distinct", codec.describe()),
-            Keeps::Arguments(Which::All, codec) => ("all", codec.describe()),
-            Keeps::Arguments(Which::First, codec) => ("first", codec.describe()),
-            Keeps::Arguments(Which::Last, codec) => ("last", codec.describe()),
+            CallState::Partial(types) => {
+                ("partial", Codec::new(types).map(|codec| codec.describe()).unwrap_or_default())
+            }
+            CallState::Arguments(KeptArguments::Distinct, codec) => ("distinct", codec.describe()),
+            CallState::Arguments(KeptArguments::All, codec) => ("all", codec.describe()),
+            CallState::Arguments(KeptArguments::First, codec) => ("first", codec.describe()),
+            CallState::Arguments(KeptArguments::Last, codec) => ("last", codec.describe()),
         };
         format!("{what} ({types})")
     }
@@ -130,9 +132,14 @@ impl Call {
 
     /// Sorts kept rows, each with its group, in a way that owes nothing to the order of their arrival: by group, by the
     /// call's `order by`, and then by their bytes. Gives their arguments in that order.
-    pub(super) fn sort(&self, which: Which, codec: &Codec, rows: &mut Vec<(usize, &[u8])>) -> Result<Vec<ArrayRef>> {
+    pub(super) fn sort(
+        &self,
+        which: KeptArguments,
+        codec: &Codec,
+        rows: &mut Vec<(usize, &[u8])>,
+    ) -> Result<Vec<ArrayRef>> {
         rows.sort_unstable();
-        if which == Which::Distinct {
+        if which == KeptArguments::Distinct {
             rows.dedup();
         }
         let mut columns = codec.decode(rows.iter().map(|(_, row)| *row))?;
@@ -179,7 +186,7 @@ impl Call {
     }
 }
 
-impl Keeps {
+impl CallState {
     fn choose(function: &AggregateFunctionExpr, arguments: &[DataType]) -> Result<Self> {
         let name = function.fun().name();
         if MERGING.contains(&name) && !function.is_distinct() {
@@ -190,13 +197,13 @@ impl Keeps {
             }
         }
         let which = match name {
-            _ if function.is_distinct() => Which::Distinct,
-            "approx_distinct" => Which::Distinct,
-            "first_value" if !function.ignore_nulls() => Which::First,
-            "last_value" if !function.ignore_nulls() => Which::Last,
-            _ => Which::All,
+            _ if function.is_distinct() => KeptArguments::Distinct,
+            "approx_distinct" => KeptArguments::Distinct,
+            "first_value" if !function.ignore_nulls() => KeptArguments::First,
+            "last_value" if !function.ignore_nulls() => KeptArguments::Last,
+            _ => KeptArguments::All,
         };
-        let time = (which != Which::Distinct).then_some(&DataType::Int64);
+        let time = (which != KeptArguments::Distinct).then_some(&DataType::Int64);
         let codec = Codec::new(time.into_iter().chain(arguments));
         Ok(Self::Arguments(which, codec.map_err(|error| error.with_help("aggregate columns with single values"))?))
     }

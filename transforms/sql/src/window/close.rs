@@ -11,7 +11,7 @@ use fanfold::arrow::compute::cast;
 use fanfold::keyed::{Codec, Key, TaskState};
 
 use super::aggregates::failure;
-use super::call::{Call, Keeps, Which};
+use super::call::{Call, CallState, KeptArguments};
 use super::{Windows, stored};
 
 const MOST_WINDOWS: usize = 8192;
@@ -56,8 +56,8 @@ impl<'a> Closing<'a> {
                 continue;
             };
             match aggregates.calls.get(call).map(|call| &call.keeps) {
-                Some(Keeps::Arguments(Which::Distinct, _)) => self.kept[call].push(window, which),
-                Some(Keeps::Arguments(..)) => {
+                Some(CallState::Arguments(KeptArguments::Distinct, _)) => self.kept[call].push(window, which),
+                Some(CallState::Arguments(..)) => {
                     stored::rows_of_chunk(bytes)?.into_iter().for_each(|row| self.kept[call].push(window, row));
                 }
                 _ => return Err(stored::malformed()),
@@ -82,8 +82,8 @@ impl<'a> Closing<'a> {
         let mut results = Vec::new();
         for (call, kept) in aggregates.calls.iter().zip(&self.kept) {
             match &call.keeps {
-                Keeps::Arguments(which, codec) => results.push(kept.results(call, *which, codec, count)?),
-                Keeps::Partial(_) => {
+                CallState::Arguments(which, codec) => results.push(kept.results(call, *which, codec, count)?),
+                CallState::Partial(_) => {
                     let merged = partials.next().map(|(_, mut accumulator)| accumulator.evaluate(EmitTo::All));
                     results.extend(merged.transpose().map_err(failure)?);
                 }
@@ -106,7 +106,7 @@ impl Pieces {
         self.windows.push(window);
     }
 
-    fn results(&self, call: &Call, which: Which, codec: &Codec, windows: usize) -> Result<ArrayRef> {
+    fn results(&self, call: &Call, which: KeptArguments, codec: &Codec, windows: usize) -> Result<ArrayRef> {
         let mut rows = self.windows.iter().copied().zip(stored::rows_of_chunk(&self.chunk)?).collect();
         let arguments = call.sort(which, codec, &mut rows)?;
         let start_of = |window| rows.partition_point(|(other, _)| *other < window);

@@ -10,7 +10,7 @@ use fanfold::keyed::{Clock, Codec, Key, TaskState};
 use fanfold::runtime::Rows;
 
 use super::aggregates::{Partials, failure};
-use super::call::{Call, Keeps, Which};
+use super::call::{Call, CallState, KeptArguments};
 use super::{Windows, stored};
 
 /// Past either, what was gathered moves to the state, so that it is not held twice.
@@ -37,7 +37,7 @@ struct Pane {
 struct Kept<'a> {
     number: usize,
     call: &'a Call,
-    which: Which,
+    which: KeptArguments,
     codec: &'a Codec,
     distinct: Vec<HashSet<Box<[u8]>>>,
     chunks: Vec<Vec<u8>>,
@@ -46,7 +46,7 @@ struct Kept<'a> {
 impl<'a> Gathering<'a> {
     pub(super) fn new(windows: &'a Windows) -> Result<Self> {
         let kept = windows.aggregates.calls.iter().enumerate().filter_map(|(number, call)| {
-            let Keeps::Arguments(which, codec) = &call.keeps else { return None };
+            let CallState::Arguments(which, codec) = &call.keeps else { return None };
             Some(Kept { number, call, which: *which, codec, distinct: Vec::new(), chunks: Vec::new() })
         });
         let (partials, kept) = (windows.aggregates.new_partials()?, kept.collect());
@@ -82,7 +82,7 @@ impl<'a> Gathering<'a> {
         let times: ArrayRef = Arc::new(times);
         for kept in &mut self.kept {
             let (mut arguments, filter) = kept.call.evaluate(rows)?;
-            if kept.which != Which::Distinct {
+            if kept.which != KeptArguments::Distinct {
                 arguments.insert(0, times.clone());
             }
             self.kept_bytes += kept.add(&arguments, filter.as_ref(), &places, self.panes.len())?;
@@ -139,15 +139,15 @@ impl Kept<'_> {
         panes: usize,
     ) -> Result<usize> {
         match self.which {
-            Which::Distinct => self.distinct.resize_with(panes, HashSet::new),
+            KeptArguments::Distinct => self.distinct.resize_with(panes, HashSet::new),
             _ => self.chunks.resize_with(panes, Vec::new),
         }
         let mut bytes = 0;
         for (index, (row, &place)) in self.codec.encode(columns, places.len())?.iter().zip(places).enumerate() {
             match self.which {
                 _ if filter.is_some_and(|filter| !filter.value(index)) => continue,
-                Which::Distinct if self.distinct[place].contains(row) => continue,
-                Which::Distinct => drop(self.distinct[place].insert(row.into())),
+                KeptArguments::Distinct if self.distinct[place].contains(row) => continue,
+                KeptArguments::Distinct => drop(self.distinct[place].insert(row.into())),
                 _ => stored::add_to_chunk(&mut self.chunks[place], row),
             }
             bytes += row.len();
@@ -158,18 +158,18 @@ impl Kept<'_> {
     fn store(self, panes: &[Pane], state: &mut TaskState) -> Result<()> {
         let name = |pane: &Pane, which: &[u8]| stored::kept(pane.start, self.number, which);
         match self.which {
-            Which::Distinct => {
+            KeptArguments::Distinct => {
                 for (pane, rows) in panes.iter().zip(&self.distinct) {
                     rows.iter().for_each(|row| state.of(&pane.key).set_entry(&name(pane, row), Vec::new()));
                 }
             }
-            Which::All => {
+            KeptArguments::All => {
                 // A pane's count of rows only grows, so it tells the chunks apart.
                 for (pane, chunk) in panes.iter().zip(self.chunks).filter(|(_, chunk)| !chunk.is_empty()) {
                     state.of(&pane.key).set_entry(&name(pane, &pane.rows.to_be_bytes()), chunk);
                 }
             }
-            Which::First | Which::Last => {
+            KeptArguments::First | KeptArguments::Last => {
                 let mut chunks = self.chunks;
                 let mut rows = Vec::new();
                 for (place, (pane, chunk)) in panes.iter().zip(&mut chunks).enumerate() {
@@ -178,7 +178,7 @@ impl Kept<'_> {
                 }
                 self.call.sort(self.which, self.codec, &mut rows)?;
                 for rivals in rows.chunk_by(|a, b| a.0 == b.0) {
-                    let (place, row) = rivals[if self.which == Which::First { 0 } else { rivals.len() - 1 }];
+                    let (place, row) = rivals[if self.which == KeptArguments::First { 0 } else { rivals.len() - 1 }];
                     let mut chunk = Vec::new();
                     stored::add_to_chunk(&mut chunk, row);
                     state.of(&panes[place].key).set_entry(&name(&panes[place], &[]), chunk);

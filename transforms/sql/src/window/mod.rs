@@ -150,7 +150,7 @@ struct Windows {
 #[async_trait]
 impl Processor for Windows {
     async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
-        let mut state = TaskState::open(&out)?;
+        let mut state = out.keyed_state()?;
         let mut input = inputs.merged()?;
         let mut gathering = Gathering::new(self)?;
         while let Some(rows) = input.next_rows().await? {

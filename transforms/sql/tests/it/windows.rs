@@ -1,4 +1,4 @@
-//! Windows in one plain run. `tests/e2e/test_windows.py` cuts the input into many.
+//! Windows in one full run. `tests/e2e/test_windows.py` cuts the input into many.
 
 use std::time::Duration;
 

@@ -2,15 +2,16 @@
 
 use async_trait::async_trait;
 use fanfold::output::JobContext;
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 use fanfold_database::{Dialect, TableName};
 
 use super::catalog::exists;
 use super::{MySql, sequences, unpublished};
 use crate::engine::{INCOMING, Limits, Loader};
 use crate::group::Member;
-use crate::ledger::{self, Progress};
+use crate::ledger::{
+    Progress, {self},
+};
 use crate::repeats::ROW_NUMBER;
 use crate::sequences::Sequence;
 use crate::session::Session;

@@ -4,8 +4,7 @@
 //! may be something to drop.
 
 use fanfold::output::JobContext;
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 use fanfold_database::{Dialect, TableName};
 
 use super::catalog::exists;

@@ -3,8 +3,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use fanfold::output::JobContext;
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 use fanfold_database::{Connection, Dialect, Locale, TableName};
 use sqlx::postgres::PgDatabaseError;
 use sqlx::{Executor, PgConnection};

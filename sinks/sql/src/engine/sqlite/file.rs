@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fanfold::testing::fail_point;
-use fanfold::{Error, Result};
+use fanfold::{Error, Result, fail_point};
 use fanfold_database::{DatabaseUrl, SqliteAccess};
 
 use crate::engine::Server;

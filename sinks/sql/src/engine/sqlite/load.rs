@@ -2,8 +2,7 @@
 
 use async_trait::async_trait;
 use fanfold::output::JobContext;
-use fanfold::testing::fail_point;
-use fanfold::{Error, ErrorKind, Result};
+use fanfold::{Error, ErrorKind, Result, fail_point};
 use fanfold_database::{Connection, Dialect};
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{Arguments, AssertSqlSafe, Executor, SqlSafeStr, SqlStr, SqliteConnection};

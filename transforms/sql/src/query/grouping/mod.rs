@@ -22,7 +22,7 @@ use fanfold::arrow::datatypes::{DataType, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::keys::Keys;
-use super::fragment::{Plan, Unlisted};
+use super::fragment::{HiddenOperators, Plan};
 use super::merging::{Batches, Merging, is_plain_group_by};
 
 /// Enough that an exchange need not join the shares of a few tasks again.
@@ -36,11 +36,11 @@ pub(super) struct Grouping {
     aggregate: Arc<AggregateExec>,
     schema: SchemaRef,
     /// Weak, since it may list an operator above this one.
-    unlisted: Weak<Unlisted>,
+    unlisted: Weak<HiddenOperators>,
 }
 
 impl Grouping {
-    pub(super) fn replacing(node: &Plan, unlisted: &Arc<Unlisted>) -> Option<Self> {
+    pub(super) fn replacing(node: &Plan, unlisted: &Arc<HiddenOperators>) -> Option<Self> {
         let aggregate = node.downcast_ref::<AggregateExec>()?;
         let ([(key, _)], schema) = (aggregate.group_expr().expr(), node.schema()) else { return None };
         let is_half = match aggregate.mode() {

@@ -20,12 +20,14 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::compute::concat_batches;
 use fanfold::arrow::datatypes::SchemaRef;
-use futures::stream::{self, BoxStream};
+use futures::stream::{
+    BoxStream, {self},
+};
 use futures::{StreamExt, TryStreamExt};
 
 use self::shards::Shards;
 use super::feed::lock;
-use super::fragment::{Plan, SpillFolder, Unlisted};
+use super::fragment::{HiddenOperators, Plan, SpillFolder};
 use super::memory::bytes_in;
 
 /// At most about this much is dealt out to the shards at once.
@@ -38,15 +40,15 @@ pub(super) struct Merging {
     aggregate: Arc<AggregateExec>,
     schema: SchemaRef,
     /// Weak, since it may list an operator above this one.
-    unlisted: Weak<Unlisted>,
+    unlisted: Weak<HiddenOperators>,
 }
 
 impl Merging {
-    pub(super) fn new(aggregate: Arc<AggregateExec>, unlisted: Weak<Unlisted>) -> Self {
+    pub(super) fn new(aggregate: Arc<AggregateExec>, unlisted: Weak<HiddenOperators>) -> Self {
         Self { schema: aggregate.schema(), aggregate, unlisted }
     }
 
-    pub(super) fn replacing(node: &Plan, unlisted: &Arc<Unlisted>) -> Option<Self> {
+    pub(super) fn replacing(node: &Plan, unlisted: &Arc<HiddenOperators>) -> Option<Self> {
         let aggregate = node.downcast_ref::<AggregateExec>()?;
         (*aggregate.mode() == AggregateMode::Final && is_plain_group_by(aggregate)).then(|| {
             unlisted.add(aggregate.input().clone());

@@ -1,7 +1,9 @@
 //! Rows on disk, sorted into shards by a hash of their keys.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{
+    Read, Seek, SeekFrom, Write, {self},
+};
 use std::mem::take;
 use std::ops::Range;
 use std::path::Path;

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 use fanfold::arrow::datatypes::DataType;
 
-use super::{Fresh, any_expr, outer_columns};
+use super::{NameGenerator, any_expr, outer_columns};
 use crate::rewrites::{columns, ordering, project, with_row_number};
 
 pub(super) struct Domain<'a> {
@@ -21,14 +21,14 @@ pub(super) struct Domain<'a> {
     /// Those of its columns that the subquery reads.
     read: Vec<Column>,
     is_distinct: bool,
-    fresh: &'a Fresh,
+    fresh: &'a NameGenerator,
 }
 
 /// A plan with its own columns first, and the columns after those, which hold the outer values.
 type Keyed = (LogicalPlan, Vec<Expr>);
 
 impl<'a> Domain<'a> {
-    pub(super) fn distinct(outer: &LogicalPlan, read: Vec<Column>, fresh: &'a Fresh) -> Result<Self> {
+    pub(super) fn distinct(outer: &LogicalPlan, read: Vec<Column>, fresh: &'a NameGenerator) -> Result<Self> {
         // The outer rows are computed twice, and must come out the same.
         if !read.is_empty() && any_expr(outer, Expr::is_volatile_node) {
             return not_impl_err!(
@@ -38,7 +38,7 @@ impl<'a> Domain<'a> {
         Ok(Self { outer: Arc::new(outer.clone()), read, is_distinct: true, fresh })
     }
 
-    pub(super) fn every_row(outer: &Arc<LogicalPlan>, fresh: &'a Fresh) -> Self {
+    pub(super) fn every_row(outer: &Arc<LogicalPlan>, fresh: &'a NameGenerator) -> Self {
         Self { outer: outer.clone(), read: outer.schema().columns(), is_distinct: false, fresh }
     }
 

@@ -10,18 +10,18 @@ use datafusion::logical_expr::{
 };
 
 use super::domain::Domain;
-use super::{Fresh, outer_columns};
+use super::{NameGenerator, outer_columns};
 use crate::functions::call;
 use crate::rewrites::columns;
 
 pub(super) struct Attacher<'a> {
     /// Each as it was, and with the columns added so far.
     inputs: Vec<(LogicalPlan, LogicalPlan)>,
-    fresh: &'a Fresh,
+    fresh: &'a NameGenerator,
 }
 
 impl<'a> Attacher<'a> {
-    pub(super) fn new(inputs: Vec<&LogicalPlan>, fresh: &'a Fresh) -> Self {
+    pub(super) fn new(inputs: Vec<&LogicalPlan>, fresh: &'a NameGenerator) -> Self {
         Self { inputs: inputs.into_iter().map(|input| (input.clone(), input.clone())).collect(), fresh }
     }
 

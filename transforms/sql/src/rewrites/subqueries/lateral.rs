@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan};
 
 use super::domain::Domain;
-use super::{Fresh, any_expr, is_subquery, outer_columns};
+use super::{NameGenerator, any_expr, is_subquery, outer_columns};
 use crate::rewrites::{columns, project};
 
 /// The right side without the node that marks it as lateral.
@@ -36,7 +36,7 @@ fn reads_no_table(plan: &LogicalPlan) -> bool {
 }
 
 /// Each row passes through the right side's steps, and so keeps its origin and needs no exchange.
-pub(super) fn inline(node: LogicalPlan, fresh: &Fresh) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn inline(node: LogicalPlan, fresh: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Join(join @ Join { join_type: JoinType::Inner, .. }) = &node else {
         return Ok(Transformed::no(node));
     };
@@ -54,7 +54,7 @@ pub(super) fn inline(node: LogicalPlan, fresh: &Fresh) -> Result<Transformed<Log
     }))
 }
 
-pub(super) fn unnest(node: LogicalPlan, fresh: &Fresh) -> Result<LogicalPlan> {
+pub(super) fn unnest(node: LogicalPlan, fresh: &NameGenerator) -> Result<LogicalPlan> {
     let LogicalPlan::Join(join) = &node else { return Ok(node) };
     let Some(right) = unmarked(join)? else { return Ok(node) };
     let mut read = outer_columns(&right);

@@ -23,9 +23,9 @@ use crate::query::any_node;
 
 /// Names for the columns that the rewrite adds.
 #[derive(Default)]
-pub(crate) struct Fresh(Cell<usize>);
+pub(crate) struct NameGenerator(Cell<usize>);
 
-impl Fresh {
+impl NameGenerator {
     fn name(&self) -> String {
         format!("__subquery_{}", self.0.replace(self.0.get() + 1))
     }
@@ -74,12 +74,12 @@ pub(crate) fn can_run(optimized: &LogicalPlan) -> bool {
 }
 
 /// Joins the lateral subqueries that read no table, such as `unnest(tags)`, to their rows in passing.
-pub(crate) fn inline_table_functions(plan: LogicalPlan, fresh: &Fresh) -> Result<LogicalPlan> {
+pub(crate) fn inline_table_functions(plan: LogicalPlan, fresh: &NameGenerator) -> Result<LogicalPlan> {
     Ok(plan.transform_up_with_subqueries(|node| lateral::inline(node, fresh))?.data)
 }
 
 /// From the innermost out, so that a subquery holds no other when its turn comes.
-pub(crate) fn unnest(plan: LogicalPlan, fresh: &Fresh) -> Result<LogicalPlan> {
+pub(crate) fn unnest(plan: LogicalPlan, fresh: &NameGenerator) -> Result<LogicalPlan> {
     let unnested = plan.transform_up_with_subqueries(|node| {
         let node = lateral::unnest(node, fresh)?;
         Ok(Transformed::yes(in_node(node, fresh)?))
@@ -93,7 +93,7 @@ pub(crate) fn unnest(plan: LogicalPlan, fresh: &Fresh) -> Result<LogicalPlan> {
     }
 }
 
-fn in_node(node: LogicalPlan, fresh: &Fresh) -> Result<LogicalPlan> {
+fn in_node(node: LogicalPlan, fresh: &NameGenerator) -> Result<LogicalPlan> {
     if !node.expressions().iter().any(|expr| holds(expr, is_subquery)) {
         return Ok(node);
     }

@@ -6,7 +6,9 @@
 use sqllogictest::{DefaultColumnType, QueryExpect, Record, SortMode, StatementExpect};
 
 use super::engines::{Answer, Engines, Layout};
-use super::values::{self, Cells};
+use super::values::{
+    Cells, {self},
+};
 
 fn records(file: &str) -> Vec<Record<DefaultColumnType>> {
     sqllogictest::parse_file(format!("{}/tests/it/postgres/corpus/{file}.slt", env!("CARGO_MANIFEST_DIR"))).unwrap()

@@ -8,7 +8,9 @@ use fanfold::arrow::datatypes::{Field, Schema};
 use fanfold_transform_sql::Query;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
-use super::values::{self, Cells};
+use super::values::{
+    Cells, {self},
+};
 use crate::support::{Table, job, run};
 
 pub(super) struct Engines {

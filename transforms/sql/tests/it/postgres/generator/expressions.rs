@@ -1,6 +1,8 @@
 //! Expressions of a given type, from templates.
 
-use super::Type::{self, Bool, Date, Decimal, Double, Int, Text, Timestamp};
+use super::Type::{
+    Bool, Date, Decimal, Double, Int, Text, Timestamp, {self},
+};
 use super::{Generator, Scope, TYPES};
 
 /// In a template, `$i`, `$n`, `$x`, `$s`, `$b`, `$d` and `$t` stand for an expression of each type in turn, and `$$`

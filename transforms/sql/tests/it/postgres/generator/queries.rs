@@ -1,6 +1,8 @@
 //! Selects, joins, set operations and subqueries.
 
-use super::Type::{self, Bool, Decimal, Int, Text};
+use super::Type::{
+    Bool, Decimal, Int, Text, {self},
+};
 use super::{Generator, Scope, TABLES, TYPES};
 
 impl Generator {

@@ -1,0 +1,23 @@
+//! The output's keys in a job file.
+
+use fanfold::config::{JobFolder, Key, Kind, Registry};
+use fanfold_database::url_key;
+
+use crate::SqlOutput;
+
+/// Lets a job file have outputs of the type `sql`.
+pub fn kinds() -> Registry {
+    // Tasks only stage the rows, for which the kind of database is enough.
+    let url = url_key().driver_only();
+    let table = Key::text("table", "`name` or `schema.name`; created if missing.").shown();
+    let sql = Kind::new("sql", (url, table, JobFolder), |(url, table, folder)| {
+        SqlOutput::new(url, table).relative_to(folder)
+    })
+    .key(Key::mode(&["append", "replace", "replace_partitions", "upsert"]), SqlOutput::mode)
+    .key(Key::texts("key", "The columns by which `upsert` finds a row, and a new table's primary key."), SqlOutput::key)
+    .key(
+        Key::texts("partition_by", "The columns that make a partition, for `replace_partitions`."),
+        SqlOutput::partition_by,
+    );
+    Registry::new().output(sql)
+}

@@ -1,0 +1,32 @@
+//! The source's keys in a job file.
+
+use fanfold::Result;
+use fanfold::config::{JobFolder, Key, Kind, Registry, parse_duration};
+use fanfold_database::url_key;
+
+use crate::{Lookback, SqlSource};
+
+enum Subject {
+    Table(String),
+    Query(String),
+}
+
+/// Lets a job file have sources of the type `sql`.
+pub fn kinds() -> Registry {
+    let table = Key::text("table", "`name` or `schema.name`.").shown().map(Subject::Table);
+    let query = Key::text("query", "One SELECT, in the database's own dialect.").code().map(Subject::Query);
+    let sql = Kind::new("sql", (url_key(), table.or(query), JobFolder), |(url, subject, folder)| match subject {
+        Subject::Table(table) => SqlSource::table(url, table).relative_to(folder),
+        Subject::Query(query) => SqlSource::query(url, query).relative_to(folder),
+    })
+    .key(Key::text("cursor", "A growing column, by which an incremental run finds the new rows."), SqlSource::cursor)
+    .key(Key::amount("lookback", "How far behind the cursor to read again.").parse(lookback), SqlSource::lookback)
+    .key(Key::texts("key", "The columns that, with the cursor, identify a row."), SqlSource::key);
+    Registry::new().source(sql)
+}
+
+fn lookback(text: &str) -> Result<Lookback> {
+    text.trim().parse().map(Lookback::Number).or_else(|_| parse_duration(text).map(Lookback::Time)).map_err(|error| {
+        error.with_help("write a duration such as \"5m\" for a cursor of times, or a number such as 1000 for ids")
+    })
+}

@@ -1,0 +1,176 @@
+//! Where a running vertex puts its rows, rejects and counts.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+
+use crate::keyed::{KeyedTask, TaskState};
+use crate::output::PartitionKey;
+use crate::rows::{Rejection, Rows, describe_rows};
+use crate::table::{Changes, Table, encode};
+use crate::{Error, Result};
+
+/// The name of the port that an input reads when it names a vertex alone.
+pub(crate) const MAIN_PORT: &str = "";
+
+/// One vertex's handle on one attempt: its ports, its outputs and its counters. Clones share them.
+///
+/// Emitting waits while the vertices downstream catch up. Once a call has failed, so has the attempt.
+#[derive(Clone)]
+pub struct Collector {
+    pub(crate) running: Arc<dyn RunningVertex>,
+}
+
+/// The runtime behind a [`Collector`]. Sources and transforms know it only by this trait, so that it can call them.
+#[async_trait]
+pub(crate) trait RunningVertex: Send + Sync {
+    fn vertex(&self) -> &str;
+    fn task(&self) -> TaskInfo;
+    fn port_index(&self, port: &str) -> Result<usize>;
+    fn output_index(&self, output: &str) -> Result<usize>;
+    fn port_schema(&self, index: usize) -> &SchemaRef;
+    async fn emit_at(&self, index: usize, rows: Rows) -> Result<()>;
+    async fn emit_where(&self, index: usize, rows: &Rows, keep: &BooleanArray) -> Result<()>;
+    async fn reject(&self, rejections: Vec<Rejection>) -> Result<()>;
+    /// Fails the attempt, whatever the processor does with the error.
+    fn fail(&self, error: Error) -> Error;
+    fn count(&self, name: &str, amount: u64);
+    fn count_in(&self, group: &str, name: &str, amount: u64);
+    fn advance(&self, amount: u64);
+    fn add_fingerprint(&self, location: &str, part: u128);
+    fn remember(&self, memory_json: Vec<u8>);
+    fn spill_folder(&self) -> Result<PathBuf>;
+    fn needs_origins(&self) -> bool;
+    /// `None` unless the vertex is keyed.
+    fn keyed_task(&self) -> Option<KeyedTask>;
+    /// A table of the state, as the last commit left it.
+    fn table(&self, name: &str) -> Arc<Table>;
+    /// Stages changes, which count only if this attempt is accepted and its run commits.
+    fn change_table(&self, name: &str, changes: Changes);
+    /// Has a partition replaced even if it gets no rows, provided that this attempt is accepted.
+    fn replace_partition(&self, output: &str, key: PartitionKey);
+}
+
+pub(crate) struct TaskInfo {
+    pub(crate) index: usize,
+    pub(crate) count: usize,
+    pub(crate) attempt: u32,
+    pub(crate) memory: usize,
+}
+
+impl Collector {
+    /// Passes rows on through the main port.
+    pub async fn emit(&self, rows: impl Into<Rows>) -> Result<()> {
+        self.emit_to(MAIN_PORT, rows).await
+    }
+
+    /// Emits what [`Rows::filter`] gives, but may copy only the columns that are read.
+    #[cfg(feature = "internal-api")]
+    pub async fn emit_where(&self, rows: &Rows, keep: &BooleanArray) -> Result<()> {
+        self.running.emit_where(self.running.port_index(MAIN_PORT)?, rows, keep).await
+    }
+
+    /// Passes rows on through a named port.
+    pub async fn emit_to(&self, port: &str, rows: impl Into<Rows>) -> Result<()> {
+        self.running.emit_at(self.running.port_index(port)?, rows.into()).await
+    }
+
+    /// Writes rows straight to a named output that the vertex [declared](crate::dag::Blueprint::output).
+    pub async fn write(&self, output: &str, batch: RecordBatch) -> Result<()> {
+        self.running.emit_at(self.running.output_index(output)?, batch.into()).await
+    }
+
+    /// Sends bad records to the port `rejected`.
+    pub async fn reject(&self, rejections: Vec<Rejection>) -> Result<()> {
+        self.running.reject(rejections).await
+    }
+
+    /// Rejects the rows at these indices, filling in each one's origin, and its record as JSON.
+    pub async fn reject_rows(&self, rows: &Rows, rejections: Vec<(usize, Rejection)>) -> Result<()> {
+        if rejections.is_empty() {
+            return Ok(());
+        }
+        let indices = rejections.iter().map(|(index, _)| u32::try_from(*index).unwrap_or(u32::MAX));
+        let bad = rows.take(&UInt32Array::from_iter_values(indices));
+        let described = bad.and_then(|bad| describe_rows(&bad, rejections.into_iter().map(|(_, why)| why)));
+        self.reject(described.map_err(|error| self.running.fail(error))?).await
+    }
+
+    /// Adds to one of the vertex's plain counters.
+    pub fn count(&self, name: &str, amount: u64) {
+        self.running.count(name, amount);
+    }
+
+    /// Adds to a counter in a named group.
+    pub fn count_in(&self, group: &str, name: &str, amount: u64) {
+        self.running.count_in(group, name, amount);
+    }
+
+    /// For a source: reports progress through its split, in the unit of the split's size.
+    pub fn advance(&self, amount: u64) {
+        self.running.advance(amount);
+    }
+
+    /// For a source: reports a part of an input's fingerprint, which saves reading the input again. The wrapping
+    /// sum of the parts from all its splits must be what [`Source::fingerprint`](crate::source::Source::fingerprint)
+    /// gives for the whole.
+    #[cfg(feature = "internal-api")]
+    pub fn add_fingerprint(&self, location: &str, part: u128) {
+        self.running.add_fingerprint(location, part);
+    }
+
+    /// For a source that learns its position only by reading: gives what the next run's
+    /// [`Since::memory`](crate::source::Since::memory) has if this attempt is accepted and its run commits. It takes
+    /// the place of the discovery's memory.
+    pub fn remember(&self, memory: &impl serde::Serialize) -> Result<()> {
+        encode(memory).map(|json| self.running.remember(json))
+    }
+
+    /// The vertex's name.
+    pub fn vertex(&self) -> &str {
+        self.running.vertex()
+    }
+
+    /// Which of the vertex's tasks this is, from 0.
+    pub fn task_index(&self) -> usize {
+        self.running.task().index
+    }
+
+    /// How many tasks the vertex has.
+    pub fn task_count(&self) -> usize {
+        self.running.task().count
+    }
+
+    /// Which attempt at the task this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.running.task().attempt
+    }
+
+    /// How many bytes a vertex that [holds rows](crate::dag::Blueprint::holds_rows) may keep before it spills.
+    pub fn memory(&self) -> usize {
+        self.running.task().memory
+    }
+
+    /// A folder on this machine for spilling, which is removed when the run has ended.
+    pub fn spill_folder(&self) -> Result<PathBuf> {
+        self.running.spill_folder()
+    }
+
+    /// Whether a vertex downstream may reject the rows, so that it is worth some work to keep their origins.
+    #[cfg(feature = "internal-api")]
+    pub fn needs_origins(&self) -> bool {
+        self.running.needs_origins()
+    }
+
+    /// Opens the state of a [keyed](crate::dag::Blueprint::keyed) vertex. Every attempt must do so, once. The changes
+    /// join the attempt when the state is dropped.
+    pub fn keyed_state(&self) -> Result<TaskState> {
+        let not_keyed = || Error::invalid("it has no keyed state").with_help("declare some with `Blueprint::keyed`");
+        let (task, running) = (self.running.keyed_task().ok_or_else(not_keyed)?, self.running.clone());
+        let table = crate::keyed::layout::table_name(self.vertex());
+        TaskState::open(task, Box::new(move |changes| running.change_table(&table, changes)))
+    }
+}

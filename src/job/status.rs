@@ -1,0 +1,36 @@
+//! What a job's journal holds, as `status` shows it.
+
+use super::Job;
+use crate::journal::{JobLock, Journal};
+use crate::report::Report;
+use crate::state::StateSummary;
+use crate::table::Tables;
+use crate::{Error, Result};
+
+/// What a job's journal holds.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Status {
+    /// Where the journal is.
+    pub journal: String,
+    /// Whether a process holds the job's lock.
+    pub running: bool,
+    /// The recent runs, oldest first.
+    pub runs: Vec<Report>,
+    /// What the latest commit left for the next run, or why that cannot be read.
+    pub state: Result<StateSummary, Error>,
+}
+
+impl Job {
+    /// Reads the journal without taking the job's lock.
+    pub async fn status(&self) -> Result<Status> {
+        let store = self.spec.journal_store()?;
+        let (mut runs, mut state) = (Vec::new(), Ok(StateSummary::default()));
+        if let Some(journal) = Journal::open(&store, &self.spec.host).await? {
+            let history = journal.history().await?;
+            runs = history.runs.values().map(|run| Report::of(&self.spec.name, run)).collect();
+            state = Tables::latest_unlocked(&journal).await.map(|tables| StateSummary::of(&tables));
+        }
+        Ok(Status { journal: store.location(), running: JobLock::is_held(&store, &self.spec.host).await?, runs, state })
+    }
+}

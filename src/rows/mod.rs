@@ -1,0 +1,23 @@
+//! Batches of rows with their origins, rejected rows, and rows as serde structs.
+
+mod batch;
+mod coalesce;
+mod columns;
+mod decoder;
+mod encoder;
+mod footprint;
+mod origins;
+mod rejection;
+
+pub(crate) use coalesce::Coalescer;
+pub(crate) use columns::{align_columns, check_distinct, common_type, union_schema};
+pub(crate) use decoder::Decoder;
+pub(crate) use encoder::Encoder;
+pub(crate) use footprint::row_sizes;
+pub(crate) use rejection::{describe_rows, rejected_batch, rejected_schema};
+
+pub use self::batch::Rows;
+pub use self::decoder::from_batch;
+pub use self::encoder::{schema_of, to_batch};
+pub use self::origins::Origin;
+pub use self::rejection::Rejection;

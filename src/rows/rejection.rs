@@ -1,0 +1,143 @@
+//! Bad rows, in the one shape that every `rejected` port has.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::json::WriterBuilder;
+use arrow::json::writer::LineDelimited;
+use serde::{Deserialize, Serialize};
+
+use super::Rows;
+use crate::Result;
+use crate::names::printable;
+
+/// How much of a record an error message shows.
+const SHOWN_CHARS: usize = 300;
+
+/// The columns of every `rejected` port.
+pub(crate) fn rejected_schema() -> SchemaRef {
+    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+        let text = |name, nullable| Field::new(name, DataType::Utf8, nullable);
+        Arc::new(Schema::new(vec![
+            text("run", false),
+            text("vertex", false),
+            text("source", true),
+            Field::new("line", DataType::Int64, true),
+            text("column", true),
+            text("reason", false),
+            text("message", false),
+            text("record", false),
+        ]))
+    });
+    SCHEMA.clone()
+}
+
+/// One bad row, and why it is bad.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Rejection(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
+    source: Option<String>,
+    line: Option<i64>,
+    column: Option<String>,
+    reason: String,
+    message: String,
+    record: String,
+}
+
+impl Rejection {
+    /// `reason` is a rule's name or a stable code, by which rejected rows are counted. `message` is for people.
+    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        let (reason, message) = (reason.into(), message.into());
+        Self(Box::new(Details { source: None, line: None, column: None, reason, message, record: String::new() }))
+    }
+
+    /// Names the column at fault.
+    pub fn column(mut self, column: impl Into<String>) -> Self {
+        self.0.column = Some(column.into());
+        self
+    }
+
+    /// Gives the input, and the line on which the record starts.
+    pub fn at(mut self, source: impl Into<String>, line: i64) -> Self {
+        (self.0.source, self.0.line) = (Some(source.into()), Some(line));
+        self
+    }
+
+    /// Gives the record's original text.
+    pub fn record(mut self, record: impl Into<String>) -> Self {
+        self.0.record = record.into();
+        self
+    }
+
+    pub(crate) fn lacks_source(&self) -> bool {
+        self.0.source.is_none()
+    }
+
+    pub(crate) fn default_to(&mut self, source: &str) {
+        self.0.source.get_or_insert_with(|| source.to_owned());
+    }
+
+    pub(crate) fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    pub(crate) fn source(&self) -> Option<&str> {
+        self.0.source.as_deref()
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { source, line, column, reason, message, record } = &*self.0;
+        if let (Some(source), Some(line)) = (source, line) {
+            write!(f, "{}, line {line}: ", printable(source))?;
+        }
+        if let Some(column) = column {
+            write!(f, "column `{}`: ", printable(column))?;
+        }
+        let shown: String = record.chars().take(SHOWN_CHARS).collect();
+        let more = if shown.len() < record.len() { "…" } else { "" };
+        write!(f, "{} ({})\n    {}{more}", printable(message), printable(reason), printable(&shown))
+    }
+}
+
+/// Gives each rejection the origin of the row at the same index, and that row as JSON.
+pub(crate) fn describe_rows(rows: &Rows, rejections: impl IntoIterator<Item = Rejection>) -> Result<Vec<Rejection>> {
+    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
+    writer.write(rows.batch())?;
+    writer.finish()?;
+    let json = writer.into_inner();
+    let json = String::from_utf8_lossy(&json);
+    let mut records = json.lines();
+    let describe = |(index, rejection): (usize, Rejection)| {
+        let rejection = rejection.record(records.next().unwrap_or("{}"));
+        match rows.origin(index) {
+            Some(origin) => rejection.at(origin.source, origin.line),
+            None => rejection,
+        }
+    };
+    Ok(rejections.into_iter().enumerate().map(describe).collect())
+}
+
+pub(crate) fn rejected_batch(run: &str, vertex: &str, rejections: &[Rejection]) -> Result<RecordBatch> {
+    let repeated = |text| -> ArrayRef { Arc::new(StringArray::new_repeated(text, rejections.len())) };
+    let text = |field: fn(&Rejection) -> Option<&str>| -> ArrayRef {
+        Arc::new(rejections.iter().map(field).collect::<StringArray>())
+    };
+    let columns = vec![
+        repeated(run),
+        repeated(vertex),
+        text(|rejection| rejection.0.source.as_deref()),
+        Arc::new(rejections.iter().map(|rejection| rejection.0.line).collect::<Int64Array>()),
+        text(|rejection| rejection.0.column.as_deref()),
+        text(|rejection| Some(&rejection.0.reason)),
+        text(|rejection| Some(&rejection.0.message)),
+        text(|rejection| Some(&rejection.0.record)),
+    ];
+    Ok(RecordBatch::try_new(rejected_schema(), columns)?)
+}

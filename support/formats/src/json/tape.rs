@@ -1,0 +1,287 @@
+//! Checks one record's syntax and indexes its values. Numbers stay text, so no digit is lost.
+
+use std::borrow::Cow;
+
+use super::NESTING;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Null,
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl Kind {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Boolean => "a boolean",
+            Self::Number => "a number",
+            Self::String => "a string",
+            Self::Array => "an array",
+            Self::Object => "an object",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Token {
+    kind: Kind,
+    has_escapes: bool,
+    start: u32,
+    end: u32,
+    /// The index of the first token that is not part of this value.
+    next: u32,
+}
+
+/// Why a record could not be indexed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SyntaxError {
+    /// What should have stood at this byte.
+    Expected(&'static str, usize),
+    TooDeep,
+}
+
+/// The values of one record, in the order that they start. It is reused from record to record.
+#[derive(Default)]
+pub(super) struct Tape {
+    tokens: Vec<Token>,
+}
+
+impl Tape {
+    /// The record must be within the limit on size, which keeps its offsets in 32 bits.
+    pub(super) fn parse<'a>(&'a mut self, text: &'a str) -> Result<Value<'a>, SyntaxError> {
+        self.tokens.clear();
+        let mut parser = Parser { bytes: text.as_bytes(), at: 0, tokens: &mut self.tokens };
+        parser.value(0)?;
+        if parser.peek_past_space().is_some() {
+            return Err(parser.expected("the end of the record"));
+        }
+        Ok(Value { text, tokens: &self.tokens, index: 0 })
+    }
+}
+
+/// One value of a well-formed record.
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    text: &'a str,
+    tokens: &'a [Token],
+    index: usize,
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn kind(self) -> Kind {
+        self.token().kind
+    }
+
+    /// Whether it is `null`, or one of the strings that stand for it.
+    pub(super) fn is_null(self, null_values: &[String]) -> bool {
+        match self.kind() {
+            Kind::String => null_values.iter().any(|null| *null == self.text()),
+            kind => kind == Kind::Null,
+        }
+    }
+
+    /// A string's content, or any other value as it was written.
+    pub(super) fn text(self) -> Cow<'a, str> {
+        let token = self.token();
+        let written = &self.text[token.start as usize..token.end as usize];
+        match token.kind {
+            Kind::String if token.has_escapes => unescape(&written[1..written.len() - 1]).into(),
+            Kind::String => written[1..written.len() - 1].into(),
+            _ => written.into(),
+        }
+    }
+
+    /// A number with a sign on its exponent, without which `1e5` is taken for a code.
+    pub(super) fn number(self) -> Cow<'a, str> {
+        let text = self.text();
+        match text.split_once(['e', 'E']) {
+            Some((digits, power)) if !power.starts_with(['+', '-']) => format!("{digits}e+{power}").into(),
+            _ => text,
+        }
+    }
+
+    /// An array's items.
+    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        let end = self.token().next as usize;
+        let inside = move |index: usize| (index < end).then_some(Self { index, ..self });
+        std::iter::successors(inside(self.index + 1), move |item| inside(item.token().next as usize))
+    }
+
+    /// An object's keys and values.
+    pub(super) fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        let mut parts = self.items();
+        std::iter::from_fn(move || Some((parts.next()?.text(), parts.next()?)))
+    }
+
+    fn token(self) -> Token {
+        self.tokens[self.index]
+    }
+}
+
+pub(super) fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
+}
+
+struct Parser<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    tokens: &'a mut Vec<Token>,
+}
+
+impl Parser<'_> {
+    fn value(&mut self, depth: usize) -> Result<(), SyntaxError> {
+        let first = self.peek_past_space();
+        let index = self.tokens.len();
+        let mut token = Token { kind: Kind::Null, has_escapes: false, start: self.at as u32, end: 0, next: 0 };
+        self.tokens.push(token);
+        token.kind = match first {
+            Some(b'{' | b'[') if depth >= NESTING => return Err(SyntaxError::TooDeep),
+            Some(b'{') => {
+                self.sequence(b'}', "`,` or `}`", |parser| parser.member(depth + 1)).map(|()| Kind::Object)?
+            }
+            Some(b'[') => self.sequence(b']', "`,` or `]`", |parser| parser.value(depth + 1)).map(|()| Kind::Array)?,
+            Some(b'"') => {
+                token.has_escapes = self.string()?;
+                Kind::String
+            }
+            Some(b'-' | b'0'..=b'9') => self.number().map(|()| Kind::Number)?,
+            _ if self.eat_word(b"true") || self.eat_word(b"false") => Kind::Boolean,
+            _ if self.eat_word(b"null") => Kind::Null,
+            // Not JSON, but what Python writes for such floats.
+            _ if self.eat_word(b"NaN") || self.eat_word(b"Infinity") => Kind::Number,
+            _ => return Err(self.expected("a value")),
+        };
+        self.tokens[index] = Token { end: self.at as u32, next: self.tokens.len() as u32, ..token };
+        Ok(())
+    }
+
+    fn sequence(
+        &mut self,
+        close: u8,
+        between: &'static str,
+        part: impl Fn(&mut Self) -> Result<(), SyntaxError>,
+    ) -> Result<(), SyntaxError> {
+        self.at += 1;
+        if self.peek_past_space() != Some(close) {
+            part(self)?;
+            while self.peek_past_space() == Some(b',') {
+                self.at += 1;
+                part(self)?;
+            }
+        }
+        if self.eat(close) { Ok(()) } else { Err(self.expected(between)) }
+    }
+
+    fn member(&mut self, depth: usize) -> Result<(), SyntaxError> {
+        if self.peek_past_space() != Some(b'"') {
+            return Err(self.expected("a key in double quotes"));
+        }
+        self.value(depth)?;
+        self.peek_past_space();
+        if self.eat(b':') { self.value(depth) } else { Err(self.expected("`:`")) }
+    }
+
+    /// Tells whether the string has escapes.
+    fn string(&mut self) -> Result<bool, SyntaxError> {
+        self.at += 1;
+        let mut has_escapes = false;
+        loop {
+            self.skip_while(|byte| byte != b'"' && byte != b'\\' && byte >= b' ');
+            if self.eat(b'"') {
+                return Ok(has_escapes);
+            }
+            if self.bytes.get(self.at) != Some(&b'\\') {
+                return Err(self.expected("a closing quote"));
+            }
+            let (_, length) = escape(&self.bytes[self.at..]).ok_or_else(|| self.expected("a valid escape"))?;
+            self.at += length;
+            has_escapes = true;
+        }
+    }
+
+    fn number(&mut self) -> Result<(), SyntaxError> {
+        if self.eat(b'-') && self.eat_word(b"Infinity") {
+            return Ok(());
+        }
+        if !self.eat(b'0') {
+            self.digits()?;
+        }
+        if self.eat(b'.') {
+            self.digits()?;
+        }
+        if self.eat(b'e') || self.eat(b'E') {
+            let _signed = self.eat(b'+') || self.eat(b'-');
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    fn digits(&mut self) -> Result<(), SyntaxError> {
+        let start = self.at;
+        self.skip_while(|byte| byte.is_ascii_digit());
+        if self.at > start { Ok(()) } else { Err(self.expected("a digit")) }
+    }
+
+    fn peek_past_space(&mut self) -> Option<u8> {
+        self.skip_while(is_space);
+        self.bytes.get(self.at).copied()
+    }
+
+    fn skip_while(&mut self, skip: impl Fn(u8) -> bool) {
+        self.at += self.bytes[self.at..].iter().take_while(|&&byte| skip(byte)).count();
+    }
+
+    fn eat(&mut self, byte: u8) -> bool {
+        let is_there = self.bytes.get(self.at) == Some(&byte);
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    fn eat_word(&mut self, word: &[u8]) -> bool {
+        let is_there = self.bytes[self.at..].starts_with(word);
+        self.at += if is_there { word.len() } else { 0 };
+        is_there
+    }
+
+    fn expected(&self, what: &'static str) -> SyntaxError {
+        SyntaxError::Expected(what, self.at)
+    }
+}
+
+/// The character that a leading escape stands for, and the escape's length. Half of a surrogate pair is none.
+fn escape(bytes: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        digits.iter().try_fold(0, |unit: u16, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
+    };
+    let simple = match *bytes.get(1)? {
+        itself @ (b'"' | b'\\' | b'/') => char::from(itself),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        _ => {
+            let character = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?.ok()?;
+            return Some((character, 6 * character.len_utf16()));
+        }
+    };
+    Some((simple, 2))
+}
+
+fn unescape(mut rest: &str) -> String {
+    let mut text = String::with_capacity(rest.len());
+    while let Some(at) = rest.find('\\') {
+        // The parser has checked every escape.
+        let (character, length) = escape(&rest.as_bytes()[at..]).unwrap_or(('\\', 1));
+        text.push_str(&rest[..at]);
+        text.push(character);
+        rest = &rest[at + length..];
+    }
+    text + rest
+}
