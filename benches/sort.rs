@@ -9,9 +9,7 @@ use std::time::Instant;
 use fanfold::arrow::array::{AsArray, RecordBatch};
 use fanfold::arrow::datatypes::UInt64Type;
 use fanfold::dag::{Blueprint, Edge, InputSchemas};
-use fanfold::function::{
-    BatchFunction, {self},
-};
+use fanfold::function::{self, BatchFunction};
 use fanfold::runtime::{Collector, Rows};
 use fanfold::source::IterSource;
 use fanfold::store::Store;

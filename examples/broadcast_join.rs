@@ -4,9 +4,7 @@
 
 use std::collections::HashMap;
 
-use fanfold::function::{
-    Emitter, RowFunction, {self},
-};
+use fanfold::function::{self, Emitter, RowFunction};
 use fanfold::runtime::{Inputs, Rejection};
 use fanfold::source::IterSource;
 use fanfold::store::Store;

@@ -5,12 +5,8 @@
 //! Run it with `cargo run --example custom_sink -- FOLDER`, and test it with `cargo test --example custom_sink`.
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    BufWriter, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -7,9 +7,7 @@ use std::process::ExitCode;
 use fanfold::arrow::array::Int64Array;
 use fanfold::arrow::compute::kernels::cmp::gt_eq;
 use fanfold::dag::{Blueprint, Edge, InputSchemas, Processor, Transform};
-use fanfold::function::{
-    Emitter, RowFunction, {self},
-};
+use fanfold::function::{self, Emitter, RowFunction};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::source::IterSource;
 use fanfold::store::Store;

@@ -4,9 +4,7 @@
 
 use std::time::Duration;
 
-use fanfold::function::{
-    Emitter, KeyedRowFunction, {self},
-};
+use fanfold::function::{self, Emitter, KeyedRowFunction};
 use fanfold::keyed::{Clock, KeyState, Keying, Timer, Value};
 use fanfold::runtime::Collector;
 use fanfold::source::{Discovery, Since, Source, Split};

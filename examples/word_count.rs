@@ -3,9 +3,7 @@
 //! `cargo run --example word_count`
 
 use fanfold::dag::Edge;
-use fanfold::function::{
-    Emitter, RowFunction, {self},
-};
+use fanfold::function::{self, Emitter, RowFunction};
 use fanfold::source::IterSource;
 use fanfold::store::Store;
 use fanfold::testing::MemoryOutput;

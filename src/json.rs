@@ -1,8 +1,6 @@
 //! Users' values as JSON, which would silently turn a float that is not finite into null.
 
-use serde::ser::{
-    Error as _, Serialize, {self},
-};
+use serde::ser::{self, Error as _, Serialize};
 use serde_json::{Error, Result};
 
 /// As [`serde_json::to_string`], but refuses NaN and the infinities wherever they are.

@@ -1,8 +1,6 @@
 //! The process's stdout and stderr. Writing to them never panics, whoever has closed them.
 
-use std::io::{
-    IsTerminal, Write, {self},
-};
+use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 

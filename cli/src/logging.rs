@@ -1,9 +1,7 @@
 //! Sends `tracing` events and panics to stderr.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::fmt::{
-    Write, {self},
-};
+use std::fmt::{self, Write};
 use std::time::Instant;
 
 use tracing::field::Field;

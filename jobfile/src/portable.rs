@@ -8,9 +8,7 @@ use fanfold::store::resolve_path;
 use fanfold::{Error, Job, Place, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::document::{
-    Node, Value, {self},
-};
+use crate::document::{self, Node, Value};
 use crate::parts::Group;
 use crate::secrets::{names_a_secret, url_passwords};
 use crate::section::{Reader, Section};

@@ -5,9 +5,7 @@ use fanfold::store::Store;
 use fanfold::{Error, Job, Place};
 
 use crate::Scope;
-use crate::parts::{
-    Group, {self},
-};
+use crate::parts::{self, Group};
 use crate::section::Section;
 
 pub(crate) const DEFAULT_JOURNAL: &str = ".fanfold";

@@ -98,9 +98,13 @@ class Copying:
     """A project whose job appends one source's rows, and its rejects, to folders of JSON Lines."""
 
     def __init__(self, fanfold: Fanfold, root: Path, **source: Any) -> None:
-        self.project, self.fanfold, self.folder, self.source = Project(fanfold, root), fanfold, root, source
+        self.fanfold, self.folder, self.source = fanfold, root, source
         self.top: dict[str, Any] = {"name": "copy", "journal": "journal", "incremental": True}
         self.outputs = folder("rows", "raw", format="jsonl") + folder("rejected", "raw.rejected", format="jsonl")
+
+    @property
+    def project(self) -> Project:
+        return Project(self.fanfold, self.folder)
 
     def write(self) -> Path:
         """Save the job file with the keys as they are now."""

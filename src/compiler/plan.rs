@@ -7,9 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::compile_in::COMPILE_IN;
 use super::erased::CompilerWithCarry;
-use super::stored::{
-    EMPTIED, GRAPH, INPUTS, SETUP, Seen, Setup, {self},
-};
+use super::stored::{self, EMPTIED, GRAPH, INPUTS, SETUP, Seen, Setup};
 use super::{Change, Compilation, DepGraph, Input, Inputs, Key};
 use crate::commit::{Driver, ReadyRun};
 use crate::dag::{CheckDepth, resolve};

@@ -6,9 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{
-    BufRead, BufReader, {self},
-};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;

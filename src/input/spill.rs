@@ -1,11 +1,7 @@
 //! Batches on disk, as Arrow IPC in files that have no name, so that not even a killed process leaves one.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 

@@ -7,9 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use bytes::Bytes;
 
 use super::key::{stored_group, task_of};
-use super::layout::{
-    AFTER_TIME, EVENT_TIMER, EXPIRY, FIRED_THROUGH, HEADER, Header, VALUE, sortable, timed, {self},
-};
+use super::layout::{self, AFTER_TIME, EVENT_TIMER, EXPIRY, FIRED_THROUGH, HEADER, Header, VALUE, sortable, timed};
 use super::overlay::Overlay;
 use super::timers::{Round, TimerQueue};
 use super::{Clock, Key, KeyState, Keyed, Keys, Timer};

@@ -5,16 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::faults::Effect::{After, Before, Late};
-use super::faults::Fault::{
-    Crash, Partition, Refusal, Stall, {self},
-};
+use super::faults::Fault::{self, Crash, Partition, Refusal, Stall};
 use super::faults::{Effect, Step, Trap};
 use super::process::{LEASE, Process};
 use super::staging::FOLDER;
 use super::store::{JOB, keys_in, store_of};
-use super::story::{
-    Batch, Launch, Played, Setup, calm_down, let_leases_lapse, start, {self},
-};
+use super::story::{self, Batch, Launch, Played, Setup, calm_down, let_leases_lapse, start};
 use super::world::{Ending, Row, Shared};
 use crate::ErrorKind::{Busy, Refused, Stopped, Unfinished};
 use crate::Job;

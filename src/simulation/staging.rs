@@ -6,15 +6,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use super::files::{
-    FileCommitter, {self},
-};
+use super::files::{self, FileCommitter};
 use super::process::Process;
 use super::source::{batch_of, row_of};
 use super::store::{JOB, store_of};
-use super::tables::{
-    TableCommitter, {self},
-};
+use super::tables::{self, TableCommitter};
 use super::world::Row;
 use crate::Result;
 use crate::output::{

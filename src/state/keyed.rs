@@ -7,9 +7,7 @@ use crate::dag::Dag;
 use crate::edge::Routing;
 use crate::events::Observer;
 use crate::keyed::Keyed;
-use crate::keyed::layout::{
-    EVENT_TIMER, FIRED_THROUGH, Header, PROCESSING_TIMER, TABLE_PREFIX, {self},
-};
+use crate::keyed::layout::{self, EVENT_TIMER, FIRED_THROUGH, Header, PROCESSING_TIMER, TABLE_PREFIX};
 use crate::output::{GroupMember, Mode};
 use crate::table::{StateChanges, Table, Tables};
 use crate::{Error, Place, Result};

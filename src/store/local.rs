@@ -1,11 +1,7 @@
 //! A store in a folder. Files and the folders that name them are synced before a write returns.
 
-use std::fs::{
-    File, Metadata, {self},
-};
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;

@@ -27,7 +27,8 @@ def validator():
 def job_files():
     """The examples', the benchmarks' and the manual's, where fragments count too."""
     for path in [*ROOT.glob("examples/*/*.toml"), *ROOT.glob("bench/**/*.toml")]:
-        yield path, tomllib.loads(path.read_text())
+        if path.name != "Cargo.toml":
+            yield path, tomllib.loads(path.read_text())
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
             if re.search(r"^\[(sources|transforms|outputs)\.\w+\]", block, re.MULTILINE):

@@ -5,9 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use fanfold::arrow::array::Int64Array;
 use fanfold::dag::{Dependence, Edge};
-use fanfold::function::{
-    Emitter, Function, RowFunction, from_batch, schema_of, to_batch, {self},
-};
+use fanfold::function::{self, Emitter, Function, RowFunction, from_batch, schema_of, to_batch};
 use fanfold::output::Mode;
 use fanfold::runtime::{Collector, Rows};
 use fanfold::source::{Discovery, Source, SourceInput, Split};

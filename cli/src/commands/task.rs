@@ -1,8 +1,6 @@
 //! `fanfold task`: one attempt at one task of a run that another process drives.
 
-use std::io::{
-    BufRead, Read, {self},
-};
+use std::io::{self, BufRead, Read};
 use std::time::Duration;
 
 use fanfold::cluster::{TaskEnd, failure_reply, run_task};

@@ -6,9 +6,7 @@ use fanfold::output::Mode;
 use fanfold::runtime::VertexCounters;
 use fanfold::{Outcome, OutputReport, Place, Report};
 
-use super::words::{
-    aligned, counted, number, {self},
-};
+use super::words::{self, aligned, counted, number};
 use crate::console::Console;
 
 /// The counters that have their own place in a vertex's line.

@@ -6,9 +6,7 @@ use fanfold::config::{KeySpec, NamedText, Role, Shape, Value, Values};
 use fanfold::{Error, Place};
 
 use super::Section;
-use crate::document::{
-    Node, {self},
-};
+use crate::document::{self, Node};
 use crate::parts::INPUTS;
 use crate::variables::Expansion;
 

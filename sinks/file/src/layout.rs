@@ -8,9 +8,7 @@ use fanfold::arrow::compute::{CastOptions, cast_with_options};
 use fanfold::arrow::datatypes::{DataType, Date64Type, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use fanfold::output::Destination;
 use fanfold::{Error, Result};
-use fanfold_formats::encode::{
-    Marking, bytes_in, {self},
-};
+use fanfold_formats::encode::{self, Marking, bytes_in};
 
 use crate::{FileOutput, target};
 

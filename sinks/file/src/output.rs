@@ -15,9 +15,7 @@ use fanfold::{Error, Result, async_trait};
 use crate::commit::{Contents, FileCommitter, KnownFit, MarkCache, Marks};
 use crate::layout::Layout;
 use crate::names::{PartName, hash};
-use crate::target::{
-    Target, {self},
-};
+use crate::target::{self, Target};
 use crate::write::FileWriter;
 use crate::{Compression, Format};
 

@@ -8,14 +8,10 @@ use fanfold::output::{JobContext, OutputCommitter, Plan, Receipt};
 use fanfold::{Error, ErrorKind, Result, fail_point};
 use fanfold_database::{Dialect, SqliteAccess};
 
-use crate::engine::{
-    Limits, sqlite, unpublished, {self},
-};
+use crate::engine::{self, Limits, sqlite, unpublished};
 use crate::group::{LoadPlan, Member};
 use crate::keep_alive::KeptAlive;
-use crate::ledger::{
-    Progress, {self},
-};
+use crate::ledger::{self, Progress};
 use crate::load::{can_load_in_parts, insert_only, load};
 use crate::session::Session;
 use crate::staging::check_present;

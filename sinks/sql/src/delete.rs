@@ -4,9 +4,7 @@ use fanfold::output::{Deleted, Mode};
 use fanfold::{Error, ErrorKind, Result};
 use fanfold_database::Dialect;
 
-use crate::engine::{
-    INCOMING, {self},
-};
+use crate::engine::{self, INCOMING};
 use crate::ledger::as_text;
 use crate::load::Load;
 use crate::session::Session;

@@ -3,9 +3,7 @@
 use fanfold::output::Mode;
 use fanfold::{Error, Result};
 
-use crate::engine::{
-    INCOMING, Table, {self},
-};
+use crate::engine::{self, INCOMING, Table};
 use crate::group::Member;
 use crate::ledger::as_text;
 use crate::load::Load;

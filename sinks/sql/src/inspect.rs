@@ -9,9 +9,7 @@ use fanfold::schema::type_name;
 use fanfold::{Error, Result};
 use fanfold_database::{DatabaseUrl, Dialect, SqliteAccess, TableName};
 
-use crate::engine::{
-    Catalog, Server, Table, TableColumn, sqlite, {self},
-};
+use crate::engine::{self, Catalog, Server, Table, TableColumn, sqlite};
 use crate::session::Session;
 use crate::settings::listed;
 use crate::target::{Column, Target, hash};

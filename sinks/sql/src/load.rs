@@ -7,9 +7,7 @@ use fanfold::{Error, Result, fail_point};
 use fanfold_database::TableName;
 
 use crate::delete::{count_rows, delete};
-use crate::engine::{
-    Table, {self},
-};
+use crate::engine::{self, Table};
 use crate::group::{Member, parents_first};
 use crate::insert::insert;
 use crate::ledger;

@@ -7,9 +7,7 @@ use fanfold::output::{CommitMark, Published};
 use fanfold::{ErrorKind, Result};
 use fanfold_database::{DatabaseUrl, Dialect, SqliteAccess};
 
-use crate::ledger::{
-    LedgerRow, {self},
-};
+use crate::ledger::{self, LedgerRow};
 use crate::session::Session;
 use crate::target::Target;
 use crate::{SqlOutput, engine};

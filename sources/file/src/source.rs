@@ -10,9 +10,7 @@ use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, Since, Sour
 use fanfold::store::S3Settings;
 use fanfold::{Error, ErrorKind, Result};
 
-use crate::input::{
-    InputFile, Storage, {self},
-};
+use crate::input::{self, InputFile, Storage};
 use crate::settings::Settings;
 use crate::{Format, listing, plan};
 

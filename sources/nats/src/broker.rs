@@ -7,9 +7,7 @@ use std::time::Duration;
 use async_nats::Client;
 use async_nats::connection::State;
 use async_nats::jetstream::response::Response;
-use async_nats::jetstream::{
-    Context, ErrorCode, {self},
-};
+use async_nats::jetstream::{self, Context, ErrorCode};
 use fanfold::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -2,9 +2,7 @@
 
 use std::borrow::Cow;
 
-use fanfold_formats::exact::{
-    DateTime, {self},
-};
+use fanfold_formats::exact::{self, DateTime};
 
 use crate::calendar;
 use crate::cell::{Mismatch, Value, from_integer};

@@ -8,9 +8,7 @@ mod merge;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use futures::stream::{
-    BoxStream, {self},
-};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::consume_budget;
 

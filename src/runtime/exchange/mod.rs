@@ -8,9 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
-use futures::stream::{
-    BoxStream, {self},
-};
+use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 

@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use futures::stream::{
-    BoxStream, {self},
-};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 

@@ -5,9 +5,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::SinkFixture;
-use super::rows::{
-    Row, {self},
-};
+use super::rows::{self, Row};
 use crate::host::Host;
 use crate::output::{
     CommitMark, GroupMember, Mode, MultipleOutputs, MultipleOutputsCommitter, PartitionKey, Plan, Receipt, RunContext,

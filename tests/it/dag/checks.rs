@@ -1,7 +1,5 @@
 use fanfold::dag::{Edge, RejectLimit};
-use fanfold::function::{
-    schema_of, to_batch, {self},
-};
+use fanfold::function::{self, schema_of, to_batch};
 use fanfold::source::IterSource;
 use fanfold::testing::MemoryOutput;
 use fanfold::{ErrorKind, Job, Output, Vertex};

@@ -1,7 +1,5 @@
 use fanfold::dag::{Blueprint, Edge, InputSchemas};
-use fanfold::function::{
-    BatchFunction, Emitter, RowFunction, from_batch, schema_of, to_batch, {self},
-};
+use fanfold::function::{self, BatchFunction, Emitter, RowFunction, from_batch, schema_of, to_batch};
 use fanfold::runtime::{Collector, Rejection, Rows};
 use fanfold::testing::MemoryOutput;
 use fanfold::{Output, Result, Vertex};

@@ -1,6 +1,4 @@
-use fanfold::function::{
-    schema_of, to_batch, {self},
-};
+use fanfold::function::{self, schema_of, to_batch};
 use fanfold::runtime::Rejection;
 use fanfold::{ErrorKind, Job, Vertex};
 

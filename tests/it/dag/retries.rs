@@ -2,9 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fanfold::dag::{Blueprint, Edge, InputSchemas};
-use fanfold::function::{
-    Emitter, RowFunction, schema_of, to_batch, {self},
-};
+use fanfold::function::{self, Emitter, RowFunction, schema_of, to_batch};
 use fanfold::source::IterSource;
 use fanfold::testing::MemoryOutput;
 use fanfold::{Error, ErrorKind, Output, Result, Vertex};

@@ -2,9 +2,7 @@ use std::sync::Arc;
 
 use fanfold::arrow::array::RecordBatch;
 use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform};
-use fanfold::function::{
-    from_batch, {self},
-};
+use fanfold::function::{self, from_batch};
 use fanfold::runtime::{Collector, Inputs};
 use fanfold::source::{IterSource, MemorySource};
 use fanfold::store::Store;

@@ -2,9 +2,7 @@ use std::collections::BTreeMap;
 
 use chrono::NaiveDate;
 use fanfold::arrow::util::display::array_value_to_string;
-use fanfold::function::{
-    from_batch, schema_of, to_batch, {self},
-};
+use fanfold::function::{self, from_batch, schema_of, to_batch};
 use fanfold::source::IterSource;
 use fanfold::{Vertex, schema};
 use serde::{Deserialize, Serialize};

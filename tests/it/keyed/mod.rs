@@ -10,9 +10,7 @@ mod views_and_clicks;
 
 use std::time::Duration;
 
-use fanfold::function::{
-    Emitter, Function, KeyedRowFunction, from_batch, {self},
-};
+use fanfold::function::{self, Emitter, Function, KeyedRowFunction, from_batch};
 use fanfold::keyed::{KeyState, Keying, Timer, Value};
 use fanfold::store::Store;
 use fanfold::testing::MemoryOutput;

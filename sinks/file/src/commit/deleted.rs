@@ -1,12 +1,8 @@
 //! Counts what a plan deletes. Rows are counted only while that costs little beside writing their replacements.
 
 use std::collections::BTreeSet;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
 
 use fanfold::Result;

@@ -5,9 +5,7 @@ use fanfold::output::{JobContext, Published};
 use fanfold::store::{Completion, ObjectInfo, PendingUpload, Store, UploadWriter, Uploads};
 use fanfold::{Result, async_trait, fail_point};
 
-use super::notes::{
-    Notes, {self},
-};
+use super::notes::{self, Notes};
 use super::{Entry, Scope, Stage, StagedFile, StagingFile, Target, concurrently, mismatch};
 use crate::names::{SUCCESS, is_hidden};
 

@@ -1,8 +1,6 @@
 //! Small steps on the local file system.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 

@@ -1,9 +1,7 @@
 //! A folder on this machine, into which staged files are renamed.
 
 use std::collections::BTreeSet;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use fanfold::output::{JobContext, Published};

@@ -1,11 +1,7 @@
 //! Stages files in a hidden folder of the attempt's own, under names without a data extension.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

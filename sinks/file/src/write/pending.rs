@@ -3,9 +3,7 @@
 //! So any number of partitions needs no more memory and no more open files than one, and each gets large files.
 
 use std::fs::File;
-use std::io::{
-    BufWriter, Read, Seek, SeekFrom, Write, {self},
-};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use fanfold::arrow::array::RecordBatch;

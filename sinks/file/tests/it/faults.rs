@@ -1,8 +1,6 @@
 //! Crashes, lost replies, lost data and rival jobs.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 use fanfold::ErrorKind::{Data, Refused};

@@ -1,8 +1,6 @@
 //! What a folder shows of a job's commits.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 use fanfold::ErrorKind::Refused;

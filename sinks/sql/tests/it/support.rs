@@ -9,9 +9,7 @@ use fanfold::output::{MultipleOutputsCommitter, Plan, Receipt, RunContext};
 use fanfold::source::MemorySource;
 use fanfold::store::Store;
 use fanfold::{Error, Job, Output, Report, Result, Vertex};
-pub(crate) use fanfold_database::Dialect::{
-    MySql, Postgres, Sqlite, {self},
-};
+pub(crate) use fanfold_database::Dialect::{self, MySql, Postgres, Sqlite};
 use fanfold_database::{Connection, DatabaseUrl, SqliteAccess};
 use fanfold_sink_sql::SqlOutput;
 use sqlx::{AssertSqlSafe, Connection as _, Row};

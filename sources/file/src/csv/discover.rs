@@ -21,9 +21,7 @@ use super::scan::{Block, Scanner};
 use super::{Layout, names, sniff, totals};
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
-use crate::partitions::{
-    Partition, {self},
-};
+use crate::partitions::{self, Partition};
 use crate::settings::Settings;
 use crate::since::outgrown;
 use crate::source::off_thread;

@@ -6,9 +6,7 @@ use fanfold_formats::limits::{COLUMNS, too_many_columns};
 use fanfold_formats::names::{misspelling, normalized};
 use fanfold_formats::values::{Mark, Style, fits, looks_typed, show};
 
-use super::names::{
-    listed, {self},
-};
+use super::names::{self, listed};
 use super::sample::{Row, Sample, usual_width};
 use crate::input::InputFile;
 use crate::settings::Settings;

@@ -1,8 +1,6 @@
 //! Decompressing a file a little at a time, so that memory does not depend on how far it expands.
 
-use std::io::{
-    BufRead, Read, {self},
-};
+use std::io::{self, BufRead, Read};
 
 use bytes::{Buf, Bytes};
 use fanfold::{Error, Result};

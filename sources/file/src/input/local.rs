@@ -1,9 +1,7 @@
 //! Reading a file of this machine on the caller's own thread, where its bytes then are in the processor's cache.
 
 use std::fs::{File, Metadata};
-use std::io::{
-    Read, Seek, SeekFrom, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 

@@ -8,9 +8,7 @@ use fanfold::arrow::array::{RecordBatch, make_array};
 use fanfold::arrow::datatypes::Schema;
 use fanfold::runtime::Rejection;
 use fanfold::{Error, Result};
-use fanfold_formats::limits::{
-    RECORD_BYTES, {self},
-};
+use fanfold_formats::limits::{self, RECORD_BYTES};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};

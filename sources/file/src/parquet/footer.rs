@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use fanfold::arrow::datatypes::{Fields, Schema};
 use fanfold::{Error, Result};
-use fanfold_formats::limits::{
-    COLUMNS, {self},
-};
+use fanfold_formats::limits::{self, COLUMNS};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{CompressionCodec, LogicalType};
 use parquet::errors::ParquetError;

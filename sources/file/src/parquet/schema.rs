@@ -6,18 +6,14 @@ use std::sync::Arc;
 use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use fanfold::schema::type_name;
 use fanfold::{Error, Result};
-use fanfold_formats::limits::{
-    COLUMNS, {self},
-};
+use fanfold_formats::limits::{self, COLUMNS};
 use fanfold_formats::names::normalized;
 
 use super::fit::Conversion;
 use super::footer::Footer;
 use super::types::{common, merge_fields, plain_fields};
 use crate::input::InputFile;
-use crate::partitions::{
-    Partition, PartitionTypes, {self},
-};
+use crate::partitions::{self, Partition, PartitionTypes};
 use crate::settings::Settings;
 use crate::since::outgrown;
 

@@ -4,9 +4,7 @@
 //! a privileged user may ask for one. `/proc` shows the writers of anyone's file, but only those that we may inspect.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{
-    File, Metadata, {self},
-};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;

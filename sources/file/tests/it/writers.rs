@@ -1,8 +1,6 @@
 //! Telling a file that is being written from a finished one.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::Write;
 use std::time::Duration;
 

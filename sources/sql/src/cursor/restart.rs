@@ -4,9 +4,7 @@ use fanfold::{Error, Result};
 use fanfold_database::Dialect;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{
-    Sequence, {self},
-};
+use super::catalog::{self, Sequence};
 use super::position::Position;
 use super::scale::Mark;
 use super::seen::{Fingerprint, fingerprint};

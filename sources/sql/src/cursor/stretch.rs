@@ -7,9 +7,7 @@ use super::holds::HoldUpdater;
 use super::horizon::Horizon;
 use super::late::read_late_rows;
 use super::position::Position;
-use super::restart::{
-    SequenceSnapshot, {self},
-};
+use super::restart::{self, SequenceSnapshot};
 use super::scale::Mark;
 use super::seen::{Fingerprint, fingerprint};
 use super::seen_filter::{Budget, Part, SeenRowFilter, size_of_row};

@@ -6,9 +6,7 @@ use fanfold::{ErrorKind, Result};
 use fanfold_database::Dialect;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{
-    Sequence, {self},
-};
+use super::catalog::{self, Sequence};
 use super::position::Position;
 use crate::session::Session;
 

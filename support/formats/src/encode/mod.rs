@@ -7,9 +7,7 @@ mod jsonl;
 mod parquet;
 mod text;
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use fanfold::Result;

@@ -1,8 +1,6 @@
 //! What CSV and JSON Lines share: lines of text, perhaps compressed.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use fanfold::arrow::array::RecordBatch;

@@ -10,9 +10,7 @@ use super::Rules;
 use super::batch::open_record;
 use super::records::Record;
 use super::tape::{Kind, Tape, Value};
-use crate::limits::{
-    COLUMNS, {self},
-};
+use crate::limits::{self, COLUMNS};
 use crate::values::{Guess, Spelling};
 
 /// A nested object with more different keys than this is a map from data to data, not a struct.

@@ -1,14 +1,10 @@
 //! A child process that cannot outlive its attempt. This needs Unix's process groups.
 
-use std::io::{
-    PipeReader, {self},
-};
+use std::io::{self, PipeReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{
-    ExitStatus, Stdio, {self},
-};
+use std::process::{self, ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};

@@ -7,9 +7,7 @@ use std::collections::BTreeMap;
 
 use fanfold::dag::{VolatileCall, Volatility};
 
-use super::tokens::Token::{
-    Group, Mark, Text, Word, {self},
-};
+use super::tokens::Token::{self, Group, Mark, Text, Word};
 use super::tokens::{MAX_DEPTH, tokenize};
 
 /// A function may be called above its definition, so each pass can find what the one before could not.

@@ -40,9 +40,7 @@ pub(crate) use self::names::Names;
 use self::names::Spellings;
 use crate::errors::{known_names, mistake, plain_message};
 use crate::exact;
-use crate::rewrites::subqueries::{
-    NameGenerator, {self},
-};
+use crate::rewrites::subqueries::{self, NameGenerator};
 use crate::rewrites::{guards, ordering, sets};
 
 /// For parsing and planning, which recurse as deep as the SQL is nested. Only what is used takes memory.

@@ -5,9 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{
-    Ident, ObjectName, SelectItem, VisitMut, VisitorMut, {self},
-};
+use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, SelectItem, VisitMut, VisitorMut};
 use fanfold::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use fanfold::{Error, Result};
 

@@ -3,9 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
-    Expr, VisitMut, VisitorMut, {self},
-};
+use datafusion::sql::sqlparser::ast::{self, Expr, VisitMut, VisitorMut};
 use fanfold::{Error, Result};
 
 pub(super) fn walk(tree: &mut impl VisitMut, visitor: &mut dyn VisitorMut<Break = Error>) -> Result<()> {

@@ -17,9 +17,7 @@ use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
 use fanfold::runtime::Input;
 use fanfold::{Error, Result};
-use futures::stream::{
-    BoxStream, {self},
-};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 

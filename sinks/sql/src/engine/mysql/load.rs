@@ -9,9 +9,7 @@ use super::catalog::exists;
 use super::{MySql, sequences, unpublished};
 use crate::engine::{INCOMING, Limits, Loader};
 use crate::group::Member;
-use crate::ledger::{
-    Progress, {self},
-};
+use crate::ledger::{self, Progress};
 use crate::repeats::ROW_NUMBER;
 use crate::sequences::Sequence;
 use crate::session::Session;

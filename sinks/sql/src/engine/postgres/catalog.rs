@@ -6,9 +6,7 @@ use fanfold::output::Mode;
 use fanfold::{Error, Result};
 use fanfold_database::TableName;
 
-use super::rules::{
-    Event, {self},
-};
+use super::rules::{self, Event};
 use super::{Postgres, privileges, sequences, types};
 use crate::engine::{Catalog, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;

@@ -5,9 +5,7 @@ use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName};
 
 use super::catalog::{RELATIONS, find, schema_of, table_name};
-use super::rules::{
-    Event, {self},
-};
+use super::rules::{self, Event};
 use crate::session::{Row, Session};
 use crate::target::Target;
 

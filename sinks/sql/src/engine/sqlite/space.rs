@@ -1,9 +1,7 @@
 //! Finds a full disk before the outcome. SQLite holds a transaction's pages in its cache until the COMMIT.
 
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::path::Path;
 
 use fanfold::{Error, Result};

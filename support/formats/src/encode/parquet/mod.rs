@@ -11,9 +11,7 @@ use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::compute::concat_batches;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::{Error, Result};
-use parquet::basic::{
-    ZstdLevel, {self},
-};
+use parquet::basic::{self, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 

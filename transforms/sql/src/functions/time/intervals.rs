@@ -9,9 +9,7 @@ use fanfold::arrow::compute::kernels::cast_utils::{
 use fanfold::arrow::datatypes::IntervalMonthDayNano as Interval;
 
 use super::{DAY, HOUR, MINUTE, SECOND, clock, micros, out_of_range, whole};
-use crate::functions::Kind::{
-    Bigint, Double, Instant, Optional, {self},
-};
+use crate::functions::Kind::{self, Bigint, Double, Instant, Optional};
 use crate::functions::casts::without_last_zeros;
 use crate::functions::{Form, form};
 

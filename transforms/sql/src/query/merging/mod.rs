@@ -20,9 +20,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::compute::concat_batches;
 use fanfold::arrow::datatypes::SchemaRef;
-use futures::stream::{
-    BoxStream, {self},
-};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use self::shards::Shards;

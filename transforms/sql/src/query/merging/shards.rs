@@ -1,9 +1,7 @@
 //! Rows on disk, sorted into shards by a hash of their keys.
 
 use std::fs::File;
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::mem::take;
 use std::ops::Range;
 use std::path::Path;

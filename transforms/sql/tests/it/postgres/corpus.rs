@@ -6,9 +6,7 @@
 use sqllogictest::{DefaultColumnType, QueryExpect, Record, SortMode, StatementExpect};
 
 use super::engines::{Answer, Engines, Layout};
-use super::values::{
-    Cells, {self},
-};
+use super::values::{self, Cells};
 
 fn records(file: &str) -> Vec<Record<DefaultColumnType>> {
     sqllogictest::parse_file(format!("{}/tests/it/postgres/corpus/{file}.slt", env!("CARGO_MANIFEST_DIR"))).unwrap()

@@ -8,9 +8,7 @@ use fanfold::arrow::datatypes::{Field, Schema};
 use fanfold_transform_sql::Query;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
-use super::values::{
-    Cells, {self},
-};
+use super::values::{self, Cells};
 use crate::support::{Table, job, run};
 
 pub(super) struct Engines {

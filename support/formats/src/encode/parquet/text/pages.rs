@@ -1,9 +1,7 @@
 //! A column's finished pages, and what the footer says of them.
 
 use std::collections::VecDeque;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
 use parquet::basic::{Compression, Encoding, PageType};

@@ -1,8 +1,6 @@
 //! Expressions of a given type, from templates.
 
-use super::Type::{
-    Bool, Date, Decimal, Double, Int, Text, Timestamp, {self},
-};
+use super::Type::{self, Bool, Date, Decimal, Double, Int, Text, Timestamp};
 use super::{Generator, Scope, TYPES};
 
 /// In a template, `$i`, `$n`, `$x`, `$s`, `$b`, `$d` and `$t` stand for an expression of each type in turn, and `$$`

@@ -1,8 +1,6 @@
 //! Selects, joins, set operations and subqueries.
 
-use super::Type::{
-    Bool, Decimal, Int, Text, {self},
-};
+use super::Type::{self, Bool, Decimal, Int, Text};
 use super::{Generator, Scope, TABLES, TYPES};
 
 impl Generator {
