@@ -7,12 +7,13 @@ from chart import chart
 from compare import JOBS, PEERS, compare
 from convert import convert, wide_file
 from follow import measure_following
+from formats import measure_formats
 from increments import measure_increments
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
 from windows import measure_windows
 
-PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "windows", "spark"]
+PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "windows", "formats", "spark"]
 
 
 def main() -> None:
@@ -63,6 +64,9 @@ def main() -> None:
 
     if "windows" in parts:
         measure_windows(fanfold, args.rows, args.runs)
+
+    if "formats" in parts:
+        measure_formats(fanfold, args.runs)
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)

@@ -97,7 +97,7 @@ pub use error::{Error, ErrorKind, Place, Result};
 pub use events::{Event, Phase};
 pub use fail_point::fail_point;
 pub use graph::Graph;
-pub use job::{Checked, CheckedPart, FollowHandle, Job, Status, StopHandle};
+pub use job::{Checked, CheckedPart, FollowHandle, Job, Preview, Status, StopHandle};
 pub use options::RunOptions;
 pub use output::Output;
 pub use report::{Outcome, OutputReport, Report};

@@ -15,16 +15,24 @@
 //! | `time` | `time without time zone` | `Time64` in microseconds |
 //! | `timestamp` | `datetime`, `timestamp without time zone` | `Timestamp` in microseconds |
 //! | `timestamptz` | `timestamp with time zone` | `Timestamp` in microseconds, in UTC |
+//! | `uuid`, `json` | `jsonb` | `Utf8`, with a [`TextForm`] |
+//! | `T[]` | | `List` |
+//! | `struct(name T, …)` | | `Struct` |
 //!
 //! Names keep their case. One that is not a plain word goes in double quotes, with any quote in it doubled.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema, SchemaRef, TimeUnit};
 
 use crate::{Error, Result};
 
-const TYPES: [&str; 13] = [
+/// The key in a field's metadata that names its [`TextForm`].
+const TEXT_FORM: &str = "fanfold.type";
+/// Readers of Arrow and Parquet refuse schemas that are much deeper.
+const NESTING: usize = 12;
+const TYPES: [&str; 15] = [
     "boolean",
     "smallint",
     "int",
@@ -38,6 +46,8 @@ const TYPES: [&str; 13] = [
     "time",
     "timestamp",
     "timestamptz",
+    "uuid",
+    "json",
 ];
 
 /// Reads a column list. Every mistake in it is reported at once, as an error about the setting `schema`.
@@ -48,10 +58,14 @@ const TYPES: [&str; 13] = [
 /// # Ok::<(), fanfold::Error>(())
 /// ```
 pub fn parse(text: &str) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::new(parse_fields(text, 0)?)))
+}
+
+fn parse_fields(text: &str, depth: usize) -> Result<Vec<Field>> {
     let mut fields: Vec<Field> = vec![];
     let mut mistakes = vec![];
     for definition in definitions(text) {
-        match parse_column(definition) {
+        match parse_column(definition, depth) {
             Ok(field) if fields.iter().any(|earlier| earlier.name() == field.name()) => mistakes
                 .push(Error::invalid(format!("column `{}` is listed twice", field.name())).with_help("remove one")),
             Ok(field) => fields.push(field),
@@ -59,19 +73,65 @@ pub fn parse(text: &str) -> Result<SchemaRef> {
         }
     }
     Error::all(mistakes.into_iter().map(|mistake| mistake.with_setting("schema")))?;
-    Ok(Arc::new(Schema::new(fields)))
+    Ok(fields)
+}
+
+/// What every value of a text column is. Sources check it, and a PostgreSQL table that is created gets that type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TextForm {
+    /// A UUID, in lower case and with hyphens.
+    Uuid,
+    /// One JSON value.
+    Json,
+}
+
+/// The form that a schema declared for a text column.
+pub fn text_form(field: &Field) -> Option<TextForm> {
+    match field.metadata().get(TEXT_FORM).filter(|_| field.data_type().is_string())?.as_str() {
+        "uuid" => Some(TextForm::Uuid),
+        "json" => Some(TextForm::Json),
+        _ => None,
+    }
+}
+
+/// The narrowest type that holds every value of two types of number exactly, if there is one.
+pub fn wider_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    let digits_and_places = |data_type: &DataType| match *data_type {
+        DataType::Int8 => Some((3, 0)),
+        DataType::Int16 => Some((5, 0)),
+        DataType::Int32 => Some((10, 0)),
+        DataType::Int64 => Some((19, 0)),
+        DataType::Decimal128(precision, scale @ 0..) => Some((precision.checked_sub(scale as u8)?, scale as u8)),
+        _ => None,
+    };
+    if a == b || (a.is_signed_integer() && b.is_signed_integer()) || (a.is_floating() && b.is_floating()) {
+        return Some(if a.primitive_width() >= b.primitive_width() { a } else { b }.clone());
+    }
+    let (a, b) = (digits_and_places(a)?, digits_and_places(b)?);
+    let (digits, places) = (a.0.max(b.0), a.1.max(b.1));
+    (digits + places <= DECIMAL128_MAX_PRECISION).then_some(DataType::Decimal128(digits + places, places as i8))
 }
 
 /// Writes a schema as a column list that [`parse`] reads back.
 ///
 /// Other layouts of the same values, such as views, dictionaries and narrow integers, get the name of the type that
-/// holds them. [`parse`] refuses the names of other types, such as `bigint[]` for a list.
+/// holds them. [`parse`] refuses the names of other types, such as `interval`.
 pub fn format(schema: &Schema) -> String {
     let columns = schema.fields().iter().map(|field| {
         let constraint = if field.is_nullable() { "" } else { " not null" };
-        format!("{} {}{constraint}", quote_name(field.name()), type_name(field.data_type()))
+        format!("{} {}{constraint}", quote_name(field.name()), column_type(field))
     });
     columns.collect::<Vec<_>>().join(", ")
+}
+
+/// The SQL name of a column's type, which unlike [`type_name`] may be `uuid` or `json`.
+pub fn column_type(field: &Field) -> String {
+    match text_form(field) {
+        Some(TextForm::Uuid) => "uuid".to_owned(),
+        Some(TextForm::Json) => "json".to_owned(),
+        None => type_name(field.data_type()),
+    }
 }
 
 /// The SQL name of a type, as [`format()`] writes it.
@@ -99,7 +159,7 @@ pub fn type_name(data_type: &DataType) -> String {
         // The state keeps digests of these names, so none may follow Arrow's own spelling.
         T::RunEndEncoded(_, values) => return type_name(values.data_type()),
         T::List(item) | T::LargeList(item) | T::ListView(item) | T::LargeListView(item) | T::FixedSizeList(item, _) => {
-            return format!("{}[]", type_name(item.data_type()));
+            return format!("{}[]", column_type(item));
         }
         T::Struct(fields) => return format!("struct({})", format(&Schema::new(fields.clone()))),
         T::Map(entries, _) => return format!("map of {}", type_name(entries.data_type())),
@@ -135,17 +195,47 @@ fn definitions(text: &str) -> impl Iterator<Item = &str> {
     parts.map(str::trim)
 }
 
-fn parse_column(definition: &str) -> Result<Field> {
+fn parse_column(definition: &str, depth: usize) -> Result<Field> {
     let (name, rest) = take_name(definition)?;
-    let lowered = rest.to_lowercase().replace('(', " ( ").replace(')', " ) ").replace(',', " , ");
-    let words: Vec<&str> = lowered.split_whitespace().collect();
-    let (words, nullable) = match words.as_slice() {
-        [words @ .., "not", "null"] => (words, false),
-        [words @ .., "null"] => (words, true),
-        words => (words, true),
+    let without_word = |text: &'_ str, word: &str| -> Option<usize> {
+        let (before, last) = text.rsplit_once(|character: char| !character.is_ascii_alphabetic())?;
+        last.eq_ignore_ascii_case(word)
+            .then(|| text[..text.len() - last.len()].trim_end().len())
+            .filter(|_| !before.is_empty())
     };
-    let data_type = parse_type(&name, words)?;
-    Ok(Field::new(name, data_type, nullable))
+    let rest = rest.trim();
+    let before_null = without_word(rest, "null").map(|end| &rest[..end]);
+    let (written, nullable) = match before_null.map(|text| (text, without_word(text, "not"))) {
+        Some((text, Some(end))) => (&text[..end], false),
+        Some((text, None)) => (text, true),
+        None => (rest, true),
+    };
+    Ok(parse_nested(&name, written, depth)?.with_name(name).with_nullable(nullable))
+}
+
+/// A nullable field of this type, named as a list's items are.
+fn parse_nested(column: &str, written: &str, depth: usize) -> Result<Field> {
+    if depth > NESTING {
+        return Err(Error::invalid(format!("column `{column}` passes the nesting limit of {NESTING} levels"))
+            .with_help("declare its inner parts as `json`"));
+    }
+    let item = |data_type| Field::new_list_field(data_type, true);
+    if let Some(items) = written.strip_suffix("[]") {
+        return Ok(item(DataType::List(Arc::new(parse_nested(column, items.trim_end(), depth + 1)?))));
+    }
+    if let Some((word, members)) = written.strip_suffix(')').and_then(|text| text.split_once('('))
+        && word.trim_end().eq_ignore_ascii_case("struct")
+    {
+        return Ok(item(DataType::Struct(parse_fields(members, depth + 1)?.into())));
+    }
+    let lowered = written.to_lowercase().replace('(', " ( ").replace(')', " ) ").replace(',', " , ");
+    let in_form =
+        |form: &str| item(DataType::Utf8).with_metadata(HashMap::from([(TEXT_FORM.to_owned(), form.to_owned())]));
+    match &lowered.split_whitespace().collect::<Vec<_>>()[..] {
+        ["uuid"] => Ok(in_form("uuid")),
+        ["json" | "jsonb"] => Ok(in_form("json")),
+        words => parse_type(column, words).map(item),
+    }
 }
 
 fn take_name(definition: &str) -> Result<(String, &str)> {
@@ -230,7 +320,7 @@ fn unknown_type(column: &str, words: &[&str]) -> Error {
             "only `not null` may follow a type, and a comma comes before the next column".to_owned()
         }
         (_, [_, .., last]) if TYPES.contains(last) => "put a name that has spaces in double quotes".to_owned(),
-        _ => format!("the types are {}", TYPES.join(", ")),
+        _ => format!("the types are {}, T[] and struct(name T, …)", TYPES.join(", ")),
     };
     Error::invalid(format!("column `{column}` has the unknown type `{written}`")).with_help(help)
 }
@@ -254,6 +344,27 @@ mod tests {
         let pair = DataType::Struct(parse("key text not null, value int").unwrap().fields().clone());
         let map = DataType::Map(Arc::new(Field::new("entries", pair, false)), false);
         assert_eq!(type_name(&DataType::new_list(map, true)), "map of struct(key text not null, value int)[]");
+    }
+
+    #[test]
+    fn nested_types_and_text_forms_are_written_as_they_were_read() {
+        let text = "a uuid not null, b json[], c struct(\"Zip Code\" text not null, Tags decimal(5,2)[][])[] not null";
+        assert_eq!(format(&parse(text).unwrap()), text);
+        assert!(parse(&format!("a int{}", "[]".repeat(100_000))).unwrap_err().message().contains("nesting limit"));
+    }
+
+    #[test]
+    fn a_wider_type_loses_no_digit_of_either() {
+        let wider = |text| {
+            let pair = parse(text).unwrap();
+            wider_type(pair.field(0).data_type(), pair.field(1).data_type()).as_ref().map(type_name)
+        };
+        assert_eq!(wider("a int, b bigint").unwrap(), "bigint");
+        assert_eq!(wider("a bigint, b decimal(18,2)").unwrap(), "decimal(21,2)");
+        assert_eq!(
+            [wider("a bigint, b double"), wider("a decimal(38,0), b decimal(3,1)"), wider("a int, b text")],
+            [None, None, None]
+        );
     }
 
     #[test]

@@ -37,9 +37,11 @@ pub(crate) enum Command {
     Recover(RecoverArgs),
     /// Check the job file, the schemas and the connections, changing nothing
     Check(CheckArgs),
+    /// Show the first rows of a source, a transform or a port, changing nothing
+    Preview(PreviewArgs),
     /// Show recent runs, what they published, and what is unfinished
     Status(StatusArgs),
-    /// Show the job's vertices, ports, edges and stages
+    /// Show the job's vertices, ports and outputs, or its stages
     Graph(GraphArgs),
     /// Print a starter job for a data file
     Init(InitArgs),
@@ -51,10 +53,51 @@ pub(crate) enum Command {
     Task(TaskArgs),
 }
 
+impl Command {
+    pub(crate) fn job(&self) -> Option<&JobArgs> {
+        match self {
+            Self::Run(RunArgs { job, .. })
+            | Self::Recover(RecoverArgs { job, .. })
+            | Self::Check(CheckArgs { job, .. })
+            | Self::Preview(PreviewArgs { job, .. })
+            | Self::Status(StatusArgs { job, .. })
+            | Self::Graph(GraphArgs { job, .. }) => Some(job),
+            Self::Init(_) | Self::Schema | Self::Completions(_) | Self::Task(_) => None,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct JobArgs {
+    /// The job file
+    #[arg(value_name = "JOB")]
+    pub(crate) path: PathBuf,
+    /// Set a variable of the job file; may be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", display_order = 90)]
+    pub(crate) variables: Vec<String>,
+    /// Set the environment variables in this file; may be repeated
+    #[arg(long = "env-file", value_name = "FILE", display_order = 91)]
+    pub(crate) env_files: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PreviewArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// A source or a transform, or one of its ports as in `clean.rejected`
+    pub(crate) vertex: String,
+    /// How many rows to show
+    #[arg(long, value_name = "ROWS", default_value_t = 20)]
+    pub(crate) limit: usize,
+    /// Print each row as a line of JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
 #[derive(clap::Args)]
 pub(crate) struct RunArgs {
-    /// The job file
-    pub(crate) job: PathBuf,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
     /// Name this batch; a run whose key is already committed is skipped
     #[arg(long, value_parser = not_blank)]
     pub(crate) key: Option<String>,
@@ -81,8 +124,8 @@ pub(crate) struct RunArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct RecoverArgs {
-    /// The job file
-    pub(crate) job: PathBuf,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
     /// Give up on this output if it still cannot publish; may be repeated
     #[arg(long, value_name = "OUTPUT")]
     pub(crate) abandon: Vec<String>,
@@ -93,8 +136,8 @@ pub(crate) struct RecoverArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct CheckArgs {
-    /// The job file
-    pub(crate) job: PathBuf,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
     /// Make no connection, and pass over variables that are not set
     #[arg(long)]
     pub(crate) offline: bool,
@@ -102,8 +145,8 @@ pub(crate) struct CheckArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct StatusArgs {
-    /// The job file
-    pub(crate) job: PathBuf,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
     /// Print one line of JSON per run, oldest first
     #[arg(long)]
     pub(crate) json: bool,
@@ -111,11 +154,14 @@ pub(crate) struct StatusArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct GraphArgs {
-    /// The job file
-    pub(crate) job: PathBuf,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
     /// How to draw it
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: GraphFormat,
+    /// Show how it runs: the stages, and the kinds of edge between them
+    #[arg(long)]
+    pub(crate) stages: bool,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

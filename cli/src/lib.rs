@@ -16,6 +16,7 @@ mod monitor;
 mod report;
 mod signals;
 mod spark;
+mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
@@ -79,6 +80,7 @@ pub fn main(registry: Registry) -> ExitCode {
 }
 
 fn execute(command: Command, loader: &Loader, console: &Console) -> Result<(), Failure> {
+    let loader = &command.job().map_or_else(|| Ok(loader.clone()), |job| variables::apply(job, loader))?;
     let runtime = tokio::runtime::Runtime::new().map_err(|cause| Error::io("cannot start threads", cause))?;
     let result = runtime.block_on(commands::execute(command, loader, console));
     runtime.shutdown_timeout(SHUTDOWN_GRACE);

@@ -22,6 +22,8 @@ pub(crate) fn start(console: &Console, verbosity: u8) {
     let filter = Targets::new().with_target("fanfold", own).with_default(others);
     // PostgreSQL warns of the ROLLBACK that ends every connection, and a trigger's notice may quote a row.
     let filter = filter.with_target("sqlx::postgres::notice", LevelFilter::OFF);
+    // What a `command` writes to its standard error is meant to be seen.
+    let filter = filter.with_target("fanfold::stderr", LevelFilter::INFO);
     let lines = Lines { console: console.clone(), started: Instant::now() };
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filter));
 

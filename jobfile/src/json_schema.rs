@@ -68,6 +68,7 @@ fn value(shape: &Shape) -> Value {
         Shape::Texts => texts,
         Shape::TextsOr(choices) => json!({ "anyOf": [texts, { "enum": choices }, variable] }),
         Shape::NamedTexts => json!({ "type": "object", "additionalProperties": text }),
+        Shape::NamedLists => json!({ "type": "object", "additionalProperties": { "anyOf": [texts, text] } }),
         Shape::Tables(specs) => json!({ "type": "array", "items": table(specs) }),
     }
 }

@@ -28,6 +28,8 @@ pub enum Scope {
     Outputs,
     /// Every part, as far as the variables that are set allow. The job may be checked offline, and must not be run.
     Shape,
+    /// All but the outputs, which is enough for [`Job::preview`].
+    Vertices,
     /// All of it.
     Everything,
 }
@@ -36,22 +38,33 @@ pub enum Scope {
 #[derive(Clone)]
 pub struct Loader {
     registry: Arc<Registry>,
-    /// `None` stands for the environment.
-    variables: Option<Arc<BTreeMap<String, String>>>,
+    variables: Arc<BTreeMap<String, String>>,
+    uses_environment: bool,
     secrets: Secrets,
 }
 
 impl Loader {
     /// A loader for job files that use these kinds. It takes variables from the environment.
     pub fn new(registry: Registry) -> Self {
-        Self { registry: Arc::new(registry), variables: None, secrets: Secrets::default() }
+        Self {
+            registry: Arc::new(registry),
+            variables: Arc::default(),
+            uses_environment: true,
+            secrets: Secrets::default(),
+        }
     }
 
     /// Takes variables from these names and values, and none from the environment.
     #[must_use]
-    pub fn variables(mut self, variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
-        self.variables =
-            Some(Arc::new(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()));
+    pub fn variables(self, variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { variables: Arc::new(variables), uses_environment: false, ..self }
+    }
+
+    /// Sets one variable, whatever the environment or [`Loader::variables`] has for it.
+    #[must_use]
+    pub fn variable(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.variables).insert(name.into(), value.into());
         self
     }
 
@@ -126,9 +139,10 @@ impl Loader {
     }
 
     pub(crate) fn expand(&self, written: &str) -> Result<Expansion> {
-        expand(written, &|name| match &self.variables {
-            Some(variables) => variables.get(name).cloned().ok_or(VarError::NotPresent),
-            None => std::env::var(name),
+        expand(written, &|name| match self.variables.get(name) {
+            Some(value) => Ok(value.clone()),
+            None if self.uses_environment => std::env::var(name),
+            None => Err(VarError::NotPresent),
         })
     }
 }

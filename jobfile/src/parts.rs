@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use fanfold::config::{Key, KeySpec, Kind, OptionalKeys, Registry, Required, Role};
-use fanfold::dag::RejectLimit;
-use fanfold::{Error, Output, Place, Vertex, schema};
+use fanfold::dag::{OnChange, RejectLimit};
+use fanfold::{Error, Output, Place, Result, Vertex, schema};
 
 use crate::document::{Node, Span};
 use crate::placeholder::{InvalidTransform, PlaceholderOutput, PlaceholderSource};
@@ -88,7 +88,22 @@ fn vertex_keys() -> OptionalKeys<Vertex> {
 
 pub(crate) fn source_keys() -> OptionalKeys<Vertex> {
     let lookup = Key::flag("lookup", "Reference data, which every run reads whole.");
+    let on_change = Key::word(
+        "on_change",
+        &["refuse", "new_rows"],
+        [OnChange::Refuse, OnChange::NewRows],
+        "For a lookup. `new_rows` lets an incremental job apply a change to new rows only. Default: \"refuse\".",
+    );
+    let metadata =
+        Key::named_texts("metadata", "Columns to add, each holding the row's \"file\", \"line\", \"run\" or \"time\".")
+            .and_then(|columns| {
+                columns.into_iter().map(|column| Ok((column.name, column.text.parse()?))).collect::<Result<Vec<_>>>()
+            });
     vertex_keys()
+        .key(on_change, Vertex::on_change)
+        .key(metadata, |vertex, columns| {
+            columns.into_iter().fold(vertex, |vertex, (name, holds)| vertex.metadata(name, holds))
+        })
         .key(lookup, |vertex, is_lookup| if is_lookup { vertex.lookup() } else { vertex })
         .key(Key::allow_empty(), Vertex::allow_empty)
 }

@@ -55,7 +55,7 @@ pub(crate) fn read(top: &mut Section<'_, '_>, scope: Scope) -> ReadJob {
     let job = Job::new(top.value_of(&name_key()).unwrap_or_else(|| "unnamed".to_owned()));
     let mut job = top.changes(&commit_keys())(default_journal(top).into_iter().fold(job, Job::journal));
     let mut vertices = Vec::new();
-    if matches!(scope, Scope::Shape | Scope::Everything) {
+    if matches!(scope, Scope::Shape | Scope::Vertices | Scope::Everything) {
         job = top.changes(&run_keys())(job);
         parts::note_auto_parallelism(top);
         let sources = read_group(top, Group::Sources, parts::source);
@@ -66,7 +66,7 @@ pub(crate) fn read(top: &mut Section<'_, '_>, scope: Scope) -> ReadJob {
         job = job.auto_parallelism(top.reader.is_auto_parallel);
     }
     let mut remote = Vec::new();
-    if scope != Scope::Journal {
+    if !matches!(scope, Scope::Journal | Scope::Vertices) {
         for (place, (output, is_remote)) in read_group(top, Group::Outputs, parts::output) {
             remote.extend(is_remote.then_some(place));
             job = job.output(output);

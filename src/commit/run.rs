@@ -88,7 +88,7 @@ impl Driver<'_> {
         self.journal.begin(records.sequence, &records.begin).await?;
         let is_incremental = ready.task_config.run_kind != RunKind::Full;
         let is_epoch = ready.task_config.run_kind == RunKind::Epoch;
-        let context = RunContext { is_incremental, is_epoch, ..self.context_of(&records) };
+        let context = RunContext { is_incremental, is_epoch, is_dry_run: options.dry_run, ..self.context_of(&records) };
         let committer =
             MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
         Ok(OpenRun { records, context, committer })
@@ -147,7 +147,9 @@ impl Driver<'_> {
         done: &mut TasksDone,
     ) -> Result<State> {
         entries.files.extend(strategy.files_to_record());
-        let recording = ledger.record((run, &dag, &done.counters), &entries, &mut done.fingerprints, &mut changes);
+        let is_bad_file = |source: &str, location: &str| done.rejects.is_bad_file(source, location);
+        let recording =
+            ledger.record((run, &dag, &done.counters), is_bad_file, &entries, &mut done.fingerprints, &mut changes);
         self.job.unless_stopped(recording).await?;
         strategy.record(StateUpdate {
             dag: &dag,

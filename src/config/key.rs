@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::required::{OneOf, Required};
 use super::spec::{KeySpec, Presence, Role, Shape};
+use super::suggest::suggest;
 use super::units;
 use super::values::{NamedText, Value, Values};
 use crate::{Error, Result};
@@ -65,6 +66,22 @@ impl Key<String> {
     /// Code in which `${` means nothing, such as JavaScript.
     pub fn script(name: &'static str, description: &'static str) -> Self {
         Self::text(name, description).with_role(Role::Script)
+    }
+}
+
+impl<T: Copy + Send + Sync + 'static> Key<T> {
+    /// One of some words, each of which stands for the value at its place.
+    pub fn word<const N: usize>(
+        name: &'static str,
+        words: &'static [&'static str; N],
+        values: [T; N],
+        description: &'static str,
+    ) -> Self {
+        Key::choice(name, words, description).and_then(move |text| {
+            let unknown =
+                || Error::invalid(format!("`{name}` cannot be `{text}`")).with_help(suggest(&text, "choices", words));
+            words.iter().position(|word| *word == text).map(|place| values[place]).ok_or_else(unknown)
+        })
     }
 }
 
@@ -140,6 +157,14 @@ impl Key<Vec<NamedText>> {
     pub fn named_texts(name: &'static str, description: &'static str) -> Self {
         let take = |value| if let Value::NamedTexts(entries) = value { Some(entries) } else { None };
         Self::new(name, description, Shape::NamedTexts, take)
+    }
+}
+
+impl Key<Vec<(String, Vec<String>)>> {
+    /// A table of lists of strings, in the order written.
+    pub fn named_lists(name: &'static str, description: &'static str) -> Self {
+        let take = |value| if let Value::NamedLists(entries) = value { Some(entries) } else { None };
+        Self::new(name, description, Shape::NamedLists, take)
     }
 }
 

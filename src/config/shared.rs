@@ -4,7 +4,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::Key;
 use super::suggest::suggest;
-use crate::output::Mode;
+use crate::output::{Mode, NewColumns};
 use crate::{Error, Result, schema};
 
 const MODES: [(&str, Mode); 4] = [
@@ -25,6 +25,14 @@ impl Key<Mode> {
     /// An output's `mode`, for which editors offer these. It is for the output to refuse a mode that it lacks.
     pub fn mode(offered: &'static [&'static str]) -> Self {
         Key::choice("mode", offered, "What becomes of the rows that are there. Default: \"append\".").parse(mode)
+    }
+}
+
+impl Key<NewColumns> {
+    /// An output's `new_columns`.
+    pub fn new_columns() -> Self {
+        let description = "`add` adds a column that the rows have gained, or widens its type. Default: \"fail\".";
+        Key::word("new_columns", &["fail", "add"], [NewColumns::Fail, NewColumns::Add], description)
     }
 }
 

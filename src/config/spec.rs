@@ -38,6 +38,8 @@ pub enum Shape {
     TextsOr(&'static [&'static str]),
     /// A table of strings.
     NamedTexts,
+    /// A table of lists of strings, where one string stands for a list of it.
+    NamedLists,
     /// A list of tables, each with these keys.
     Tables(Vec<KeySpec>),
 }

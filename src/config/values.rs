@@ -18,6 +18,8 @@ pub enum Value {
     Texts(Vec<String>),
     /// A table of strings, in the order written.
     NamedTexts(Vec<NamedText>),
+    /// A table of lists of strings, in the order written.
+    NamedLists(Vec<(String, Vec<String>)>),
     /// A list of tables.
     Tables(Vec<Values>),
 }

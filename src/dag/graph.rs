@@ -6,12 +6,13 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use super::origins::OriginsKept;
+use super::vertex::OnChange;
 use super::volatility::{VolatileCall, Volatility};
 use super::{Dependence, Edge, Port, PortKind, Processor, ProgramFile, RejectLimit};
 use crate::Place;
 use crate::keyed::Keyed;
 use crate::output::{Mode, Output};
-use crate::source::{Discovery, Source, SourceInput};
+use crate::source::{Discovery, Metadata, Source, SourceInput};
 
 #[derive(Clone)]
 pub(crate) struct Dag {
@@ -50,6 +51,9 @@ pub(crate) struct Node {
     /// Changes whenever the same input may give other rows, unless that is the doing of `files`.
     pub(crate) definition: String,
     pub(crate) files: Vec<ProgramFile>,
+    /// What a source's last columns hold.
+    pub(crate) metadata: Vec<Metadata>,
+    pub(crate) on_change: OnChange,
 }
 
 #[derive(Clone)]
@@ -81,6 +85,8 @@ pub(crate) struct Feed {
     pub(crate) from: Vec<PortId>,
     pub(crate) mode: Mode,
     pub(crate) partition_by: Vec<String>,
+    /// Whether an upsert leaves the same rows in whatever order they come.
+    pub(crate) ignores_order: bool,
 }
 
 /// A tree of fused nodes, its root first. Only the root reads exchanges.

@@ -23,15 +23,16 @@ pub(crate) use lineage::{LineagePoint, lineage_of};
 pub use origins::OriginsKept;
 pub(crate) use program_files::{ProgramFile, judge_program_files, verdicts_table};
 pub(crate) use quarantine::check_quarantines;
-pub(crate) use resolve::{CheckDepth, resolve, resolve_found};
+pub(crate) use resolve::{CheckDepth, resolve, resolve_found, resolve_vertices};
 pub use transform::{Blueprint, InputSchemas, Processor, Transform};
 pub(crate) use transform::{Port, PortKind};
-pub use vertex::RejectLimit;
+pub use vertex::{OnChange, RejectLimit};
 pub(crate) use vertex::{Role, Vertex};
 #[cfg(feature = "internal-api")]
 pub use volatility::VolatileCall;
 #[cfg(feature = "internal-api")]
 pub use volatility::Volatility;
+pub(crate) use wiring::split_input;
 
 pub use crate::edge::Edge;
 

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+
 use super::origins::OriginsKept;
 use super::transform::InputSchema;
-use super::vertex::Role;
-use super::volatility::Volatility;
+use super::vertex::{OnChange, Role};
+use super::volatility::{VolatileCall, Volatility};
 use super::wiring::{planning_order, split_input};
 use super::{
     Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, Node, Port, PortId, PortKind, Transform, Vertex, Work,
@@ -32,21 +34,30 @@ pub(crate) enum CheckDepth {
 }
 
 pub(crate) async fn resolve(vertices: &[Vertex], outputs: &[Output], reach: CheckDepth) -> Result<Dag> {
-    resolve_with(vertices, outputs, reach, Found::new()).await
+    resolve_with(vertices, Some(outputs), reach, Found::new()).await
+}
+
+/// Resolves online a DAG that writes nowhere.
+pub(crate) async fn resolve_vertices(vertices: &[Vertex], found: Found) -> Result<Dag> {
+    resolve_with(vertices, None, CheckDepth::Online, found).await
 }
 
 /// What some sources have discovered already, by name.
-type Found = BTreeMap<String, Result<Discovery>>;
+pub(crate) type Found = BTreeMap<String, Result<Discovery>>;
 
 /// Resolves online, asking only the sources that are not among the `found`.
 pub(crate) async fn resolve_found(vertices: &[Vertex], outputs: &[Output], found: Found) -> Result<Dag> {
-    resolve_with(vertices, outputs, CheckDepth::Online, found).await
+    resolve_with(vertices, Some(outputs), CheckDepth::Online, found).await
 }
 
-async fn resolve_with(vertices: &[Vertex], outputs: &[Output], reach: CheckDepth, found: Found) -> Result<Dag> {
+async fn resolve_with(vertices: &[Vertex], outputs: Option<&[Output]>, reach: CheckDepth, found: Found) -> Result<Dag> {
+    let lacks_outputs = || Error::invalid("the job has no outputs").with_help("add one, so that its rows go somewhere");
+    let mistakes = Vec::from_iter(outputs.is_some_and(<[_]>::is_empty).then(lacks_outputs));
+    let outputs = outputs.unwrap_or_default();
     let dag = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
-    let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes: Vec::new(), outputs, found };
+    let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes, outputs, found };
     for vertex in planning_order(vertices, outputs, &mut resolver.mistakes) {
+        resolver.mistakes.extend(misplaced_setting(vertex).map(|mistake| mistake.at(vertex.place())));
         let planned = match &vertex.role {
             Role::Source(source) => resolver.plan_source(vertex, source, reach).await,
             Role::Transform(transform) => resolver.plan_transform(vertex, transform.as_ref()).await,
@@ -106,7 +117,7 @@ impl Resolver<'_> {
         Ok(discovery.map(|discovery| Node {
             name: vertex.name.clone(),
             is_combiner: false,
-            ports: vec![Port::main(discovery.schema().clone()), Port::rejected()],
+            ports: vec![Port::main(with_metadata(discovery.schema(), vertex)), Port::rejected()],
             inputs: Vec::new(),
             parallelism: vertex.parallelism,
             is_fused: false,
@@ -118,8 +129,10 @@ impl Resolver<'_> {
             is_lookup: vertex.lookup,
             dependence: Dependence::row_by_row(),
             origins_kept: OriginsKept::All,
-            volatility: Volatility::default(),
+            volatility: volatility_of_source(vertex),
             files: Vec::new(),
+            metadata: vertex.metadata.iter().map(|(_, holds)| *holds).collect(),
+            on_change: vertex.on_change,
             definition: format!("{}\n{}", vertex.revision, source.definition()),
             work: Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
         }))
@@ -219,6 +232,8 @@ impl Resolver<'_> {
             origins_kept: blueprint.origins_kept,
             volatility: blueprint.volatility.unwrap_or_default().of_vertex(&vertex.name),
             files: blueprint.files,
+            metadata: Vec::new(),
+            on_change: OnChange::Refuse,
             definition: format!("{}\n{}", vertex.revision, blueprint.definition),
             keyed: None,
             source_bytes: inputs
@@ -269,7 +284,14 @@ impl Resolver<'_> {
         let schema = union_schema(names.into_iter().zip(from.iter().map(|port| &self.dag.port(*port).schema)))?;
         output.format.check_settings(&schema)?;
         let (mode, partition_by) = (output.format.mode(), output.format.partition_columns().to_vec());
-        Ok(Some(Feed { output: output.name.clone(), schema, from, mode, partition_by }))
+        Ok(Some(Feed {
+            output: output.name.clone(),
+            schema,
+            from,
+            mode,
+            partition_by,
+            ignores_order: output.format.ignores_order(),
+        }))
     }
 
     fn find_ports<'i>(&self, inputs: impl IntoIterator<Item = &'i String>) -> Result<Option<Vec<PortId>>> {
@@ -290,6 +312,33 @@ impl Resolver<'_> {
         Error::all(mistakes)?;
         Ok(found.into_iter().collect())
     }
+}
+
+fn with_metadata(own: &SchemaRef, source: &Vertex) -> SchemaRef {
+    if source.metadata.is_empty() {
+        return own.clone();
+    }
+    let added = source.metadata.iter().map(|(name, holds)| Arc::new(Field::new(name, holds.data_type(), true)));
+    Arc::new(Schema::new(own.fields().iter().cloned().chain(added).collect::<Fields>()))
+}
+
+fn volatility_of_source(source: &Vertex) -> Volatility {
+    let volatile = source.metadata.iter().filter(|(_, holds)| holds.is_volatile());
+    let columns = volatile.map(|(name, holds)| (name.clone(), VolatileCall::new(format!("metadata {}", holds.name()))));
+    Volatility { columns: columns.collect(), ..Volatility::default() }.of_vertex(&source.name)
+}
+
+fn misplaced_setting(vertex: &Vertex) -> Option<Error> {
+    if vertex.on_change != OnChange::Refuse && !vertex.lookup {
+        return Some(
+            Error::invalid("`on_change` is for a lookup")
+                .with_help("set `lookup = true`, or remove it")
+                .with_setting("on_change"),
+        );
+    }
+    let is_transform = matches!(vertex.role, Role::Transform(_));
+    (is_transform && !vertex.metadata.is_empty())
+        .then(|| Error::invalid("only a source has metadata").with_setting("metadata"))
 }
 
 fn unknown_port<'a>(input: &str, ports: impl Iterator<Item = &'a Port>) -> Error {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::{Edge, Transform};
-use crate::source::Source;
+use crate::source::{Metadata, Source};
 use crate::{Error, Place, Result};
 
 /// A named step of a job: a source, or a transform of other vertices' rows.
@@ -36,6 +36,8 @@ pub struct Vertex {
     pub(crate) lookup: bool,
     pub(crate) allow_empty: bool,
     pub(crate) revision: String,
+    pub(crate) metadata: Vec<(String, Metadata)>,
+    pub(crate) on_change: OnChange,
 }
 
 #[derive(Clone)]
@@ -75,6 +77,8 @@ impl Vertex {
             lookup: false,
             allow_empty: false,
             revision: String::new(),
+            metadata: Vec::new(),
+            on_change: OnChange::Refuse,
         }
     }
 
@@ -116,6 +120,20 @@ impl Vertex {
         self
     }
 
+    /// For a lookup: says what an incremental job does once it has changed.
+    #[must_use]
+    pub fn on_change(mut self, choice: OnChange) -> Self {
+        self.on_change = choice;
+        self
+    }
+
+    /// For a source: adds a column after its own, that says where or when each row was read.
+    #[must_use]
+    pub fn metadata(mut self, column: impl Into<String>, holds: Metadata) -> Self {
+        self.metadata.push((column.into(), holds));
+        self
+    }
+
     /// Lets a source that has no rows delete those of the outputs that it feeds. By default such a run is refused.
     #[must_use]
     pub fn allow_empty(mut self, allow: bool) -> Self {
@@ -137,6 +155,17 @@ impl Vertex {
             Role::Transform(_) => Place::Transform(self.name.clone()),
         }
     }
+}
+
+/// What an incremental job does once a lookup has changed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnChange {
+    /// Every partition is rebuilt, and adding to other outputs is refused unless it is forced.
+    #[default]
+    Refuse,
+    /// The change applies to the rows that are read from then on.
+    NewRows,
 }
 
 /// How many rows a vertex may reject. It parses from a count, or a percentage such as `5%`.

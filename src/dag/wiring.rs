@@ -10,7 +10,7 @@ use crate::output::Output;
 use crate::{Error, Place};
 
 /// Splits `vertex` or `vertex.port`.
-pub(super) fn split_input(input: &str) -> (&str, &str) {
+pub(crate) fn split_input(input: &str) -> (&str, &str) {
     input.split_once('.').unwrap_or((input, MAIN_PORT))
 }
 
@@ -54,9 +54,6 @@ pub(super) fn planning_order<'a>(
 }
 
 fn check_output_names(outputs: &[Output], mistakes: &mut Vec<Error>) {
-    if outputs.is_empty() {
-        mistakes.push(Error::invalid("the job has no outputs").with_help("add one, so that its rows go somewhere"));
-    }
     let mut seen = HashSet::new();
     for output in outputs.iter().filter(|output| !seen.insert(&output.name)) {
         mistakes.push(Error::invalid("two outputs have this name").with_help("rename one").at(output.place()));

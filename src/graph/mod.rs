@@ -28,7 +28,7 @@ struct GraphVertex {
     /// Its named ports, read or not.
     ports: Vec<String>,
     /// What it reads, and over which kind of edge.
-    inputs: Vec<(GraphPort, Edge)>,
+    inputs: Vec<(GraphPort, Option<Edge>)>,
 }
 
 /// What a vertex does.
@@ -71,6 +71,25 @@ struct GraphOutput {
 }
 
 impl Graph {
+    /// The vertices and outputs as the job names them, without the stages, the combiners and the kinds of edge.
+    #[must_use]
+    pub fn without_stages(mut self) -> Self {
+        let past_combiner = |from: &GraphPort| match &self.vertices[from.vertex] {
+            GraphVertex { kind: VertexKind::Combiner, inputs, .. } => inputs[0].0.clone(),
+            _ => from.clone(),
+        };
+        let inputs = |vertex: &GraphVertex| vertex.inputs.iter().map(|(from, _)| (past_combiner(from), None)).collect();
+        self.vertices =
+            self.vertices.iter().map(|vertex| GraphVertex { inputs: inputs(vertex), ..vertex.clone() }).collect();
+        self.stages.clear();
+        self
+    }
+
+    /// The vertices that are drawn outside any stage, by their places.
+    fn unstaged(&self) -> impl Iterator<Item = usize> {
+        (0..self.vertices.len()).filter(|&id| self.stages.is_empty() && self.vertices[id].kind != VertexKind::Combiner)
+    }
+
     pub(crate) fn new(job: &str, dag: &Dag, outputs: &[Output]) -> Self {
         let start = |id: &PortId| GraphPort { vertex: id.node, port: port_name(dag, *id) };
         let vertex = |(index, node): (usize, &Node)| GraphVertex {
@@ -81,7 +100,7 @@ impl Graph {
                 Work::Process(_) => VertexKind::Transform,
             },
             ports: (0..node.ports.len()).filter_map(|port| port_name(dag, PortId { node: index, port })).collect(),
-            inputs: node.inputs.iter().map(|link| (start(&link.from), link.edge.clone())).collect(),
+            inputs: node.inputs.iter().map(|link| (start(&link.from), Some(link.edge.clone()))).collect(),
         };
         let stages = dag.stages().into_iter();
         let outputs = outputs.iter().zip(&dag.feeds).map(|(output, feed)| GraphOutput {

@@ -16,7 +16,8 @@ struct Arrow {
 impl Graph {
     /// The graph as a Mermaid flowchart.
     pub fn to_mermaid(&self) -> String {
-        let mut lines = Vec::new();
+        let mut lines =
+            Vec::from_iter(self.unstaged().map(|id| format!("v{id}[{}]", mermaid(&self.vertices[id].title()))));
         for (index, stage) in self.stages.iter().enumerate() {
             lines.push(format!("subgraph s{index} [{}]", mermaid(&self.stage_title(index))));
             lines.extend(stage.vertices.iter().map(|&id| format!("  v{id}[{}]", mermaid(&self.vertices[id].title()))));
@@ -34,6 +35,7 @@ impl Graph {
     /// The graph in Graphviz's dot language.
     pub fn to_dot(&self) -> String {
         let mut lines = vec!["rankdir=LR;".to_owned(), "node [shape=box];".to_owned()];
+        lines.extend(self.unstaged().map(|id| format!("v{id} [label={}];", dot(&self.vertices[id].title()))));
         for (index, stage) in self.stages.iter().enumerate() {
             lines.push(format!("subgraph cluster_{index} {{"));
             lines.push(format!("  label={};", dot(&self.stage_title(index))));
@@ -60,8 +62,13 @@ impl Graph {
             to,
             label: from.port.iter().cloned().chain(edge).collect::<Vec<_>>().join(": "),
         };
-        let edges = self.vertices.iter().enumerate().flat_map(move |(id, vertex)| {
-            vertex.inputs.iter().map(move |(from, edge)| arrow(from, format!("v{id}"), Some(edge.to_string())))
+        let is_drawn =
+            |(_, vertex): &(usize, &GraphVertex)| !self.stages.is_empty() || vertex.kind != VertexKind::Combiner;
+        let edges = self.vertices.iter().enumerate().filter(is_drawn).flat_map(move |(id, vertex)| {
+            vertex
+                .inputs
+                .iter()
+                .map(move |(from, edge)| arrow(from, format!("v{id}"), edge.as_ref().map(ToString::to_string)))
         });
         let feeds = self.outputs.iter().enumerate();
         edges.chain(
@@ -87,12 +94,16 @@ impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |text: String| writeln!(f, "{}", printable(&text));
         line(format!("job {}", self.job))?;
-        for (index, stage) in self.stages.iter().enumerate() {
-            line(self.stage_title(index))?;
-            for vertex in stage.vertices.iter().map(|&id| &self.vertices[id]) {
+        let staged =
+            self.stages.iter().enumerate().map(|(index, stage)| (self.stage_title(index), stage.vertices.clone()));
+        let unstaged = self.stages.is_empty().then(|| ("vertices".to_owned(), self.unstaged().collect()));
+        for (title, vertices) in staged.chain(unstaged) {
+            line(title)?;
+            for vertex in vertices.into_iter().map(|id| &self.vertices[id]) {
                 line(format!("  {}", vertex.title()))?;
                 for (from, edge) in &vertex.inputs {
-                    line(format!("    <- {}: {edge}", self.input_name(from)))?;
+                    let edge = edge.as_ref().map(|edge| format!(": {edge}")).unwrap_or_default();
+                    line(format!("    <- {}{edge}", self.input_name(from)))?;
                 }
             }
         }

@@ -1,12 +1,12 @@
 //! Compares a source's files with the committed ones, opening only those whose listing leaves a doubt.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use crate::dag::{Dag, Work};
 use crate::error::catch_panic;
 use crate::output::{GroupMember, Mode};
-use crate::source::{Source, SourceInput};
+use crate::source::{RemovedFiles, Source, SourceInput};
 use crate::state::{Content, FileMatch, FingerprintCache, Graph, Ledger, Matcher, Part, Relation};
 use crate::{Error, Result};
 
@@ -32,6 +32,8 @@ pub(super) struct FileChanges {
     pub(super) repeats: Parts,
     /// The locations that partitions were built from, and that are gone.
     pub(super) removed: Vec<String>,
+    /// Those of a source that keeps the partitions of its removed files, which are then not among `removed`.
+    pub(super) kept: Vec<String>,
     /// Those that are still being written.
     pub(super) unfinished: Vec<usize>,
     /// Whether partitions were built from one of those, and so cannot be rebuilt yet.
@@ -40,6 +42,11 @@ pub(super) struct FileChanges {
 }
 
 impl FileChanges {
+    /// The files that are new or have changed.
+    pub(super) fn arrived(&self) -> BTreeSet<usize> {
+        self.new.keys().chain(&self.changed).copied().collect()
+    }
+
     /// Whether a file is known only by its content, so that each look opens it until a commit records its name.
     pub(super) fn has_renames(&self) -> bool {
         self.matches.iter().filter_map(|found| found.base.as_ref()).any(|base| base.relation != Relation::Own)
@@ -92,7 +99,7 @@ impl Committed<'_> {
             let is_same = |built: &Content| {
                 (built.size, Some(built.fingerprint), built.repeated) == (input.size(), found.fingerprint, start)
             };
-            if has_graph && !built[file].as_ref().is_some_and(is_same) {
+            if has_graph && (found.is_retried || !built[file].as_ref().is_some_and(is_same)) {
                 file_changes.changed.push(file);
             }
             if !adding.is_empty() {
@@ -105,6 +112,18 @@ impl Committed<'_> {
             let listed: HashSet<&[u8]> = inputs.iter().map(|input| input.location().as_bytes()).collect();
             let gone = locations.iter().filter(|location| !listed.contains(&location[..]));
             file_changes.removed = gone.map(|location| String::from_utf8_lossy(location).into_owned()).collect();
+        }
+        if keeps_removed_files(source) && !file_changes.removed.is_empty() {
+            // A file that is listed under another name has moved, and its rows would otherwise be there twice.
+            let changed = Vec::from_iter(file_changes.changed.iter().map(|&file| &inputs[file]));
+            let listed: HashSet<u128> =
+                cache.of(source, &changed).await.map_err(|error| error.at(node.place()))?.into_iter().collect();
+            for location in std::mem::take(&mut file_changes.removed) {
+                match self.graph.input(&node.name, &location)? {
+                    Some(content) if listed.contains(&content.fingerprint) => file_changes.removed.push(location),
+                    _ => file_changes.kept.push(location),
+                }
+            }
         }
         Ok(FileChanges { matches: matches.into(), ..file_changes })
     }
@@ -143,6 +162,10 @@ impl Committed<'_> {
         }
         Ok(())
     }
+}
+
+pub(super) fn keeps_removed_files(source: &dyn Source) -> bool {
+    source.input_files().is_some_and(|files| files.removed_files() == RemovedFiles::Keep)
 }
 
 async fn being_written(source: &dyn Source, inputs: &[SourceInput], matches: &[FileMatch]) -> Result<Vec<usize>> {

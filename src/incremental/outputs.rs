@@ -14,6 +14,7 @@ use crate::reconcile::not_committed_to;
 use crate::runtime::Gate;
 use crate::state::{
     Graph, OutputId, OutputRecord, differences, has_lost_source, is_same, parts_of, position_of, unchanged_lookups,
+    with_accepted_lookups, with_additions,
 };
 use crate::table::Tables;
 use crate::{Error, Place, Result, RunOptions};
@@ -111,10 +112,19 @@ impl OutputPlanner<'_> {
         let file_changes = || sources.iter().map(|source| &self.file_changes[source]);
         let has_changes =
             file_changes().any(|file_changes| !file_changes.changed.is_empty() || !file_changes.removed.is_empty());
-        let is_current = then
-            .is_some_and(|then| is_same(&then.parts, &now.parts) && then.partition_by == now.partition_by)
-            && !self.abandoned[member.number]
-            && !self.options.force;
+        let is_made_alike = |then: &OutputRecord| {
+            let mut parts = if sources.is_empty() {
+                then.parts.clone()
+            } else {
+                with_accepted_lookups(self.dag, &then.parts, &now.parts)
+            };
+            // Without their files, the earlier partitions cannot get a new column.
+            if file_changes().any(|changes| !changes.kept.is_empty()) {
+                parts = with_additions(&parts, &now.parts);
+            }
+            is_same(&parts, &now.parts) && then.partition_by == now.partition_by
+        };
+        let is_current = then.is_some_and(is_made_alike) && !self.abandoned[member.number] && !self.options.force;
         if is_current && !has_changes {
             return Ok(());
         }
@@ -128,12 +138,14 @@ impl OutputPlanner<'_> {
 
     fn add(&self, member: &GroupMember, (then, now): Records<'_>, work: &mut Work) -> Result<()> {
         let (output, feed) = (member.number, &self.dag.feeds[member.number]);
-        let changed = then
-            .filter(|then| !then.parts.is_empty())
-            .map(|then| differences(&then.parts, &now.parts))
-            .unwrap_or_default();
-        if !changed.is_empty() && member.mode != Mode::Replace {
-            let fact = format!("{} changed since its earlier rows were made", changed.join(", "));
+        let earlier = then.filter(|then| !then.parts.is_empty()).map(|then| with_additions(&then.parts, &now.parts));
+        let changed = earlier.iter().flat_map(|earlier| differences(earlier, &now.parts)).collect::<Vec<_>>();
+        let unaccepted = match earlier.filter(|_| !self.repeats_a_lookup(member, &changed)) {
+            Some(earlier) => differences(&with_accepted_lookups(self.dag, &earlier, &now.parts), &now.parts),
+            None => changed.clone(),
+        };
+        if !unaccepted.is_empty() && member.mode != Mode::Replace {
+            let fact = format!("{} changed since its earlier rows were made", unaccepted.join(", "));
             let has_lost_source = then.is_some_and(|then| has_lost_source(&then.parts, &now.parts));
             let is_reload =
                 self.options.accepts_changes && !has_lost_source && !self.repeats_a_lookup(member, &changed);
@@ -144,6 +156,9 @@ impl OutputPlanner<'_> {
                         "a position is kept under its source's name, so if `{source}` was renamed, rename it back; \
                          `--force` reads all its rows from the start"
                     ),
+                    None if unaccepted.iter().all(|part| part.starts_with("lookup ")) && !self.repeats_a_lookup(member, &changed) => {
+                        "set `on_change = \"new_rows\"` on the lookup; or use `--force` to apply this one change to new rows only".to_owned()
+                    }
                     None => "use `--force` to apply the change to new rows only, or empty the output and use \
                              `--reset-state`"
                         .to_owned(),

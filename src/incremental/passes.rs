@@ -104,6 +104,7 @@ impl IncrementalRun {
         self.has_queued_rebuilds = true;
         let (listings, mut files) = (Listings { dag: &self.dag, file_changes: &self.file_changes }, Files::new());
         for rebuild in &self.rebuilds {
+            rebuild.check_files_present(listings, &self.graph)?;
             for (source, needed) in rebuild.files(listings, &self.graph)? {
                 files.entry(source).or_default().extend(needed);
             }

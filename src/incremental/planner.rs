@@ -1,6 +1,6 @@
 //! Plans a run that reads only what is new, or finds that there is nothing to do. It writes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -17,7 +17,7 @@ use crate::options::RunKind;
 use crate::output::{GroupMember, Replaced};
 use crate::reconcile::{Reconciliation, RunOrSkip, check_no_earlier_rows, compare_with_outputs, judge_key};
 use crate::runtime::{Pass, TaskConfig, TasksDone};
-use crate::source::Since;
+use crate::source::{Discovery, Since};
 use crate::spec::JobSpec;
 use crate::state::{
     FingerprintCache, Graph, InputSet, Ledger, LedgerEntries, OutputId, Part, check_keyed_state, has_due_timers,
@@ -31,6 +31,8 @@ use crate::{Error, Result, RunOptions};
 pub(crate) struct PlanCache {
     /// The job as it resolves while nothing is committed.
     first_look: Option<Dag>,
+    /// The job as it resolves with the columns that its new files bring.
+    widened: Option<Dag>,
     destinations: Option<(Vec<SchemaRef>, Vec<GroupMember>)>,
     prints: FingerprintCache,
     /// Whether the outputs have been compared with the journal.
@@ -58,7 +60,7 @@ pub(crate) async fn plan_increment(
     let former = driver.start_over(options.reset_state).await?;
     let tables = driver.tables().await?;
     let is_first = options.reset_state || driver.history.latest_commit().is_none();
-    let dag = match plan_cache.first_look.take().filter(|_| is_first) {
+    let dag = match plan_cache.widened.take().or(plan_cache.first_look.take().filter(|_| is_first)) {
         Some(dag) => dag,
         None => match resolve_since(job, &tables, limit).await? {
             Ok(dag) => dag,
@@ -116,6 +118,11 @@ pub(crate) async fn plan_increment(
         return Ok(Planned::Waiting(awaited));
     }
 
+    let arrived = |source| file_changes.get(&source).map_or_else(BTreeSet::new, FileChanges::arrived);
+    if let Some(widened) = widen(job, &dag, &tables, limit, arrived).await? {
+        plan_cache.widened = Some(widened);
+        return Box::pin(plan_increment(job, driver, options, limit, plan_cache)).await;
+    }
     // An idle loop would otherwise read whole tables several times a second.
     let is_idle = run_kind == RunKind::Epoch && !has_new_rows;
     let digests = match plan_cache.digests.take().filter(|_| is_idle) {
@@ -204,6 +211,8 @@ pub(crate) async fn check_increments(job: &JobSpec) -> Result<Dag> {
         None => Tables::default(),
     };
     let dag = resolve_since(job, &tables, None).await?.map_err(Error::refused)?;
+    let all = |source: usize| (0..dag.nodes[source].listing().len()).collect();
+    let dag = widen(job, &dag, &tables, None, all).await?.unwrap_or_else(|| dag.clone());
     let mut nodes = Vec::new();
     for node in &dag.nodes {
         let all = (0..node.listing().len()).map(|file| (file, Part::default()));
@@ -227,10 +236,41 @@ async fn resolve_since(job: &JobSpec, tables: &Tables, limit: Option<u64>) -> Re
         }
         found.insert(vertex.name.clone(), discovery);
     }
+    resolve_checked(job, found, tables, limit).await.map(Ok)
+}
+
+/// The job with the further columns that some files bring, if any does. `files_of` picks them from a node's listing.
+async fn widen(
+    job: &JobSpec,
+    dag: &Dag,
+    tables: &Tables,
+    limit: Option<u64>,
+    files_of: impl Fn(usize) -> BTreeSet<usize>,
+) -> Result<Option<Dag>> {
+    let (mut found, mut is_wider) = (BTreeMap::new(), false);
+    for (index, node) in dag.nodes.iter().enumerate() {
+        let Work::Read { source, discovery, lookup } = &node.work else { continue };
+        let mut wider = None;
+        if discovery.lists_inputs() && !lookup {
+            let inputs = files_of(index).into_iter().map(|file| node.listing()[file].clone()).collect();
+            wider = catch_panic(source.widen(discovery, inputs)).await.map_err(|error| error.at(node.place()))?;
+        }
+        is_wider |= wider.is_some();
+        found.insert(node.name.clone(), Ok(wider.unwrap_or_else(|| discovery.clone())));
+    }
+    if is_wider { resolve_checked(job, found, tables, limit).await.map(Some) } else { Ok(None) }
+}
+
+async fn resolve_checked(
+    job: &JobSpec,
+    found: BTreeMap<String, Result<Discovery>>,
+    tables: &Tables,
+    limit: Option<u64>,
+) -> Result<Dag> {
     let dag = job.with_settings_checked(resolve_found(&job.vertices, &job.outputs, found).await)?;
     check_rules(&dag, if limit.is_some() { RunKind::Epoch } else { RunKind::Incremental }, true)?;
     check_keyed_state(&dag, tables)?;
-    dag.with_program_digests(tables).await.map(Ok)
+    dag.with_program_digests(tables).await
 }
 
 async fn find_destinations_once(job: &JobSpec, dag: &Dag, plan_cache: &mut PlanCache) -> Result<()> {

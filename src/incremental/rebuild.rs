@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::file_changes::FileChanges;
-use crate::dag::Dag;
+use super::file_changes::{FileChanges, keeps_removed_files};
+use crate::dag::{Dag, Work};
 use crate::output::PartitionKey;
 use crate::runtime::OutputTrace;
 use crate::state::{Graph, OutputId};
-use crate::{Error, Result};
+use crate::{Error, Place, Result};
 
 /// By the source's node, places in its listing.
 pub(super) type Files = BTreeMap<usize, BTreeSet<usize>>;
@@ -77,6 +77,23 @@ impl Rebuild {
             strangers.remove(input.location());
         }
         !trace.has_untraced_rows && strangers.is_empty()
+    }
+
+    /// Refuses to rebuild a partition without the rows of a file that was removed, and whose rows are to be kept.
+    pub(super) fn check_files_present(&self, listings: Listings<'_>, graph: &Graph) -> Result<()> {
+        let is_untraced = graph.output(&self.id)?.is_some_and(|record| record.is_untraced);
+        let is_rebuilt =
+            |key: &PartitionKey| self.partitions.as_ref().is_none_or(|partitions| partitions.contains(key));
+        for &source in &self.sources {
+            for location in &listings.file_changes[&source].kept {
+                if is_untraced || graph.feeds(&self.id, listings.name(source), location)?.iter().any(is_rebuilt) {
+                    return Err(Error::refused(format!("a partition has to be rebuilt, and has rows of {location}, which was removed"))
+                        .with_help("put that file back for this run, or set `removed_files = \"remove\"` to drop the rows of all removed files")
+                        .at(Place::Output(listings.dag.feeds[self.output].output.clone())));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Every file that feeds the partitions.
@@ -157,7 +174,10 @@ impl Rebuild {
         emptied.retain(|key| !trace.written.contains(key));
         emptied.iter().for_each(|key| graph.set_partition(&self.id, key, false));
         trace.written.iter().for_each(|key| graph.set_partition(&self.id, key, true));
-        if !graph.is_partitioned_as(&self.id, &listings.dag.feeds[self.output])? {
+        // After a reset, nothing tells the partitions of removed files from others.
+        let keeps = |&source: &usize| matches!(&listings.dag.nodes[source].work, Work::Read { source, .. } if keeps_removed_files(source.as_ref()));
+        let may_be_kept = graph.output(&self.id)?.is_none() && self.sources.iter().any(keeps);
+        if may_be_kept || !graph.is_partitioned_as(&self.id, &listings.dag.feeds[self.output])? {
             emptied.clear();
         }
         graph.set_emptied(&self.id, &emptied);

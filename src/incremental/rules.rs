@@ -24,6 +24,7 @@ pub(crate) fn check_rules(dag: &Dag, run_kind: RunKind, has_asked_sources: bool)
         let changing: Vec<&Flow> = changing.map(|port| &flows[port.node]).collect();
         let checked = match feed.mode {
             Mode::Append => check_adding(&changing, run_kind),
+            Mode::Upsert if feed.ignores_order => check_adding(&changing, run_kind),
             Mode::Upsert => check_adding(&changing, run_kind).and_then(|()| check_order(&changing)),
             Mode::Replace if changing.is_empty() && run_kind != RunKind::Epoch => Ok(()),
             Mode::Replace => {
@@ -64,8 +65,9 @@ fn check_order(flows: &[&Flow]) -> Result<()> {
         [] | [_] => return Ok(()),
         _ => "its several inputs have no such order".to_owned(),
     };
-    Err(Error::invalid(format!("of two rows with one key the later in source order must win, but {why}"))
-        .with_help("feed it from one source, through row-by-row transforms with no `parallelism` of their own"))
+    Err(Error::invalid(format!("of two rows with one key the later in source order must win, but {why}")).with_help(
+        "set `latest_by`; or feed it from one source, through row-by-row transforms with no `parallelism` of their own",
+    ))
 }
 
 fn check_partitions(dag: &Dag, feed: &Feed, flows: &[&Flow]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod check;
 mod follow;
+mod preview;
 mod run;
 mod status;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use check::{Checked, CheckedPart};
 pub use follow::FollowHandle;
+pub use preview::Preview;
 pub use status::Status;
 use tokio_util::sync::CancellationToken;
 

@@ -22,6 +22,7 @@ pub struct RunContext {
     pub(crate) lease: Duration,
     pub(crate) is_epoch: bool,
     pub(crate) is_incremental: bool,
+    pub(crate) is_dry_run: bool,
 }
 
 impl RunContext {
@@ -40,6 +41,7 @@ impl RunContext {
             lease: Self::DEFAULT_LEASE,
             is_epoch: false,
             is_incremental: false,
+            is_dry_run: false,
         }
     }
 
@@ -78,6 +80,11 @@ impl RunContext {
     /// and of two rows with one key the later must win. Only `prepare_job` can rely on this, so a plan must say it.
     pub fn is_incremental(&self) -> bool {
         self.is_incremental
+    }
+
+    /// Whether the run will be aborted once it is prepared. Only the driver is told.
+    pub fn is_dry_run(&self) -> bool {
+        self.is_dry_run
     }
 
     /// Where all runs stage data in the journal's store, each in a folder named by its sequence number.

@@ -219,3 +219,14 @@ impl GroupMember {
             || (group.is_some() && group == other.destination.group() && self.sink.name() == other.sink.name())
     }
 }
+
+/// What an output does with a column that its destination lacks, or that has outgrown its type there.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NewColumns {
+    /// The run is refused.
+    #[default]
+    Fail,
+    /// The column is added, or its type widened without loss, in the run's commit.
+    Add,
+}

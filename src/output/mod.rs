@@ -21,7 +21,7 @@ use async_trait::async_trait;
 pub(crate) use committer::find_destinations;
 pub use context::{JobContext, RunContext, TaskContext};
 pub use deleted::Deleted;
-pub use destination::{Destination, GroupMember, Mode, SinkId};
+pub use destination::{Destination, GroupMember, Mode, NewColumns, SinkId};
 pub use multiple::MultipleOutputs;
 pub(crate) use multiple::OutputTarget;
 pub(crate) use partition::{PartitionKey, Partitioning, Replaced, merge_replaced};
@@ -125,6 +125,11 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// honour [`JobContext::partitions_to_replace`], which incremental runs need.
     fn partition_columns(&self) -> &[String] {
         &[]
+    }
+
+    /// Whether an upsert tells by the rows' own values which is a key's latest, so that their order does not matter.
+    fn ignores_order(&self) -> bool {
+        false
     }
 
     /// Whether the destination is on another machine, so that the journal should outlive this one.

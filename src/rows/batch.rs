@@ -111,6 +111,10 @@ impl Rows {
         self.origins.as_ref().map(|origins| &origins.0[0])
     }
 
+    pub(crate) fn lines(&self) -> Option<&ArrayRef> {
+        self.origins.as_ref().map(|origins| &origins.0[1])
+    }
+
     /// Some of the columns, without the origins.
     pub(crate) fn only(&self, columns: &[usize]) -> Result<Self> {
         Ok(self.batch.project(columns)?.into())

@@ -8,6 +8,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema, SchemaRef};
 
 use crate::names::quoted;
+use crate::schema::text_form;
 use crate::{Error, Result};
 
 /// The schema of a union by column name, in the first input's order. All inputs must have the same columns, since a
@@ -30,6 +31,9 @@ pub(crate) fn union_schema<'a>(inputs: impl IntoIterator<Item = (&'a str, &'a Sc
         for field in &mut fields {
             let Ok(other) = schema.field_with_name(field.name()) else { continue };
             field.set_nullable(field.is_nullable() || other.is_nullable());
+            if text_form(field) != text_form(other) {
+                field.set_metadata(std::collections::HashMap::<String, String>::new());
+            }
             match common_type(field.data_type(), other.data_type()) {
                 Some(common) => field.set_data_type(common),
                 None => mistakes.push(format!(

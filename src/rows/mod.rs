@@ -14,7 +14,7 @@ pub(crate) use columns::{align_columns, check_distinct, common_type, union_schem
 pub(crate) use decoder::Decoder;
 pub(crate) use encoder::Encoder;
 pub(crate) use footprint::row_sizes;
-pub(crate) use rejection::{describe_rows, rejected_batch, rejected_schema};
+pub(crate) use rejection::{BAD_FILE, WHOLE_FILE_REASONS, describe_rows, rejected_batch, rejected_schema};
 
 pub use self::batch::Rows;
 pub use self::decoder::from_batch;

@@ -13,6 +13,9 @@ use super::Rows;
 use crate::Result;
 use crate::names::printable;
 
+/// The reasons of rejected rows that stand for a whole file.
+pub(crate) const BAD_FILE: &str = "bad_file";
+pub(crate) const WHOLE_FILE_REASONS: [&str; 2] = [BAD_FILE, "duplicate_file"];
 /// How much of a record an error message shows.
 const SHOWN_CHARS: usize = 300;
 
@@ -56,6 +59,12 @@ impl Rejection {
         Self(Box::new(Details { source: None, line: None, column: None, reason, message, record: String::new() }))
     }
 
+    /// For a source: stands for a whole file that cannot be read. It is no part of a share of rejected rows, and the file
+    /// is read again once it or the source's settings have changed.
+    pub fn bad_file(location: &str, message: impl Into<String>) -> Self {
+        Self::new(BAD_FILE, message).at(location, 1)
+    }
+
     /// Names the column at fault.
     pub fn column(mut self, column: impl Into<String>) -> Self {
         self.0.column = Some(column.into());
@@ -82,7 +91,8 @@ impl Rejection {
         self.0.source.get_or_insert_with(|| source.to_owned());
     }
 
-    pub(crate) fn reason(&self) -> &str {
+    /// The rule's name or the code.
+    pub fn reason(&self) -> &str {
         &self.0.reason
     }
 

@@ -66,14 +66,14 @@ impl<'a> PartitionFilters<'a> {
         let watch = || self.watch(port, output, point.map(|(_, point)| point.clone()));
         Ok(match gate {
             Gate::Noted | Gate::Rebuild(_) => {
-                Route::Sifted(PartitionFilter::Output(Box::new(watch()?)), Box::new(route))
+                Route::Filtered(PartitionFilter::Output(Box::new(watch()?)), Box::new(route))
             }
             Gate::Unseen(seen) => {
                 let is_of_lookup = self.dag.nodes[port.node].is_lookup;
-                Route::Sifted(PartitionFilter::Unseen { output, seen: seen.clone(), is_of_lookup }, Box::new(route))
+                Route::Filtered(PartitionFilter::Unseen { output, seen: seen.clone(), is_of_lookup }, Box::new(route))
             }
             Gate::Probe if point.is_some() => {
-                Route::Sifted(PartitionFilter::Link { watches: vec![watch()?], narrows: false }, Box::new(route))
+                Route::Filtered(PartitionFilter::Link { watches: vec![watch()?], narrows: false }, Box::new(route))
             }
             _ => route,
         })
@@ -94,7 +94,7 @@ impl<'a> PartitionFilters<'a> {
         Ok(if watches.is_empty() {
             route
         } else {
-            Route::Sifted(PartitionFilter::Link { watches, narrows }, Box::new(route))
+            Route::Filtered(PartitionFilter::Link { watches, narrows }, Box::new(route))
         })
     }
 
@@ -104,7 +104,7 @@ impl<'a> PartitionFilters<'a> {
         // A rejected row starts with its run's id.
         let first_column = usize::from(self.dag.port(port).kind == PortKind::Rejected);
         let partition_filter = PartitionFilter::Digest { node: port.node, first_column };
-        (!discovery.lists_inputs()).then(|| Route::Sifted(partition_filter, Box::new(Route::Nowhere)))
+        (!discovery.lists_inputs()).then(|| Route::Filtered(partition_filter, Box::new(Route::Nowhere)))
     }
 
     fn watch(&self, port: PortId, output: usize, point: Option<LineagePoint>) -> Result<Watch> {
@@ -125,7 +125,7 @@ impl<'a> PartitionFilters<'a> {
 
 impl PartitionFilter {
     /// Notes what the rows show, and gives those that pass.
-    pub(super) fn sift(&self, rows: &Rows, traces: &mut Traces) -> Result<Rows> {
+    pub(super) fn apply(&self, rows: &Rows, traces: &mut Traces) -> Result<Rows> {
         let mut passes = vec![false; rows.len()];
         match self {
             Self::Digest { node, first_column } => traces.add_digest(*node, digest(rows.batch(), *first_column)?),

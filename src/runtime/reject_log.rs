@@ -1,13 +1,14 @@
 //! What a run keeps of its rejected rows beside their counts: the first few, and where asked, each file's share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int32Type;
 use serde::{Deserialize, Serialize};
 
-use super::reject_share::{DUPLICATE_FILE, RejectShare};
+use super::reject_share::RejectShare;
 use super::{Rejection, Rows};
+use crate::rows::{BAD_FILE, WHOLE_FILE_REASONS};
 
 /// How many rejected rows of a vertex an error shows.
 const SAMPLES: usize = 5;
@@ -21,6 +22,8 @@ struct VertexLog {
     samples: Vec<Rejection>,
     /// By location. Rows that do not show their file are left out.
     files: BTreeMap<String, FileLog>,
+    /// The locations of the files that a source could not read.
+    bad_files: BTreeSet<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -44,12 +47,25 @@ impl RejectLog {
 
     /// Takes in a later pass of the same run. As with counters, the last pass that a vertex took part in counts.
     pub(crate) fn supersede(&mut self, later: Self) {
-        self.0.extend(later.0);
+        for (vertex, mut log) in later.0 {
+            log.bad_files.extend(self.0.remove(&vertex).into_iter().flat_map(|earlier| earlier.bad_files));
+            self.0.insert(vertex, log);
+        }
+    }
+
+    pub(crate) fn is_bad_file(&self, source: &str, location: &str) -> bool {
+        self.0.get(source).is_some_and(|log| log.bad_files.contains(location))
+    }
+
+    pub(super) fn note_bad_files(&mut self, source: &str, rejections: &[Rejection]) {
+        let bad = rejections.iter().filter(|rejection| rejection.reason() == BAD_FILE).filter_map(Rejection::source);
+        self.0.entry(source.to_owned()).or_default().bad_files.extend(bad.map(str::to_owned));
     }
 
     pub(super) fn merge(&mut self, other: Self) {
         for (vertex, log) in other.0 {
             self.add_samples(&vertex, &log.samples);
+            self.0.entry(vertex.clone()).or_default().bad_files.extend(log.bad_files);
             for (location, file) in log.files {
                 let own = self.file_mut(&vertex, &location);
                 own.share = own.share + file.share;
@@ -79,7 +95,9 @@ impl RejectLog {
 
     /// Counts rejected rows by file. A transform has counted them as read already.
     pub(super) fn count_rejections(&mut self, vertex: &str, rejections: &[Rejection], is_source: bool) {
-        for rejection in rejections.iter().filter(|rejection| !is_source || rejection.reason() != DUPLICATE_FILE) {
+        for rejection in
+            rejections.iter().filter(|rejection| !is_source || !WHOLE_FILE_REASONS.contains(&rejection.reason()))
+        {
             let Some(location) = rejection.source() else { continue };
             let file = self.file_mut(vertex, location);
             file.share = file.share + RejectShare { rejected: 1, judged: is_source.into() };

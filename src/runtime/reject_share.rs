@@ -10,12 +10,11 @@ use crate::counters::{READ, REASONS, REJECTED, ROWS};
 use crate::dag::{Dag, RejectLimit};
 use crate::names::quoted;
 use crate::options::RunKind;
+use crate::rows::WHOLE_FILE_REASONS;
 use crate::{Error, Result};
 
 /// The limit of a vertex whose rows take the place of an output's.
 pub(crate) const DEFAULT_PERCENT: f64 = 50.0;
-/// The reason of a rejected row that stands for a whole file, and so is no part of a share of rows.
-pub(super) const DUPLICATE_FILE: &str = "duplicate_file";
 /// An epoch may hold a single row, of which any percentage is all or nothing.
 const FEWEST_JUDGED: u64 = 1000;
 
@@ -90,7 +89,9 @@ impl RejectShare {
         if counters.get(READ) > 0 {
             return Self { rejected: counters.get(REJECTED), judged: counters.get(READ) };
         }
-        let rejected = counters.get(REJECTED).saturating_sub(counters.get_in(REASONS, DUPLICATE_FILE));
+        // A row that stands for a whole file is no part of a share of rows.
+        let files: u64 = WHOLE_FILE_REASONS.iter().map(|reason| counters.get_in(REASONS, reason)).sum();
+        let rejected = counters.get(REJECTED).saturating_sub(files);
         Self { rejected, judged: rejected + counters.get(ROWS) }
     }
 }

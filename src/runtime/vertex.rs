@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use arrow::array::BooleanArray;
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
@@ -41,12 +41,12 @@ pub(super) enum Route {
     Output(String),
     /// To a reader that takes no part in this pass.
     Nowhere,
-    Sifted(PartitionFilter, Box<Route>),
+    Filtered(PartitionFilter, Box<Route>),
 }
 
 impl Route {
     fn end(&self) -> &Self {
-        if let Self::Sifted(_, end) = self { end } else { self }
+        if let Self::Filtered(_, end) = self { end } else { self }
     }
 }
 
@@ -200,7 +200,7 @@ impl VertexAttempt {
 
     async fn pass_on(&self, index: usize, rows: Rows) -> Result<()> {
         let port = &self.node().ports[index];
-        let rows = rows.with_batch(align_columns(rows.batch(), &port.schema)?)?;
+        let rows = rows.with_batch(self.complete(port, &rows)?)?;
         // Outputs that never wait would otherwise keep the task's other vertices, and a stop, waiting.
         tokio::task::consume_budget().await;
         if rows.is_empty() {
@@ -220,6 +220,19 @@ impl VertexAttempt {
             self.count_in(PORTS, &port.name, rows.len() as u64);
         }
         self.send(index, rows).await
+    }
+
+    /// The rows in the port's schema, which for a source ends with its metadata columns.
+    fn complete(&self, port: &Port, rows: &Rows) -> Result<RecordBatch> {
+        let (Work::Read { source, discovery, .. }, metadata @ [_, ..]) = (&self.node().work, &self.node().metadata[..])
+        else {
+            return align_columns(rows.batch(), &port.schema);
+        };
+        let mut columns = align_columns(rows.batch(), discovery.schema())?.columns().to_vec();
+        for kind in metadata {
+            columns.push(kind.column(rows, source.as_ref(), &self.attempt.worker.run_id, self.task_config().now)?);
+        }
+        Ok(RecordBatch::try_new(port.schema.clone(), columns)?)
     }
 
     async fn pass_on_where(&self, index: usize, rows: &Rows, keep: &BooleanArray) -> Result<()> {
@@ -253,6 +266,9 @@ impl VertexAttempt {
             counters.add(REJECTED, rejections.len() as u64);
             rejections.iter().for_each(|rejection| counters.add_in(REASONS, rejection.reason(), 1));
             result.rejects.add_samples(self.vertex(), &rejections);
+            if self.is_source() {
+                result.rejects.note_bad_files(self.vertex(), &rejections);
+            }
             if self.attempt.counts_by_file() {
                 result.rejects.count_rejections(self.vertex(), &rejections, self.is_source());
             }
@@ -268,14 +284,14 @@ impl VertexAttempt {
         self.attempt.check_stopped()?;
         for route in &self.routes[port] {
             let rows = match route {
-                Route::Sifted(partition_filter, _) => {
-                    partition_filter.sift(&rows, &mut lock(&self.attempt.result).traces)?
+                Route::Filtered(partition_filter, _) => {
+                    partition_filter.apply(&rows, &mut lock(&self.attempt.result).traces)?
                 }
                 _ => rows.clone(),
             };
             match route.end() {
                 _ if rows.is_empty() => {}
-                Route::Nowhere | Route::Sifted(..) => {}
+                Route::Nowhere | Route::Filtered(..) => {}
                 // A consumer may finish early, as a query with a LIMIT does.
                 Route::Fused(sender, None) => drop(sender.send(Some(rows)).await),
                 Route::Fused(sender, Some(columns)) => drop(sender.send(Some(rows.only(columns)?)).await),

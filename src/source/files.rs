@@ -14,6 +14,11 @@ pub trait InputFiles: Send + Sync {
     /// What becomes of a new file whose content an appending output already has.
     fn duplicate_files(&self) -> DuplicateFiles;
 
+    /// What becomes of the partitions that a removed file fed, in an incremental job.
+    fn removed_files(&self) -> RemovedFiles {
+        RemovedFiles::Remove
+    }
+
     /// Whether `now` is the very file that had this stamp, perhaps under another name, rather than a copy of it. The
     /// job asks only where `now` starts with that file's content. `None` where the storage cannot tell, as S3 cannot.
     fn is_same_file(&self, stamp: &str, now: &SourceInput) -> Option<bool>;
@@ -39,6 +44,17 @@ pub enum DuplicateFiles {
     Skip,
     /// They are loaded again.
     Load,
+}
+
+/// What becomes of the partitions that a removed file fed, in an incremental job.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RemovedFiles {
+    /// They are rebuilt without it, and removed if that leaves them empty.
+    #[default]
+    Remove,
+    /// They stay as they are. A run that would have to rebuild one of them is refused.
+    Keep,
 }
 
 /// What the first bytes of a file hold.

@@ -7,14 +7,16 @@ mod discovery;
 mod files;
 mod iter;
 mod memory;
+mod metadata;
 mod since;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 pub use discovery::{Discovery, SourceInput};
-pub use files::{DuplicateFiles, InputFiles, Prefix};
+pub use files::{DuplicateFiles, InputFiles, Prefix, RemovedFiles};
 pub use iter::IterSource;
 pub use memory::MemorySource;
+pub use metadata::Metadata;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use since::Since;
@@ -115,6 +117,17 @@ pub trait Source: Send + Sync + 'static {
             .with_help("implement `Source::select`, or mark it as a lookup"))
     }
 
+    /// What `discover_since` listed, with the further columns or wider types that these new files bring, or `None` if
+    /// they bring none. The job is then planned again from that listing, and this is asked of it in turn.
+    async fn widen(&self, _listing: &Discovery, _inputs: Vec<SourceInput>) -> Result<Option<Discovery>> {
+        Ok(None)
+    }
+
+    /// What a [`Metadata::File`] column holds for the rows of the input at this location.
+    fn file_name(&self, location: &str) -> String {
+        location.to_owned()
+    }
+
     /// How the job tells that a file was moved, copied or extended. Without this, a file is known by its location too,
     /// and is always read from its start.
     fn input_files(&self) -> Option<&dyn InputFiles> {
@@ -127,6 +140,12 @@ pub trait Source: Send + Sync + 'static {
         String::new()
     }
 
+    /// As [`Source::definition`], for the settings that only say where a file has its columns, such as aliases. After a
+    /// change an incremental job rebuilds its partitions, and goes on adding to its other outputs.
+    fn column_rules(&self) -> String {
+        String::new()
+    }
+
     /// Cuts what was discovered into splits, in source order. Neighbouring splits are dealt to at most `parallelism`
     /// tasks, evenly by size.
     async fn splits(&self, _discovery: &Discovery, _parallelism: usize) -> Result<Vec<Split>> {
@@ -135,6 +154,8 @@ pub trait Source: Send + Sync + 'static {
 
     /// Emits the rows of one split. A retry must read the same input or fail, and an input that ends early is an
     /// error. It runs on the task's own thread, so it may compute and block.
+    ///
+    /// A [rejection](crate::runtime::Rejection::bad_file) may stand for a whole file, which must then give no row.
     async fn read(&self, split: &Split, out: &Collector) -> Result<()>;
 
     /// The fingerprint of the first `length` bytes of an input, by which a rerun knows a committed file that was

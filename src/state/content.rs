@@ -27,6 +27,9 @@ pub(crate) struct Content {
     /// How many leading bytes were not read, because they repeat another file.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) repeated: u64,
+    /// If it could not be read, and so gave no row: a digest of the source's settings at that time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unreadable: Option<String>,
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -35,7 +38,7 @@ fn is_zero(number: &u64) -> bool {
 
 impl Content {
     pub(crate) fn of(input: &SourceInput, fingerprint: u128) -> Self {
-        Self { size: input.size(), stamp: input.stamp().to_owned(), fingerprint, repeated: 0 }
+        Self { size: input.size(), stamp: input.stamp().to_owned(), fingerprint, repeated: 0, unreadable: None }
     }
 
     pub(crate) fn repeating(self, repeated: u64) -> Self {
@@ -44,7 +47,7 @@ impl Content {
 
     /// A content that no listing shows.
     pub(super) fn unplaced(ContentId { size, fingerprint }: ContentId) -> Self {
-        Self { size, stamp: String::new(), fingerprint, repeated: 0 }
+        Self { size, stamp: String::new(), fingerprint, repeated: 0, unreadable: None }
     }
 
     /// Whether the listing alone shows that the file still holds this.

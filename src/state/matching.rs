@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 
 use super::content::{ContentId, FILES_AT_ONCE, FingerprintCache};
 use super::content_index::{PrefixHashes, scope_of};
+use super::definitions::reading_digest;
 use super::ledger::{CommittedFile, FILE, Ledger};
 use crate::Result;
 use crate::dag::{Dag, Work};
@@ -27,6 +28,8 @@ pub(crate) struct FileMatch {
     pub(crate) fingerprint: Option<u128>,
     /// Whether the ledger has it as it is listed.
     pub(crate) is_untouched: bool,
+    /// Whether it could not be read under the source's earlier settings.
+    pub(crate) is_retried: bool,
     pub(super) head: Option<u64>,
 }
 
@@ -80,6 +83,7 @@ pub(crate) struct Matcher<'a> {
     name: &'a str,
     source: &'a dyn Source,
     listing: &'a Discovery,
+    settings: String,
     /// Only an `append` output can get a row twice, so without one a copy is a new file.
     finds_copies: bool,
     /// Only an output that adds rows cares whether it has had them under another name.
@@ -97,7 +101,16 @@ impl<'a> Matcher<'a> {
         let finds_copies = policy.is_some_and(|policy| policy != DuplicateFiles::Load) && dag.feeds_append(node);
         let finds_moves = policy.is_some() && dag.feeds_added_rows(node);
         let (name, source) = (&dag.nodes[node].name, source.as_ref());
-        Some(Self { ledger, dag, name, source, listing, finds_copies, finds_moves })
+        Some(Self {
+            ledger,
+            dag,
+            name,
+            source,
+            listing,
+            settings: reading_digest(&dag.nodes[node]),
+            finds_copies,
+            finds_moves,
+        })
     }
 
     /// What the listing and the ledger tell of each file, without opening any.
@@ -107,8 +120,17 @@ impl<'a> Matcher<'a> {
             let mut earlier = self.own(self.ledger.versions(input.location())?);
             // A file that was left out as a duplicate is loaded once the job says so.
             earlier.retain(|file| !(loads_copies && file.content.repeated == file.content.size.max(1)));
+            // A file that could not be read counts only while neither it nor the source has changed.
+            let is_outdated = |file: &mut CommittedFile| {
+                file.content
+                    .unreadable
+                    .as_ref()
+                    .is_some_and(|then| *then != self.settings || file.content.size != input.size())
+            };
+            let is_retried = earlier.extract_if(.., is_outdated).count() > 0;
             let untouched = earlier.iter().find(|file| file.content.is_untouched(input)).map(|file| file.content.id());
-            let mut found = FileMatch { earlier, is_untouched: untouched.is_some(), ..FileMatch::default() };
+            let mut found =
+                FileMatch { earlier, is_untouched: untouched.is_some(), is_retried, ..FileMatch::default() };
             untouched.inspect(|&content| found.keep(content, true));
             found.fingerprint = untouched.map(|content| content.fingerprint);
             Ok(found)
@@ -134,6 +156,7 @@ impl<'a> Matcher<'a> {
         }
         doubtful.retain(|&file| matches[file].base.is_none() && inputs[file].size() > 0);
         for &file in &doubtful {
+            matches[file].earlier.retain(|old| old.content.unreadable.is_none());
             self.find_growth(&inputs[file], &mut matches[file]).await?;
         }
         match self.source.input_files().filter(|_| self.finds_moves && !doubtful.is_empty()) {
@@ -254,7 +277,7 @@ impl<'a> Matcher<'a> {
         located: &Located,
     ) -> Result<Option<Base>> {
         let mut versions = self.own(self.ledger.list(FILE, location)?);
-        versions.retain(|version| version.content.id() == content);
+        versions.retain(|version| version.content.id() == content && version.content.unreadable.is_none());
         let is_same_file = |version: &CommittedFile| {
             let is_same = self.source.input_files().and_then(|files| files.is_same_file(&version.content.stamp, input));
             is_same.unwrap_or(self.policy() != DuplicateFiles::Load)

@@ -16,7 +16,9 @@ mod sources;
 mod summary;
 
 pub(crate) use content::{Content, ContentId, FingerprintCache, Fingerprints, InputSet};
-pub(crate) use definitions::{differences, has_lost_source, is_same, parts_of, unchanged_lookups};
+pub(crate) use definitions::{
+    differences, has_lost_source, is_same, parts_of, unchanged_lookups, with_accepted_lookups, with_additions,
+};
 pub(crate) use graph::{GRAPH, Graph, OutputId, OutputRecord};
 pub(crate) use keyed::{check_keyed_state, check_nothing_discarded, clear_keyed_state, has_due_timers};
 pub(crate) use ledger::{Definition, Ledger, Restore};

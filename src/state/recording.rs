@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 
 use super::content::{Content, ContentId, FILES_AT_ONCE, Fingerprints};
 use super::content_index::{CONTENTS, ContentIndex, PrefixHashes, scope_of};
+use super::definitions::reading_digest;
 use super::ledger::{
     ABANDONED, CommittedFile, CommittedKey, Definition, Delivery, FILE, KEY, LEDGER, ORIGIN, RESTORES, ROUTE, Restore,
     Route, STEP,
@@ -57,6 +58,7 @@ impl Ledger {
     pub(crate) async fn record(
         mut self,
         (run, dag, counters): (&RunRecords, &Dag, &Counters),
+        is_bad_file: impl Fn(&str, &str) -> bool,
         entries: &LedgerEntries,
         fingerprints: &mut Fingerprints,
         changes: &mut StateChanges,
@@ -84,9 +86,14 @@ impl Ledger {
             let Some(files) = entries.files.get(&number).filter(|files| !files.committed.is_empty()) else { continue };
             let found = identify(source.as_ref(), number, files, fingerprints, dag.feeds_added_rows(number)).await;
             let by = recording.delivery(Some(&node.name), &served)?;
-            for (file, content, head) in found.map_err(|error| error.at(node.place()))? {
+            for (file, mut content, head) in found.map_err(|error| error.at(node.place()))? {
                 let location = files.listing[file].location();
-                if let Some(head) = head {
+                let same = files.matches[file].whole(&files.listing[file]).and_then(|base| base.versions.last());
+                content.unreadable = match is_bad_file(&node.name, location) {
+                    true => Some(reading_digest(node)),
+                    false => same.and_then(|version| version.content.unreadable.clone()),
+                };
+                if let Some(head) = head.filter(|_| content.unreadable.is_none()) {
                     let index = match &mut index {
                         Some(index) => index,
                         none => none.insert(self.complete_contents()?),
@@ -186,7 +193,11 @@ impl Recording<'_> {
         (source, served, by): (&str, &[&GroupMember], &Delivery),
     ) -> Result<()> {
         let (ledger, id, key) = (self.ledger, content.id(), format!("{FILE}{location}"));
-        let base = found.base.as_ref().filter(|base| base.is_whole_rows);
+        // What a file held before it became unreadable stays, so that its rows are known when it is fixed.
+        let base = found
+            .base
+            .as_ref()
+            .filter(|base| base.is_whole_rows && (content.unreadable.is_none() || base.content == id));
         let (mut same, mut extends) = (Vec::new(), None);
         if let Some(base) = base {
             if base.content == id {
@@ -210,8 +221,10 @@ impl Recording<'_> {
         let is_full_run = self.entries.is_full_run;
         let versions = self.versions(key)?;
         let is_own = |old: &CommittedFile| ledger.source_of(&old.by) == Some(source);
-        // A duplicate that is now loaded, or overwritten, never gave a row.
-        versions.retain(|old| !(is_own(old) && old.content.repeated == old.content.size));
+        // A duplicate or an unreadable file that is now loaded, or overwritten, never gave a row.
+        versions.retain(|old| {
+            !(is_own(old) && (old.content.repeated == old.content.size || old.content.unreadable.is_some()))
+        });
         same.splice(..0, versions.extract_if(.., |old| is_own(old) && old.content.id() == id));
 
         let names: Vec<String> = served.iter().map(|member| member.ledger_name()).collect();
@@ -221,7 +234,7 @@ impl Recording<'_> {
                 && (!is_full_run || latest.by.route == by.route)
         });
         // Only an append keeps the rows of earlier deliveries.
-        let appends = served.iter().any(|member| member.mode == Mode::Append);
+        let appends = served.iter().any(|member| member.mode == Mode::Append) || content.unreadable.is_some();
         let is_kept = |old: &CommittedFile| appends || !is_own(old) || !ledger.went_only_to(&old.by, &names);
         versions.retain(is_kept);
         if !is_known {

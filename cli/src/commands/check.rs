@@ -13,7 +13,7 @@ const SCHEMA_WIDTH: usize = 76;
 
 pub(super) async fn execute(args: CheckArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     let scope = if args.offline { Scope::Shape } else { Scope::Everything };
-    let (file, job) = loader.load(&args.job, scope).await?;
+    let (file, job) = loader.load(&args.job.path, scope).await?;
     let checked = if args.offline { job.check_offline().await } else { job.check().await };
     let checked = checked.map_err(|error| file.explain(&error))?;
 

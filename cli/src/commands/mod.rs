@@ -5,6 +5,7 @@ mod completions;
 mod follow;
 mod graph;
 mod init;
+mod preview;
 mod recover;
 mod run;
 mod schema;
@@ -22,6 +23,7 @@ pub(crate) async fn execute(command: Command, loader: &Loader, console: &Console
         Command::Run(args) => run::execute(args, loader, console).await,
         Command::Recover(args) => recover::execute(args, loader, console).await,
         Command::Check(args) => check::execute(args, loader, console).await,
+        Command::Preview(args) => preview::execute(args, loader, console).await,
         Command::Status(args) => status::execute(args, loader, console).await,
         Command::Graph(args) => graph::execute(args, loader, console).await,
         Command::Task(args) => task::execute(args, loader, console).await,

@@ -12,7 +12,7 @@ use crate::signals::stop_on_signal;
 
 pub(super) async fn execute(args: RecoverArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     const UNTOUCHED: &str = "nothing was recovered";
-    let loaded = loader.load(&args.job, Scope::Outputs).await;
+    let loaded = loader.load(&args.job.path, Scope::Outputs).await;
     let (file, job) = loaded.map_err(|failure| Failure::from(failure).with_state(UNTOUCHED))?;
     let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, None, console);
     stop_on_signal(job.stop_handle(), console)?;

@@ -16,7 +16,7 @@ use crate::spark::Spark;
 pub(super) async fn execute(args: RunArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     let spark = Spark::new(&args.spark)?;
     let load = async || {
-        let (file, job) = loader.load(&args.job, Scope::Everything).await?;
+        let (file, job) = loader.load(&args.job.path, Scope::Everything).await?;
         let job = spark.place(job, &file).map_err(|error| file.explain(&error))?;
         Ok::<_, Failure>((file, job))
     };

@@ -11,7 +11,7 @@ use crate::report::words::{aligned, counted};
 use crate::report::{json, summary};
 
 pub(super) async fn execute(args: StatusArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
-    let (file, job) = loader.load(&args.job, Scope::Journal).await?;
+    let (file, job) = loader.load(&args.job.path, Scope::Journal).await?;
     let status = job.status().await.map_err(|error| file.explain(&error))?;
     if args.json {
         return Ok(status.runs.iter().try_for_each(|run| console.print(&json::line(run, status.running, console)))?);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fanfold::output::Mode;
 use fanfold::runtime::VertexCounters;
 use fanfold::{Outcome, OutputReport, Place, Report};
+use fanfold_jobfile::printable;
 
 use super::words::{self, aligned, counted, number};
 use crate::console::Console;
@@ -94,6 +95,11 @@ fn of_vertex(counters: &VertexCounters) -> Vec<String> {
     let mut lines = vec![format!("{} read{files}: {}", counted(read, "row"), list(shown.map(|(_, fate)| *fate)))];
 
     for group in counters.groups() {
+        if group == "ignored_columns" {
+            let names = Vec::from_iter(counters.group(group).map(|(name, _)| format!("`{}`", printable(name))));
+            lines.push(format!("  columns not read: {}", names.join(", ")));
+            continue;
+        }
         let mut counts: Vec<(u64, &str)> = counters.group(group).map(|(name, count)| (count, name)).collect();
         counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
         let heading = match group {

@@ -28,7 +28,7 @@ fn status_lists_runs_oldest_first_and_needs_no_output_variable() {
 #[test]
 fn graph_is_drawn_in_each_format_and_needs_only_the_variables_that_shape_it() {
     let project = Project::new(&edited([("out/good", "${OUT}"), ("people.csv", "${INPUT}")]));
-    project.fanfold("graph").exits(0).says(["stage", "raw", "clean", "rejected", "good"]);
+    project.fanfold("graph --stages").exits(0).says(["stage", "raw", "clean", "rejected", "good"]);
     assert!(project.fanfold("graph --format mermaid").exits(0).stdout.starts_with("flowchart"));
     assert!(project.fanfold("graph --format dot").exits(0).stdout.starts_with("digraph"));
     Project::new(&edited([("id > 0", "id > ${LEAST}")])).fanfold("graph").exits(2).says(["not set: LEAST"]);

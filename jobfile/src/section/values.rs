@@ -46,6 +46,10 @@ impl Section<'_, '_> {
                 all(entries.iter().map(|entry| self.named_text(entry, spec))).map(Value::NamedTexts)
             }
             (Shape::NamedTexts, _) => self.wrong_type(node, &format!("`{key}`"), "a table such as { name = \"…\" }"),
+            (Shape::NamedLists, document::Value::Table(entries)) => {
+                all(entries.iter().map(|entry| self.named_list(entry, spec))).map(Value::NamedLists)
+            }
+            (Shape::NamedLists, _) => self.wrong_type(node, &format!("`{key}`"), "a table such as { name = [\"…\"] }"),
             (Shape::Tables(specs), document::Value::List(items)) => {
                 let tables = all(items.iter().map(|item| self.table(item, key, specs)));
                 self.is_usable &= tables.is_some();
@@ -76,6 +80,13 @@ impl Section<'_, '_> {
     fn named_text(&mut self, entry: &Node, spec: &KeySpec) -> Option<NamedText> {
         let text = self.text(entry, spec, &format!("{}.{}", spec.name, entry.key))?;
         Some(NamedText { name: entry.key.clone(), text, written: entry.text()?.to_owned() })
+    }
+
+    fn named_list(&mut self, entry: &Node, spec: &KeySpec) -> Option<(String, Vec<String>)> {
+        let items =
+            if let document::Value::List(items) = &entry.value { &items[..] } else { std::slice::from_ref(entry) };
+        let setting = format!("{}.{}", spec.name, entry.key);
+        Some((entry.key.clone(), all(items.iter().map(|item| self.text(item, spec, &setting)))?))
     }
 
     fn table(&mut self, item: &Node, key: &str, specs: &[KeySpec]) -> Option<Values> {

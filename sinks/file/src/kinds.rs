@@ -25,6 +25,7 @@ pub fn kinds() -> Registry {
             Key::size("file_size", "A new file starts at about this size. Default: \"512MiB\"."),
             FileOutput::file_size,
         )
+        .key(Key::new_columns(), FileOutput::new_columns)
         .key(spreadsheet_safe, FileOutput::spreadsheet_safe)
         .key(
             Key::flag("replace_foreign", "Let a replace delete files that this job did not write."),

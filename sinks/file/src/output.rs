@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::{
-    Destination, JobContext, Mode, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext,
+    Destination, JobContext, Mode, NewColumns, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId,
+    TaskContext,
 };
 #[cfg(feature = "s3")]
 use fanfold::store::S3Settings;
@@ -56,6 +57,7 @@ pub struct FileOutput {
     pub(crate) spreadsheet_safe: Option<bool>,
     pub(crate) mode: Mode,
     pub(crate) replace_foreign: bool,
+    pub(crate) new_columns: NewColumns,
     #[cfg(feature = "s3")]
     s3: S3Settings,
     /// Lets the writers and committers share connections and credentials.
@@ -76,6 +78,7 @@ impl FileOutput {
             spreadsheet_safe: None,
             mode: Mode::Append,
             replace_foreign: false,
+            new_columns: NewColumns::Fail,
             #[cfg(feature = "s3")]
             s3: S3Settings::from_env(),
             bucket: Arc::default(),
@@ -117,6 +120,14 @@ impl FileOutput {
     #[must_use]
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
+        self
+    }
+
+    /// Says whether new files may have other columns than the earlier ones, or wider types of number. The earlier files
+    /// stay as they are, so readers must match columns by name.
+    #[must_use]
+    pub fn new_columns(mut self, choice: NewColumns) -> Self {
+        self.new_columns = choice;
         self
     }
 

@@ -7,13 +7,14 @@ use crate::engine::{self, INCOMING, Table};
 use crate::group::Member;
 use crate::ledger::as_text;
 use crate::load::Load;
-use crate::repeats;
 use crate::session::Session;
 use crate::settings::listed;
 use crate::staging::Frames;
 use crate::target::{Target, each};
+use crate::{repeats, versions};
 
-pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<()> {
+/// Gives the number of rows that an upsert has deleted.
+pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<u64> {
     let Load { member: Member { target, scratch, staged, mode, .. }, table, into, .. } = load;
     session.on_failure(format!("cannot load table `{}`", target.table));
     let frames = Frames::read(scratch.clone(), staged.iter().map(|staged| staged.rows.clone()).collect());
@@ -37,18 +38,20 @@ pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<()>
         // A row that a trigger sends to a child is not counted by the statement, but is read through the table.
         taken = taken.max(loader.count_insertions(session, &target.table).await?.saturating_sub(before));
     }
-    if taken < sent { Err(skipped(load, sent - taken)) } else { Ok(()) }
+    if taken < sent { Err(skipped(load, sent - taken)) } else { Ok(0) }
 }
 
-async fn upsert(session: &mut Session, load: &Load<'_>, frames: Frames) -> Result<()> {
+async fn upsert(session: &mut Session, load: &Load<'_>, frames: Frames) -> Result<u64> {
     let Load { member: Member { target, later_wins, .. }, table, into, .. } = load;
     let loader = engine::loader(target.dialect);
+    let (staged, later_wins) = (target.staged_columns(), *later_wins || !target.latest_by.is_empty());
     match later_wins {
-        true => repeats::create_numbered(session, into, target).await?,
-        false => loader.create_incoming(session, into, &target.columns).await?,
+        true => repeats::create_numbered(session, into, &staged).await?,
+        false => loader.create_incoming(session, into, &staged).await?,
     }
-    loader.copy(session, "INSERT", INCOMING, &target.columns, frames).await?;
-    repeats::settle(session, target, table, *later_wins).await?;
+    loader.copy(session, "INSERT", INCOMING, &staged, frames).await?;
+    repeats::settle(session, target, table, later_wins).await?;
+    let deleted = versions::apply(session, load).await?;
     let target = &with_fixed_columns(session, load).await?;
     if table.is_inherited {
         update_inherited(session, into, target).await?;
@@ -62,7 +65,7 @@ async fn upsert(session: &mut Session, load: &Load<'_>, frames: Frames) -> Resul
             return Err(skipped(load, absent));
         }
     }
-    loader.drop_incoming(session).await
+    loader.drop_incoming(session).await.map(|()| deleted)
 }
 
 /// The target, knowing which columns no update may name. A row that would change one of them is refused.

@@ -18,6 +18,15 @@ pub fn kinds() -> Registry {
     .key(
         Key::texts("partition_by", "The columns that make a partition, for `replace_partitions`."),
         SqlOutput::partition_by,
-    );
+    )
+    .key(
+        Key::texts("latest_by", "For `upsert`: the columns that order a key's versions. An older row never wins."),
+        SqlOutput::latest_by,
+    )
+    .key(
+        Key::text("deleted_if", "For `upsert`: a boolean column, which is not stored, that deletes the row's key."),
+        SqlOutput::deleted_if,
+    )
+    .key(Key::new_columns(), SqlOutput::new_columns);
     Registry::new().output(sql)
 }

@@ -13,6 +13,7 @@
 //! let output = Output::new("warehouse", table).input("clean");
 //! ```
 
+mod alter;
 mod committer;
 mod delete;
 mod encode;
@@ -33,6 +34,7 @@ mod settings;
 mod staging;
 mod target;
 mod types;
+mod versions;
 mod waits;
 mod warm;
 mod writer;

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use fanfold::output::{Deleted, JobContext};
 use fanfold::{Error, Result, fail_point};
-use fanfold_database::TableName;
+use fanfold_database::{Dialect, TableName};
 
 use crate::delete::{count_rows, delete};
 use crate::engine::{self, Table};
 use crate::group::{Member, parents_first};
 use crate::insert::insert;
-use crate::ledger;
 use crate::session::Session;
 use crate::target::Column;
 use crate::types::ColumnType;
+use crate::{alter, ledger, versions};
 
 /// One member, with its table as it is now that it is locked.
 pub(crate) struct Load<'a> {
@@ -42,6 +42,10 @@ pub(crate) async fn load(
     }
     let mut loads = Vec::new();
     for member in chosen {
+        if is_left_out_of_dry_run(session, job, member).await? {
+            tracing::warn!("output `{}`: a dry run cannot alter a MySQL table, so it was not loaded", member.name);
+            continue;
+        }
         let loading = Load::new(session, job, &members[0].target.ledger, member);
         let mut load = loading.await.map_err(|error| error.at(member.place()))?;
         if member.deletes() {
@@ -53,14 +57,24 @@ pub(crate) async fn load(
         loads.push(load);
     }
     let loads = parents_first(loads, |child, parent| child.table.parents.contains(&parent.member.target.table));
-    let deleted =
+    let mut deleted =
         delete_all(session, &loads.iter().rev().filter(|load| load.member.deletes()).collect::<Vec<_>>()).await?;
     for load in loads.iter().filter(|load| !load.member.staged.is_empty()) {
-        insert(session, load).await.map_err(|error| error.at(load.member.place()))?;
+        let rows = insert(session, load).await.map_err(|error| error.at(load.member.place()))?;
+        deleted.extend((rows > 0).then(|| (load.member.name.clone(), Deleted::new().rows(rows))));
         fail_point("sql.loaded");
     }
     session.on_failure("the rows break a deferred constraint".to_owned());
     loader.check_deferred(session, members).await.map(|()| deleted)
+}
+
+async fn is_left_out_of_dry_run(session: &mut Session, job: &JobContext, member: &Member) -> Result<bool> {
+    let target = &member.target;
+    if !job.run().is_dry_run() || target.dialect != Dialect::MySql {
+        return Ok(false);
+    }
+    let table = engine::catalog(target.dialect).describe(session, &target.table).await?;
+    Ok(table.is_some_and(|table| alter::is_pending(target, &table)))
 }
 
 async fn delete_all(session: &mut Session, loads: &[&Load<'_>]) -> Result<BTreeMap<String, Deleted>> {
@@ -97,7 +111,7 @@ pub(crate) async fn insert_only(session: &mut Session, job: &JobContext, member:
     session.on_failure(format!("cannot lock table `{}`", member.target.table));
     engine::loader(session.dialect()).lock(session, member).await?;
     let load = Load::new(session, job, &member.target.ledger, member).await?;
-    insert(session, &load).await
+    insert(session, &load).await.map(drop)
 }
 
 impl<'a> Load<'a> {
@@ -106,12 +120,17 @@ impl<'a> Load<'a> {
         let catalog = engine::catalog(target.dialect);
         session.on_failure(format!("cannot open or create table `{}`", target.table));
         let (name, table) = match catalog.describe(session, &target.table).await? {
+            Some(table) if target.dialect != Dialect::MySql && alter::is_pending(target, &table) => {
+                alter::alter(session, target, &table).await?;
+                (target.table.clone(), catalog.describe(session, &target.table).await?)
+            }
             Some(table) => (target.table.clone(), Some(table)),
             None if target.existed => (target.table.clone(), None),
             None => {
                 let name = engine::loader(target.dialect).create(session, job, target).await?;
                 fail_point("sql.table_created");
                 ledger::clear_marks(session, job, ledger, target).await?;
+                versions::clear_tombstones(session, target).await?;
                 let table = catalog.describe(session, &name).await?;
                 (name, table)
             }
@@ -130,6 +149,10 @@ impl<'a> Load<'a> {
         let is_same = |column: &Column| {
             self.table.column(&column.name).is_some_and(|now| match column.holds {
                 ColumnType::Parsed => now.column.declared == column.declared,
+                // SQLite's integer column was widened without a change to the table.
+                ColumnType::Numeric if matches!(now.column.holds, ColumnType::Integer { .. }) => {
+                    !self.member.target.widened.is_empty()
+                }
                 _ => now.column.holds == column.holds,
             })
         };

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::output::{Destination, Mode, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext};
+use fanfold::output::{
+    Destination, Mode, NewColumns, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext,
+};
 use fanfold_database::{DatabaseUrl, Dialect};
 
 use crate::committer::SqlCommitter;
@@ -26,6 +28,9 @@ pub struct SqlOutput {
     pub(crate) mode: Mode,
     pub(crate) key: Vec<String>,
     pub(crate) partition_by: Vec<String>,
+    pub(crate) latest_by: Vec<String>,
+    pub(crate) deleted_if: Option<String>,
+    pub(crate) new_columns: NewColumns,
     pub(crate) warm: WarmSession,
 }
 
@@ -34,7 +39,18 @@ impl SqlOutput {
     pub fn new(url: impl Into<String>, table: impl Into<String>) -> Self {
         let (url, table) = (url.into(), table.into());
         let warm = WarmSession::of(&url);
-        Self { url, folder: None, table, mode: Mode::Append, key: Vec::new(), partition_by: Vec::new(), warm }
+        Self {
+            url,
+            folder: None,
+            table,
+            mode: Mode::Append,
+            key: Vec::new(),
+            partition_by: Vec::new(),
+            latest_by: Vec::new(),
+            deleted_if: None,
+            new_columns: NewColumns::Fail,
+            warm,
+        }
     }
 
     /// Sets how the run's rows combine with those in the table.
@@ -55,6 +71,28 @@ impl SqlOutput {
     #[must_use]
     pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.partition_by = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names the columns that order a key's versions, for [`Mode::Upsert`]. An older row then never takes the place of a
+    /// newer one, in its own run or a later one. Of equal ones, the later loaded wins.
+    #[must_use]
+    pub fn latest_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.latest_by = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names a boolean column, for [`Mode::Upsert`]. It is not stored, and a row in which it is true deletes its key.
+    #[must_use]
+    pub fn deleted_if(mut self, column: impl Into<String>) -> Self {
+        self.deleted_if = Some(column.into());
+        self
+    }
+
+    /// Says whether the table gains the columns that it lacks, and wider types of number.
+    #[must_use]
+    pub fn new_columns(mut self, choice: NewColumns) -> Self {
+        self.new_columns = choice;
         self
     }
 
@@ -82,6 +120,10 @@ impl OutputFormat for SqlOutput {
 
     fn partition_columns(&self) -> &[String] {
         &self.partition_by
+    }
+
+    fn ignores_order(&self) -> bool {
+        !self.latest_by.is_empty()
     }
 
     fn is_remote(&self) -> bool {
@@ -121,6 +163,9 @@ impl fmt::Debug for SqlOutput {
             .field("mode", &self.mode)
             .field("key", &self.key)
             .field("partition_by", &self.partition_by)
+            .field("latest_by", &self.latest_by)
+            .field("deleted_if", &self.deleted_if)
+            .field("new_columns", &self.new_columns)
             .finish()
     }
 }

@@ -7,22 +7,23 @@ use crate::engine::{INCOMING, Table};
 use crate::ledger::as_text;
 use crate::session::Session;
 use crate::settings::listed;
-use crate::target::{Target, each};
+use crate::target::{Column, Target, each};
 
 pub(crate) const ROW_NUMBER: &str = "_fanfold_row";
 const SUPERSEDED: &str = "_fanfold_superseded";
 
 /// Creates [`INCOMING`] so that it numbers its rows as they are loaded.
-pub(crate) async fn create_numbered(session: &mut Session, table: &str, target: &Target) -> Result<()> {
-    crate::engine::loader(target.dialect).create_incoming(session, table, &target.columns).await?;
+pub(crate) async fn create_numbered(session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
+    crate::engine::loader(session.dialect()).create_incoming(session, table, columns).await?;
     // SQLite numbers every table's rows, and MySQL's has the number as its key.
-    if target.dialect != Dialect::Postgres {
+    if session.dialect() != Dialect::Postgres {
         return Ok(());
     }
     session.execute(format!("ALTER TABLE {INCOMING} ADD {ROW_NUMBER} bigint GENERATED ALWAYS AS IDENTITY")).await
 }
 
-/// Leaves one row for each key in [`INCOMING`]. Only where the rows are in source order can the later one win.
+/// Leaves one row for each key in [`INCOMING`]. Of equal versions the later can win only where the rows are in source
+/// order, or `latest_by` says that order does not matter.
 pub(crate) async fn settle(session: &mut Session, target: &Target, table: &Table, later_wins: bool) -> Result<()> {
     let (dialect, key) = (target.dialect, target.key_columns());
     let names = listed(key.iter().map(|column| &column.name));
@@ -45,7 +46,7 @@ pub(crate) async fn settle(session: &mut Session, target: &Target, table: &Table
         target.table,
         row.texts().join(", ")
     ))
-    .with_help("keep one row for each key, in a `sql` transform"))
+    .with_help("set `latest_by`, or keep one row for each key in a `sql` transform"))
 }
 
 async fn keep_latest(session: &mut Session, target: &Target, compared: &str) -> Result<()> {
@@ -58,7 +59,8 @@ async fn keep_latest(session: &mut Session, target: &Target, compared: &str) -> 
         _ => ROW_NUMBER,
     };
     let has_key = each(dialect, &target.key_columns(), " AND ", |name| format!("i.{name} IS NOT NULL"));
-    let age = format!("row_number() OVER (PARTITION BY {compared} ORDER BY i.{number} DESC)");
+    let versions = each(dialect, &target.pick(&target.latest_by), "", |name| format!("i.{name} DESC, "));
+    let age = format!("row_number() OVER (PARTITION BY {compared} ORDER BY {versions}i.{number} DESC)");
     let aged = format!("SELECT i.{number} AS n, {age} AS age FROM {INCOMING} i WHERE {has_key}");
     // MySQL cannot name a temporary table twice in one statement.
     let key = if dialect == Dialect::MySql { "(n bigint PRIMARY KEY)" } else { "" };

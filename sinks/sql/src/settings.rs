@@ -23,6 +23,9 @@ pub(crate) fn check(output: &SqlOutput, schema: &Schema) -> Result<()> {
     errors.extend(check_mode(output).err());
     errors.extend(column_list_errors("key", &output.key, schema));
     errors.extend(column_list_errors("partition_by", &output.partition_by, schema));
+    errors.extend(column_list_errors("latest_by", &output.latest_by, schema));
+    errors.extend(column_list_errors("deleted_if", output.deleted_if.as_slice(), schema));
+    errors.extend(version_errors(output, schema));
     if schema.fields().is_empty() {
         errors.push(Error::invalid("the rows have no columns"));
     }
@@ -42,10 +45,42 @@ fn check_mode(output: &SqlOutput) -> Result<()> {
         Mode::Append | Mode::Replace | Mode::Upsert if !output.partition_by.is_empty() => {
             ("`partition_by` has no effect on a table unless `mode` is `replace_partitions`", "partition_by")
         }
+        mode if mode != Mode::Upsert && !output.latest_by.is_empty() => {
+            ("`latest_by` needs `mode = \"upsert\"`", "latest_by")
+        }
+        mode if mode != Mode::Upsert && output.deleted_if.is_some() => {
+            ("`deleted_if` needs `mode = \"upsert\"`", "deleted_if")
+        }
         Mode::Append | Mode::Replace | Mode::Upsert | Mode::ReplacePartitions => return Ok(()),
         _ => ("a `sql` output does not have this mode", "mode"),
     };
     Err(Error::invalid(message).with_setting(setting))
+}
+
+fn version_errors(output: &SqlOutput, schema: &Schema) -> Vec<Error> {
+    let kind_of = |name: &str| Kind::of(schema.field_with_name(name).ok()?.data_type());
+    let mut errors = Vec::new();
+    for name in &output.latest_by {
+        let why = match kind_of(name) {
+            _ if output.key.contains(name) => "is part of `key`, and so the same in all of a key's versions",
+            Some(Kind::Nested | Kind::Null | Kind::Binary) => "has a type that does not order versions",
+            _ => continue,
+        };
+        let help = "name a column that grows with each version, such as a time or a number";
+        errors.push(Error::invalid(format!("column `{name}` {why}")).with_help(help).with_setting("latest_by"));
+    }
+    if let Some(name) = &output.deleted_if {
+        let why = match kind_of(name) {
+            _ if output.key.contains(name) || output.latest_by.contains(name) => {
+                "is not stored, so it cannot be in `key` or `latest_by`"
+            }
+            Some(Kind::Boolean) | None => return errors,
+            Some(_) => "is not a boolean",
+        };
+        let help = "declare it `boolean`, or make one in a `sql` transform, as in `status = 'deleted' as is_deleted`";
+        errors.push(Error::invalid(format!("column `{name}` {why}")).with_help(help).with_setting("deleted_if"));
+    }
+    errors
 }
 
 fn column_list_errors(setting: &str, names: &[String], schema: &Schema) -> Vec<Error> {

@@ -19,11 +19,21 @@ pub(crate) struct Target {
     pub(crate) table: TableName,
     /// If not, the run may create it.
     pub(crate) existed: bool,
-    /// One for each of the rows' columns, in their order.
+    /// One for each of the rows' columns but `deleted_if`, in their order.
     pub(crate) columns: Vec<Column>,
     /// Indexes into `columns`.
     pub(crate) key: Vec<usize>,
     pub(crate) partition_by: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) latest_by: Vec<usize>,
+    /// The columns that the table lacked, and those whose type was narrower there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) added: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) widened: Vec<usize>,
+    /// The place of `deleted_if` among the rows' columns, and how it is staged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deleted_if: Option<(usize, Column)>,
     /// The tables in which the rows that the mode deletes would delete or change others.
     pub(crate) cascades_into: Vec<TableName>,
     /// The sequences whose columns the rows supply.
@@ -65,6 +75,19 @@ impl Target {
 
     pub(crate) fn key_columns(&self) -> Vec<Column> {
         self.pick(&self.key)
+    }
+
+    /// The columns of the staged rows. One that deletes its key has no other values, and then the flag.
+    pub(crate) fn staged_columns(&self) -> Vec<Column> {
+        let Some((_, flag)) = &self.deleted_if else { return self.columns.clone() };
+        let staged =
+            |(index, column): (usize, &Column)| Column { nullable: !self.identifies_version(index), ..column.clone() };
+        self.columns.iter().enumerate().map(staged).chain([flag.clone()]).collect()
+    }
+
+    /// Whether a column is in `key` or `latest_by`.
+    pub(crate) fn identifies_version(&self, column: usize) -> bool {
+        self.key.contains(&column) || self.latest_by.contains(&column)
     }
 
     /// The columns that an upsert updates.

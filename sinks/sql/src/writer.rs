@@ -1,13 +1,15 @@
 //! Encodes and stages one attempt's rows.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanfold::Result;
-use fanfold::arrow::array::RecordBatch;
+use fanfold::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use fanfold::arrow::compute::nullif;
 use fanfold::output::{JobContext, Receipt, RecordWriter, TaskContext};
 
-use crate::encode::Encoder;
+use crate::encode::{Encoder, null_refusal};
 use crate::staging::{FrameWriter, Staged, StagedFile};
 use crate::target::{Column, Target};
 
@@ -16,6 +18,7 @@ const FRAME_BYTES: std::ops::RangeInclusive<usize> = (64 << 10)..=(1 << 20);
 
 pub(crate) struct SqlWriter {
     target: Target,
+    staged: Vec<Column>,
     rows: FrameWriter,
     partitions: Option<Partitions>,
     count: u64,
@@ -42,14 +45,22 @@ impl SqlWriter {
             let (columns, file) = (target.pick(&target.partition_by), create("partitions").await?);
             partitions = Some(Partitions { columns, file, seen: HashSet::new(), seen_bytes: 0 });
         }
-        Ok(Self { furthest: vec![None; target.sequences.len()], target, rows, partitions, count: 0 })
+        Ok(Self {
+            furthest: vec![None; target.sequences.len()],
+            staged: target.staged_columns(),
+            target,
+            rows,
+            partitions,
+            count: 0,
+        })
     }
 }
 
 #[async_trait]
 impl RecordWriter for SqlWriter {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let mut encoder = Encoder::new(&self.target, &self.target.columns, &batch)?;
+        let batch = with_flag_last(&self.target, batch)?;
+        let mut encoder = Encoder::new(&self.target, &self.staged, &batch)?;
         for row in 0..batch.num_rows() {
             encoder.encode(row, self.rows.buffer())?;
             if self.rows.is_full() {
@@ -74,6 +85,26 @@ impl RecordWriter for SqlWriter {
         };
         Receipt::new(&Staged { rows, partitions, count: self.count, furthest: self.furthest })
     }
+}
+
+/// Moves `deleted_if` to the end. A row that deletes its key loses its other values, which the table need not take.
+fn with_flag_last(target: &Target, batch: RecordBatch) -> Result<RecordBatch> {
+    let Some((place, _)) = &target.deleted_if else { return Ok(batch) };
+    let mut arrays = batch.columns().to_vec();
+    let is_deleted: BooleanArray =
+        arrays.remove(*place).as_boolean().iter().map(|flag| Some(flag == Some(true))).collect();
+    for (index, (array, column)) in arrays.iter_mut().zip(&target.columns).enumerate() {
+        if target.identifies_version(index) {
+            continue;
+        }
+        let nulls = array.logical_nulls().filter(|_| !column.nullable);
+        if nulls.is_some_and(|valid| (0..valid.len()).any(|row| valid.is_null(row) && !is_deleted.value(row))) {
+            return Err(null_refusal(target, column));
+        }
+        *array = nullif(array, &is_deleted)?;
+    }
+    arrays.push(Arc::new(is_deleted));
+    Ok(RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?)
 }
 
 /// Stages the partitions that the group's members were told to replace, so that a recovery finds them too.

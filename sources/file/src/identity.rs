@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 use fanfold::Result;
-use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, SourceInput};
+use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, RemovedFiles, SourceInput};
 
 use crate::FileSource;
+use crate::input::is_member;
 use crate::source::off_thread;
 use crate::writers::Watch;
 
@@ -18,8 +19,12 @@ impl InputFiles for FileSource {
         self.settings.duplicate_files
     }
 
+    fn removed_files(&self) -> RemovedFiles {
+        self.settings.removed_files
+    }
+
     fn is_same_file(&self, stamp: &str, now: &SourceInput) -> Option<bool> {
-        if now.location().contains("://") {
+        if now.location().contains("://") || is_member(stamp) || is_member(now.stamp()) {
             return None;
         }
         let (old, new) = (LocalStamp::parse(stamp)?, LocalStamp::parse(now.stamp())?);
@@ -37,7 +42,10 @@ impl InputFiles for FileSource {
         if length == 0 {
             return Ok(Bytes::new());
         }
-        self.storage.open(input.clone())?.get_range(0..length).await
+        let file = self.storage.open(input.clone())?;
+        file.get_range(0..length)
+            .await
+            .or_else(|error| file.identity_if_damaged(error).map(|_| vec![0; length as usize].into()))
     }
 
     async fn prefix(&self, listing: &Discovery, input: &SourceInput, length: u64) -> Result<Prefix> {

@@ -12,7 +12,13 @@
 //! # Ok::<(), fanfold::Error>(())
 //! ```
 
+mod avro;
+mod bad_files;
+mod columnar;
+mod columns;
 mod csv;
+mod emitter;
+mod examine;
 mod format;
 mod identity;
 mod input;
@@ -22,12 +28,15 @@ mod listing;
 mod parquet;
 mod partitions;
 mod plan;
+mod records;
 mod settings;
 mod since;
 mod source;
 mod writers;
 
-pub use fanfold::source::DuplicateFiles;
+pub use bad_files::BadFiles;
+pub use columns::NewColumns;
+pub use fanfold::source::{DuplicateFiles, RemovedFiles};
 pub use format::Format;
 pub use kinds::kinds;
 pub use source::FileSource;

@@ -1,4 +1,4 @@
-//! What all formats share: turning files into a discovery, that into even splits, and a split into reads.
+//! What all formats share: turning a discovery into even splits, and a split into reads.
 
 use std::collections::BTreeMap;
 
@@ -8,22 +8,21 @@ use fanfold::arrow::datatypes::{Schema, SchemaRef};
 use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
 use fanfold::runtime::{Collector, Rejection};
-use fanfold::source::{Discovery, Prefix, SourceInput, Split};
+use fanfold::source::{Discovery, SourceInput, Split};
 use fanfold::{Error, ErrorKind, Result};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Found, Reader};
+use crate::columns::Columns;
+use crate::emitter::Emitter;
+use crate::format::{Reader, with_reader};
 use crate::input::InputFile;
 use crate::settings::Settings;
-use crate::since::{Listed, Memory};
-use crate::{FileSource, Format};
+use crate::since::Listed;
+use crate::{BadFiles, FileSource, Format};
 
 const MIN_SPLIT_SIZE: u64 = 4 << 20;
-
-/// How many different descriptions of files a check shows.
-const NOTES: usize = 10;
 
 /// A reader's own value. As a tree it would take many times the memory, for every file and in several copies.
 type Json = String;
@@ -32,16 +31,40 @@ type Json = String;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Details {
     pub(crate) format: Format,
-    /// Each file's name and layout. Both may be empty for a file that [is passed over](is_passed_over).
-    pub(crate) files: Vec<(String, Json)>,
+    /// As in [`Columns`].
+    pub(crate) added: Option<usize>,
+    pub(crate) files: Vec<Entry>,
     /// Takes their place where the files have not been opened.
     pub(crate) listed: Option<Listed>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) finding: Finding,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) enum Finding {
+    /// The file [is passed over](is_passed_over).
+    #[default]
+    Unopened,
+    /// With its reader's layout.
+    Readable(Format, Json),
+    /// With the reason why it cannot be read.
+    Bad(String),
+}
+
+impl Finding {
+    pub(crate) fn format(&self) -> Option<Format> {
+        if let Self::Readable(format, _) = self { Some(*format) } else { None }
+    }
 }
 
 /// The content of a split.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Work {
-    pub(crate) format: Format,
+    added: Option<usize>,
     /// Arrow IPC, in base64.
     schema: String,
     pieces: Vec<Piece>,
@@ -50,33 +73,10 @@ pub(crate) struct Work {
 #[derive(Serialize, Deserialize)]
 struct Piece {
     input: SourceInput,
-    name: String,
-    layout: Json,
-    /// `None` if the file is passed over.
+    entry: Entry,
+    /// `None` if the file is not read.
     part: Option<Json>,
     is_first: bool,
-}
-
-pub(crate) async fn discover<R: Reader>(settings: &Settings, format: Format, files: &[InputFile]) -> Result<Discovery> {
-    let Found { schema, layouts } = R::discover(settings, files).await?;
-    let mut notes = summarize(files, layouts.iter().map(R::describe));
-    if settings.schema.is_none() {
-        notes.push(format!("inferred schema: {}", fanfold::schema::format(&schema)));
-    }
-    let inputs = files.iter().map(|file| file.input().clone()).collect();
-    let files = files.iter().zip(&layouts).map(|(file, layout)| Ok((file.name().to_owned(), encode(layout)?)));
-    let details = Details { format, files: files.collect::<Result<_>>()?, listed: None };
-    let discovery = Discovery::new(schema.clone()).with_memory(&Memory::new(settings, format, &schema)?)?;
-    notes.into_iter().fold(discovery, Discovery::with_note).with_inputs(inputs).with_details(&details)
-}
-
-pub(crate) async fn prefix<R: Reader>(
-    settings: &Settings,
-    schema: &SchemaRef,
-    file: &InputFile,
-    length: u64,
-) -> Result<Prefix> {
-    R::prefix(settings, schema, file, length).await
 }
 
 /// Whether a file's rows all lie before its start, so that it need not be opened.
@@ -85,28 +85,24 @@ pub(crate) fn is_passed_over(input: &SourceInput) -> bool {
 }
 
 pub(crate) fn nothing(schema: &SchemaRef, note: String) -> Result<Discovery> {
-    let details = Details { format: Format::Csv, files: vec![], listed: None };
+    let details = Details { format: Format::Csv, added: None, files: vec![], listed: None };
     Discovery::new(schema.clone()).with_inputs(vec![]).with_note(note).with_details(&details)
 }
 
 /// Lays the files end to end, and cuts the whole into about `parallelism` even splits.
-pub(crate) async fn splits<R: Reader>(
-    source: &FileSource,
-    discovery: &Discovery,
-    details: Details,
-    parallelism: usize,
-) -> Result<Vec<Split>> {
+pub(crate) async fn splits(source: &FileSource, discovery: &Discovery, parallelism: usize) -> Result<Vec<Split>> {
+    let details: Details = discovery.details()?;
     let unread = |input: &SourceInput| input.size().saturating_sub(input.start());
     let total: u64 = discovery.inputs().iter().map(unread).sum();
     let min_size = source.settings.min_split_size.unwrap_or(MIN_SPLIT_SIZE).max(1);
     let cut_share = total.div_ceil((total / min_size).clamp(1, parallelism.max(1) as u64)).max(1);
 
     let mut before = 0;
-    let cuts = discovery.inputs().iter().zip(details.files).map(|(input, (name, layout))| {
+    let cuts = discovery.inputs().iter().zip(details.files).map(|(input, entry)| {
         let offsets = cut_offsets(before, unread(input), cut_share, min_size / 2);
         let offsets = offsets.into_iter().map(|offset| input.start() + offset).collect();
         before += unread(input);
-        cut::<R>(source, input, name, layout, offsets)
+        cut(source, input, entry, offsets)
     });
     let pieces = try_join_all(cuts).await?;
 
@@ -122,22 +118,65 @@ pub(crate) async fn splits<R: Reader>(
         before += size;
     }
     let schema = encode_schema(discovery.schema())?;
-    let split = |(pieces, size)| Split::new(&Work { format: details.format, schema: schema.clone(), pieces }, size);
+    let split = |(pieces, size)| Split::new(&Work { added: details.added, schema: schema.clone(), pieces }, size);
     groups.into_values().map(split).collect()
 }
 
-pub(crate) async fn read<R: Reader>(source: &FileSource, work: Work, out: &Collector) -> Result<()> {
+pub(crate) async fn read(source: &FileSource, work: Work, out: &Collector) -> Result<()> {
     let schema = decode_schema(&work.schema)?;
+    let settings = source.settings.reading(&Columns { schema: schema.clone(), added: work.added });
     out.count("blank", 0);
-    for Piece { input, name, layout, part, is_first } in work.pieces {
-        if let Some(original) = input.duplicate_of().filter(|_| is_first) {
-            out.reject(vec![duplicate(&input, original)]).await?;
+    for piece in &work.pieces {
+        let location = piece.input.location();
+        if let Some(original) = piece.input.duplicate_of().filter(|_| piece.is_first) {
+            out.reject(vec![duplicate(&piece.input, original)]).await?;
         }
-        let Some(part) = part else { continue };
-        let file = source.storage.open(input)?.named(name);
-        R::read(&source.settings, &schema, &file, &decode(&layout)?, &decode(&part)?, out).await?;
+        let file = source.storage.open(piece.input.clone())?.named(piece.entry.name.clone());
+        let fault = match &piece.entry.finding {
+            Finding::Bad(fault) => Some(fault.clone()),
+            _ if settings.bad_files == BadFiles::Reject => try_piece(&settings, &schema, &file, piece).await?,
+            _ => None,
+        };
+        if let Some(fault) = fault {
+            out.reject(vec![Rejection::bad_file(location, fault)]).await?;
+            out.advance(piece.input.size().saturating_sub(piece.input.start()));
+            continue;
+        }
+        for name in read_piece(&settings, &schema, &file, piece, &Emitter::to(out)).await? {
+            out.count_in("ignored_columns", &name, u64::from(piece.is_first));
+        }
     }
     Ok(())
+}
+
+/// Reads a file without emitting it, since rows cannot be taken back. Gives its fault, if it has one.
+async fn try_piece(settings: &Settings, schema: &SchemaRef, file: &InputFile, piece: &Piece) -> Result<Option<String>> {
+    let trial = Emitter::default();
+    match read_piece(settings, schema, file, piece, &trial).await {
+        Ok(_) => Ok(trial
+            .only_foreign()
+            .map(|first| format!("nothing in it is a row, starting with {}", first.to_string().trim_end()))),
+        Err(error) => settings.fault(file, error).await.map(Some),
+    }
+}
+
+/// Gives the columns that were not read.
+async fn read_piece(
+    settings: &Settings,
+    schema: &SchemaRef,
+    file: &InputFile,
+    piece: &Piece,
+    out: &Emitter<'_>,
+) -> Result<Vec<String>> {
+    let (Finding::Readable(format, layout), Some(part)) = (&piece.entry.finding, &piece.part) else {
+        return Ok(Vec::new());
+    };
+    let unread = with_reader!(settings, format, R => R::read(settings, schema, file, &decode(layout)?, &decode(part)?, out).await?);
+    // Under an inferred schema, their rows were rejected.
+    if settings.schema.is_none() {
+        return Ok(Vec::new());
+    }
+    settings.check_unread(file, &unread).map(|()| unread)
 }
 
 fn duplicate(input: &SourceInput, original: &str) -> Rejection {
@@ -156,44 +195,22 @@ fn cut_offsets(start: u64, size: u64, share: u64, margin: u64) -> Vec<u64> {
     offsets.take_while(|offset| offset + margin < size).filter(|&offset| offset >= margin).collect()
 }
 
-async fn cut<R: Reader>(
-    source: &FileSource,
-    input: &SourceInput,
-    name: String,
-    layout: Json,
-    offsets: Vec<u64>,
-) -> Result<Vec<(Piece, u64)>> {
-    if is_passed_over(input) {
-        return Ok(vec![(Piece { input: input.clone(), name, layout, part: None, is_first: true }, 0)]);
-    }
-    let file = source.storage.open(input.clone())?.named(name.clone());
-    let parts = R::cut(&file, &decode(&layout)?, &offsets).await?;
-    let piece = |(index, (part, size))| {
-        let (input, name, layout) = (input.clone(), name.clone(), layout.clone());
-        Ok((Piece { input, name, layout, part: Some(encode(&part)?), is_first: index == 0 }, size))
+async fn cut(source: &FileSource, input: &SourceInput, entry: Entry, offsets: Vec<u64>) -> Result<Vec<(Piece, u64)>> {
+    let piece = |part, is_first| Piece { input: input.clone(), entry: entry.clone(), part, is_first };
+    let (format, layout) = match &entry.finding {
+        Finding::Readable(format, layout) if !is_passed_over(input) => (format, layout),
+        _ => return Ok(vec![(piece(None, true), input.size().saturating_sub(input.start()))]),
     };
-    parts.into_iter().enumerate().map(piece).collect()
-}
-
-/// One note for each different description, naming its first file.
-fn summarize(files: &[InputFile], descriptions: impl Iterator<Item = String>) -> Vec<String> {
-    let mut kinds: Vec<(String, &str, usize)> = vec![];
-    let mut left_out = 0;
-    for (file, description) in files.iter().zip(descriptions) {
-        match kinds.iter().position(|(known, ..)| *known == description) {
-            Some(kind) => kinds[kind].2 += 1,
-            None if kinds.len() < NOTES => kinds.push((description, file.name(), 0)),
-            None => left_out += 1,
-        }
-    }
-    let notes = kinds.into_iter().map(|(description, name, others)| match others {
-        0 => format!("{name}: {description}"),
-        _ => format!("{name} and {others} more: {description}"),
+    let file = source.storage.open(input.clone())?.named(entry.name.clone());
+    // One task has to see all of a file to know that none of it is bad.
+    let offsets = if source.settings.bad_files == BadFiles::Reject { &[] } else { &offsets[..] };
+    let parts: Vec<(Result<Json>, u64)> = with_reader!(source.settings, format, R => {
+        R::cut(&file, &decode(layout)?, offsets).await?.iter().map(|(part, size)| (encode(part), *size)).collect()
     });
-    notes.chain((left_out > 0).then(|| format!("{left_out} more files differ in other ways"))).collect()
+    parts.into_iter().enumerate().map(|(index, (part, size))| Ok((piece(Some(part?), index == 0), size))).collect()
 }
 
-fn encode(value: &impl Serialize) -> Result<Json> {
+pub(crate) fn encode(value: &impl Serialize) -> Result<Json> {
     serde_json::to_string(value).map_err(|cause| Error::invalid("cannot describe a split").because(cause))
 }
 

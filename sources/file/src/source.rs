@@ -1,18 +1,18 @@
-//! The public source: its settings, and the choice of a reader.
+//! The public source and its settings.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
-use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, Since, Source, SourceInput, Split};
+use fanfold::source::{Discovery, DuplicateFiles, InputFiles, RemovedFiles, Since, Source, SourceInput, Split};
 #[cfg(feature = "s3")]
 use fanfold::store::S3Settings;
 use fanfold::{Error, ErrorKind, Result};
 
-use crate::input::{self, InputFile, Storage};
+use crate::input::{self, Storage};
 use crate::settings::Settings;
-use crate::{Format, listing, plan};
+use crate::{BadFiles, Format, NewColumns, listing, plan};
 
 /// Reads the files at a path. The methods are named as the job file's keys; whatever is not given is detected.
 #[derive(Debug, Clone)]
@@ -22,19 +22,9 @@ pub struct FileSource {
     pub(crate) storage: Arc<Storage>,
 }
 
-/// Calls a function of [`plan`] with the format's reader.
-macro_rules! with_reader {
-    ($format:expr, $function:ident($($argument:expr),*)) => {
-        match $format {
-            Format::Csv => plan::$function::<crate::csv::CsvReader>($($argument),*).await,
-            Format::Jsonl | Format::Json => plan::$function::<crate::json::JsonReader>($($argument),*).await,
-            Format::Parquet => plan::$function::<crate::parquet::ParquetReader>($($argument),*).await,
-        }
-    };
-}
-
 impl FileSource {
-    /// A file, a folder or a glob, on this machine or under `s3://`. Files may be compressed with gzip or zstd.
+    /// A file, a folder or a glob, on this machine or under `s3://`. Text may be compressed, and a zip archive is read
+    /// as a folder.
     pub fn new(path: impl Into<String>) -> Self {
         Self { settings: Settings { path: path.into(), ..Settings::default() }, storage: Arc::default() }
     }
@@ -126,6 +116,61 @@ impl FileSource {
         self
     }
 
+    /// Names the zone of `timestamptz` values that have no offset, such as `Europe/Berlin`. By default it is UTC.
+    pub fn time_zone(mut self, zone: impl Into<String>) -> Self {
+        self.settings.time_zone = Some(zone.into());
+        self
+    }
+
+    /// Gives a sign or code that numbers may carry, as in `$1,234.50`. With it, `(12.50)` is negative.
+    pub fn currency(mut self, sign: impl Into<String>) -> Self {
+        self.settings.currency = Some(sign.into());
+        self
+    }
+
+    /// Names a workbook's sheet. By default it must have only one that shows any cells.
+    pub fn sheet(mut self, name: impl Into<String>) -> Self {
+        self.settings.sheet = Some(name.into());
+        self
+    }
+
+    /// Names the XML element that is a row, or gives the path to the rows in JSON, such as `data.items`.
+    pub fn record(mut self, record: impl Into<String>) -> Self {
+        self.settings.record = Some(record.into());
+        self
+    }
+
+    /// Gives other names under which files may have a declared column.
+    pub fn aliases(mut self, column: impl Into<String>, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.aliases.push((column.into(), names.into_iter().map(Into::into).collect()));
+        self
+    }
+
+    /// Lists the declared columns that a file may lack. They are then null.
+    pub fn optional(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.optional = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Says what becomes of a column that the schema lacks. By default it is ignored if that is declared, and refused
+    /// if it is inferred.
+    pub fn new_columns(mut self, choice: NewColumns) -> Self {
+        self.settings.new_columns = Some(choice);
+        self
+    }
+
+    /// Says what becomes of a file that cannot be read.
+    pub fn bad_files(mut self, choice: BadFiles) -> Self {
+        self.settings.bad_files = choice;
+        self
+    }
+
+    /// Says what an incremental job does with the partitions of a file that is no longer there.
+    pub fn removed_files(mut self, choice: RemovedFiles) -> Self {
+        self.settings.removed_files = choice;
+        self
+    }
+
     /// Says how to reach S3. By default the `AWS_*` variables and profiles do.
     #[cfg(feature = "s3")]
     pub fn s3(mut self, settings: S3Settings) -> Self {
@@ -137,62 +182,6 @@ impl FileSource {
     pub fn min_split_size(mut self, bytes: u64) -> Self {
         self.settings.min_split_size = Some(bytes);
         self
-    }
-
-    /// It leaves the listing's details alone, since decoding them for each of many files would take quadratic time.
-    pub(crate) async fn examine_prefix(self, schema: SchemaRef, input: SourceInput, length: u64) -> Result<Prefix> {
-        let name = listing::last_name(&self.settings.path, input.location());
-        let file = self.storage.open(input)?.named(name);
-        let found = match self.settings.format.map_or_else(|| Format::of_file(&file), Ok) {
-            Ok(format) => with_reader!(format, prefix(&self.settings, &schema, &file, length)),
-            Err(unknown) => Err(unknown),
-        };
-        match found {
-            // What cannot be parsed is not known to be empty.
-            Err(error) if length >= file.size() && matches!(error.kind(), ErrorKind::Data | ErrorKind::Refused) => {
-                Ok(Prefix::WholeRows)
-            }
-            found => found,
-        }
-    }
-
-    pub(crate) async fn examine_as(&self, format: Format, files: &[InputFile]) -> Result<Discovery> {
-        self.settings.check_for(format)?;
-        with_reader!(format, discover(&self.settings, format, files))
-    }
-
-    /// Examines all that the path matches.
-    pub(crate) async fn examine(&self, files: &[InputFile]) -> Result<Discovery> {
-        let settings = &self.settings;
-        if files.is_empty() {
-            return self.discover_nothing();
-        }
-        let format = settings.format.map_or_else(|| Format::of_files(files), Ok)?;
-        let discovery = self.examine_as(format, files).await?;
-        // A failed export often leaves such a file, and an output that is replaced by it would lose its rows.
-        if !settings.allow_empty && files.iter().all(|file| file.size() == 0) {
-            let message = match files {
-                [file] => format!("{file} has no bytes"),
-                _ => format!("none of the {} files at {} has any bytes", files.len(), settings.path),
-            };
-            return Err(Error::refused(message)
-                .with_help("check the export, or set `allow_empty = true` if that means no rows")
-                .with_setting("allow_empty"));
-        }
-        Ok(discovery)
-    }
-
-    fn discover_nothing(&self) -> Result<Discovery> {
-        let nothing = format!("no file matches {}", self.settings.path);
-        match &self.settings.schema {
-            _ if !self.settings.allow_empty => Err(Error::refused(nothing)
-                .with_help("check the path, or set `allow_empty = true` if there may be no files")
-                .with_setting("path")),
-            Some(schema) => plan::nothing(schema, nothing),
-            None => Err(Error::refused(format!("{nothing}, so there is no schema to infer"))
-                .with_help("declare the `schema`")
-                .with_setting("allow_empty")),
-        }
     }
 }
 
@@ -208,7 +197,7 @@ impl Source for FileSource {
 
     fn check_settings(&self) -> Result<()> {
         self.settings.check()?;
-        self.settings.format.map_or(Ok(()), |format| self.settings.check_for(format))
+        self.settings.check_for(self.settings.format.as_slice())
     }
 
     fn allows_empty(&self) -> bool {
@@ -233,6 +222,22 @@ impl Source for FileSource {
         off_thread(self.clone().examine_some(listing.clone(), inputs)).await
     }
 
+    async fn widen(&self, listing: &Discovery, inputs: Vec<SourceInput>) -> Result<Option<Discovery>> {
+        if !self.settings.evolves() {
+            return Ok(None);
+        }
+        off_thread(self.clone().widen_listing(listing.clone(), inputs)).await
+    }
+
+    fn file_name(&self, location: &str) -> String {
+        listing::name_below(self.storage.folder.get_or_init(|| listing::folder(&self.settings.path)), location)
+            .to_owned()
+    }
+
+    fn column_rules(&self) -> String {
+        self.settings.column_rules()
+    }
+
     fn input_files(&self) -> Option<&dyn InputFiles> {
         Some(self)
     }
@@ -242,17 +247,16 @@ impl Source for FileSource {
     }
 
     async fn splits(&self, discovery: &Discovery, parallelism: usize) -> Result<Vec<Split>> {
-        let details: plan::Details = discovery.details()?;
-        with_reader!(details.format, splits(self, discovery, details, parallelism))
+        plan::splits(self, discovery, parallelism).await
     }
 
     async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
-        let work: plan::Work = split.decode()?;
-        with_reader!(work.format, read(self, work, out))
+        plan::read(self, split.decode()?, out).await
     }
 
     async fn fingerprint(&self, input: &SourceInput, length: u64) -> Result<u128> {
-        off_thread(input::fingerprint(self.storage.open(input.clone())?, length)).await
+        let file = self.storage.open(input.clone())?;
+        off_thread(input::fingerprint(file.clone(), length)).await.or_else(|error| file.identity_if_damaged(error))
     }
 }
 

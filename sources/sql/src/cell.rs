@@ -58,7 +58,7 @@ impl From<Fault> for Mismatch {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Missing => Self::Null,
-            Fault::Invalid | Fault::AmbiguousDate | Fault::AmbiguousNumber => Self::WrongType,
+            Fault::Invalid | Fault::RepeatedTime | Fault::AmbiguousDate | Fault::AmbiguousNumber => Self::WrongType,
             Fault::OutOfRange => Self::OutOfRange,
             Fault::TooPrecise => Self::TooPrecise,
             Fault::ImpossibleDate => Self::NoSuchDate,

@@ -116,7 +116,7 @@ pub(super) fn shape_of(dag: &Dag) -> u64 {
 
 impl RunIdentity {
     fn of(run: &RunContext) -> Self {
-        let RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental } = run.clone();
+        let RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental, .. } = run.clone();
         Self { job, journal: store.location(), journal_id, sequence, run_id, lease, is_epoch, is_incremental }
     }
 
@@ -124,7 +124,7 @@ impl RunIdentity {
     pub(super) fn open(&self) -> Result<RunContext> {
         let Self { job, journal, journal_id, sequence, run_id, lease, is_epoch, is_incremental } = self.clone();
         let store = Store::open(&journal)?.private();
-        Ok(RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental })
+        Ok(RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental, is_dry_run: false })
     }
 }
 

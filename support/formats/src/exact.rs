@@ -23,6 +23,8 @@ pub enum Fault {
     AmbiguousDate,
     /// Its separator could be for decimals or for thousands.
     AmbiguousNumber,
+    /// A local time that came twice, as the clocks went back.
+    RepeatedTime,
     /// It has an offset that the type would drop.
     UnexpectedOffset,
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use fanfold::arrow::datatypes::{DataType, FieldRef, TimeUnit};
-use fanfold::output::Mode;
+use fanfold::output::{Mode, NewColumns};
 use fanfold::{Error, Result};
 
 use super::fit;
@@ -174,7 +174,10 @@ impl<'a> Contents<'a> {
         let last_of_each: BTreeMap<_, _> = by_writer.collect();
         for key in last_of_each.into_values().take(MOST_FILES_COMPARED) {
             if let Some(problem) = fit::mismatch(self.target.store(), key, self.output, self.layout).await? {
-                return Err(self.mismatch(&format!("{key} {problem}")).with_setting("path"));
+                let error = self.mismatch(&format!("{key} {problem}")).with_setting("path");
+                let can_add = self.output.new_columns == NewColumns::Fail && problem.starts_with("has no column");
+                let help = "set `new_columns = \"add\"`; or write to another path, or leave the column out in a `sql` transform";
+                return Err(if can_add { error.with_help(help) } else { error });
             }
         }
         Ok(())

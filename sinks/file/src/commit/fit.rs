@@ -4,6 +4,8 @@ use std::io::Read;
 
 use fanfold::Result;
 use fanfold::arrow::datatypes::{DataType, TimeUnit};
+use fanfold::output::NewColumns;
+use fanfold::schema::wider_type;
 use fanfold::store::{ObjectInfo, Store};
 use fanfold_formats::encode::csv;
 use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
@@ -19,11 +21,30 @@ use crate::{Compression, FileOutput, Format};
 const START_BYTES: u64 = 1 << 20;
 
 /// A column's name, and its type if that is known.
-type Column = (String, Option<String>);
+type Column = (String, Option<ColumnType>);
+
+#[derive(PartialEq)]
+struct ColumnType {
+    name: String,
+    /// Only Parquet has types of number.
+    number: Option<DataType>,
+}
+
+impl ColumnType {
+    fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), number: None }
+    }
+
+    fn is_within(&self, other: &Self) -> bool {
+        let pair = self.number.as_ref().zip(other.number.as_ref());
+        pair.is_some_and(|(own, other)| wider_type(own, other).as_ref() == Some(other))
+    }
+}
 
 /// Says what is wrong, as the rest of a sentence about the file.
 pub(super) async fn mismatch(store: &Store, key: &str, output: &FileOutput, layout: &Layout) -> Result<Option<String>> {
-    let schema = &layout.stored;
+    let (schema, evolves) = (&layout.stored, output.new_columns == NewColumns::Add);
+    let difference = |theirs: &[Column], ours: &[Column]| difference(theirs, ours, evolves);
     let (Some((format, compression)), Some(file)) = (Format::of_file(key), store.head(key).await?) else {
         return Ok(None);
     };
@@ -43,7 +64,7 @@ pub(super) async fn mismatch(store: &Store, key: &str, output: &FileOutput, layo
         Format::Csv => {
             let theirs = csv_columns(&start(store, &file, compression).await?);
             let ours = csv_columns(&csv::header(schema, layout.marking));
-            theirs.zip(ours).filter(|(theirs, ours)| theirs != ours).map(|(theirs, ours)| {
+            theirs.zip(ours).filter(|(theirs, ours)| theirs != ours && !evolves).map(|(theirs, ours)| {
                 difference(&theirs, &ours).unwrap_or_else(|| "has its columns in another order".to_owned())
             })
         }
@@ -67,24 +88,31 @@ pub(super) async fn nanosecond_columns(store: &Store, key: &str) -> Result<Vec<S
     Ok(fine.map(|field| field.name().clone()).collect())
 }
 
-fn difference(theirs: &[Column], ours: &[Column]) -> Option<String> {
+/// Where the folder `evolves`, only a column whose values readers could not put together counts.
+fn difference(theirs: &[Column], ours: &[Column], evolves: bool) -> Option<String> {
     for (name, our_type) in ours {
         match (theirs.iter().find(|(other, _)| other == name), our_type) {
-            (None, _) => return Some(format!("has no column `{name}`")),
-            (Some((_, Some(their_type))), Some(our_type)) if their_type != our_type => {
-                return Some(format!("has the column `{name}` as {their_type}, not {our_type}"));
+            (None, _) if !evolves => return Some(format!("has no column `{name}`")),
+            (Some((_, Some(theirs))), Some(ours))
+                if theirs != ours && !(evolves && (theirs.is_within(ours) || ours.is_within(theirs))) =>
+            {
+                return Some(format!("has the column `{name}` as {}, not {}", theirs.name, ours.name));
             }
             _ => {}
         }
     }
-    let (extra, _) = theirs.iter().find(|(name, _)| ours.iter().all(|(other, _)| other != name))?;
+    let (extra, _) = theirs.iter().find(|(name, _)| !evolves && ours.iter().all(|(other, _)| other != name))?;
     Some(format!("has a column `{extra}`, which the rows lack"))
 }
 
 /// Goes by Parquet's own types, so that another writer's way of holding them in memory makes no difference.
 fn parquet_columns(schema: &SchemaDescriptor) -> Option<Vec<Column>> {
     let schema = parquet_to_arrow_schema(schema, None).ok()?;
-    Some(schema.fields().iter().map(|field| (field.name().clone(), Some(type_name(field.data_type())))).collect())
+    let type_of = |data_type: &DataType| ColumnType {
+        name: type_name(data_type),
+        number: data_type.is_numeric().then(|| data_type.clone()),
+    };
+    Some(schema.fields().iter().map(|field| (field.name().clone(), Some(type_of(field.data_type())))).collect())
 }
 
 /// Leaves out what readers do not mind: whether values may be null, and the names of a list's or a map's parts.
@@ -137,7 +165,7 @@ fn csv_columns(start: &[u8]) -> Option<Vec<Column>> {
 fn json_columns(start: &[u8]) -> Option<Vec<Column>> {
     let line = start.split(|&byte| byte == b'\n').next()?;
     let row: serde_json::Map<String, Value> = serde_json::from_slice(line).ok()?;
-    Some(row.into_iter().map(|(name, value)| (name, json_kind(&value).map(str::to_owned))).collect())
+    Some(row.into_iter().map(|(name, value)| (name, json_kind(&value).map(ColumnType::named))).collect())
 }
 
 fn json_kind(value: &Value) -> Option<&'static str> {
@@ -152,7 +180,7 @@ fn json_kind(value: &Value) -> Option<&'static str> {
     })
 }
 
-fn json_kind_of_type(data_type: &DataType) -> Option<String> {
+fn json_kind_of_type(data_type: &DataType) -> Option<ColumnType> {
     let example = match data_type {
         DataType::Null => Value::Null,
         DataType::Boolean => true.into(),
@@ -161,5 +189,5 @@ fn json_kind_of_type(data_type: &DataType) -> Option<String> {
         number if number.is_numeric() => 0.into(),
         _ => "".into(),
     };
-    json_kind(&example).map(str::to_owned)
+    json_kind(&example).map(ColumnType::named)
 }

@@ -133,3 +133,7 @@ fn refusal(target: &Target, column: &Column, value: Value<'_>, mismatch: Mismatc
     }
     Error::data(format!("{place} is {}, and {what}\nthe value is {shown}", column.declared)).with_help(help)
 }
+
+pub(crate) fn null_refusal(target: &Target, column: &Column) -> Error {
+    refusal(target, column, Value::Null, Mismatch::Null)
+}

@@ -19,6 +19,7 @@ use crate::session::{Row, Session};
 use crate::staging::Frames;
 use crate::target::{Column, Target, each, names};
 use crate::types::ColumnType;
+use crate::versions::DELETED;
 
 /// The temporary table through which rows pass when they cannot go straight to theirs.
 pub(crate) const INCOMING: &str = "_fanfold_incoming";
@@ -243,4 +244,16 @@ fn on_conflict(target: &Target) -> String {
 fn unique_keys(rows: &[Row]) -> Vec<Vec<(String, String)>> {
     let columns = |index: &[Row]| index.iter().map(|row| (row.text(1).into(), row.text(2).into())).collect();
     rows.chunk_by(|a, b| a.text(0) == b.text(0)).map(columns).collect()
+}
+
+/// A query with no rows that has these columns of `table`, and the flag of `deleted_if` if that is among them. With the
+/// flag, the outer join lets every column be null.
+fn no_rows_of(dialect: Dialect, table: &str, columns: &[Column]) -> String {
+    match columns.split_last() {
+        Some((flag, stored)) if flag.name == DELETED => {
+            let list = each(dialect, stored, ", ", |name| format!("t.{name}"));
+            format!("SELECT {list}, 0 AS {DELETED} FROM (SELECT 1) one LEFT JOIN {table} t ON 1 = 0 LIMIT 0")
+        }
+        _ => format!("SELECT {} FROM {table} LIMIT 0", names(dialect, columns)),
+    }
 }

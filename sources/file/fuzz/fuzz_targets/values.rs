@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&choice, Ok(text))) = data.split_first().map(|(choice, rest)| (choice, str::from_utf8(rest))) else {
         return;
     };
-    let spelling = Spelling {
+    let spelling = Spelling { zone: None, currency: None,
         style: Style {
             mark: [Mark::Point, Mark::Comma, Mark::LikelyPoint, Mark::Unknown][usize::from(choice & 3)],
             order: [None, None, Some(Order::DayFirst), Some(Order::MonthFirst)][usize::from(choice >> 2 & 3)],

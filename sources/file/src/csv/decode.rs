@@ -6,6 +6,7 @@ use fanfold::arrow::buffer::{BooleanBuffer, Buffer};
 use fanfold::arrow::compute::FilterBuilder;
 use fanfold::arrow::datatypes::{DataType, Field, SchemaRef};
 use fanfold::runtime::{Rejection, Rows};
+use fanfold::schema::text_form;
 use fanfold_formats::values::{Fault, PlainColumn, Spelling, Tail, build_column};
 
 use super::Layout;
@@ -86,9 +87,9 @@ fn bit_for_each(column: &[Cell], test: impl Fn(Cell) -> bool) -> BooleanBuffer {
 impl<'a> Decoder<'a> {
     pub(super) fn new(settings: &'a Settings, schema: &'a SchemaRef, layout: &Layout) -> Self {
         let columns = schema.fields().iter().zip(&layout.columns).map(|(field, &(position, style))| {
-            let is_text = matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
+            let is_text = matches!(field.data_type(), DataType::Utf8 | DataType::Binary) && text_form(field).is_none();
             let nulls = Nulls::new(settings, !is_text || layout.is_all_quoted);
-            Column { field, position, spelling: settings.spelling(style), nulls }
+            Column { field, position, spelling: settings.spelling_of(field, style), nulls }
         });
         Self { schema, width: layout.width, columns: columns.collect() }
     }
@@ -151,8 +152,8 @@ impl<'a> Decoder<'a> {
 
         let mut rejections = block.records.rejections.clone();
         rejections.extend(faults.into_iter().map(|(row, column, fault)| self.reject(block, row, column, fault)));
-        let why = || Rejection::new("totals_row", "the last row holds the totals of the rows above it");
-        rejections.extend(totals.map(|row| block.locate(row, why())));
+
+        rejections.extend(totals.map(|row| block.locate(row, super::totals::rejection())));
         rejections.sort_by_key(|(line, _)| *line);
         let rejections = rejections.into_iter().map(|(_, rejection)| rejection).collect();
         Ok((Rows::from_lines(batch, block.location, lines.into())?, rejections))
@@ -186,6 +187,6 @@ impl<'a> Decoder<'a> {
 
 impl Column<'_> {
     fn can_fail(&self) -> bool {
-        *self.field.data_type() != DataType::Utf8 || !self.field.is_nullable()
+        *self.field.data_type() != DataType::Utf8 || !self.field.is_nullable() || text_form(self.field).is_some()
     }
 }

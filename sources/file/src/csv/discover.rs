@@ -19,6 +19,7 @@ use super::lines::{decode_lossy, end_last_line, first_line};
 use super::sample::{Row, Sample};
 use super::scan::{Block, Scanner};
 use super::{Layout, names, sniff, totals};
+use crate::NewColumns;
 use crate::format::Found;
 use crate::input::{Head, InputFile, TextReader};
 use crate::partitions::{self, Partition};
@@ -125,7 +126,7 @@ fn unite(settings: &Settings, files: &[InputFile], mut examined: Vec<Examined>) 
         if positions.len() != wanted.len() || own.names.len() != wanted.len() {
             let (these, those) = (names::listed(&own.names), names::listed(&wanted));
             return Err(Error::refused(format!("{file} has the columns {these}, but {} has {those}", files[first]))
-                .with_help("declare a `schema` of the columns that they share, or leave one out with a glob")
+                .with_help("declare a `schema` of the columns that they share, set `new_columns`, or leave one out with a glob")
                 .with_setting("path"));
         }
         guesses.iter_mut().zip(&positions).for_each(|(guess, &position)| *guess = guess.merge(own.guesses[position]));
@@ -148,6 +149,9 @@ async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Resul
     read_first_lines(&mut head, settings.skip_rows.unwrap_or(0)).await?;
     let (mut layout, names) = detect_with_partitions(&file, &settings, &head)?;
     let settings = without(&settings, &layout.partitions);
+    if settings.new_columns == Some(NewColumns::Fail) {
+        settings.check_unread(&file, &layout.unread)?;
+    }
     // A small file is all in hand, and is not fetched again.
     let whole = head.rest.is_done().then(|| head.text.clone());
 
@@ -162,6 +166,27 @@ async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Resul
         }
     };
     Ok(Examined { layout, names, guesses })
+}
+
+/// The columns that a file stores, declared or not, with the types that their values show.
+pub(super) async fn survey(settings: &Settings, file: &InputFile) -> Result<Fields> {
+    let mut head = Head::read(file, settings.encoding()?).await?;
+    read_first_lines(&mut head, settings.skip_rows.unwrap_or(0)).await?;
+    let (mut layout, mut names) = detect_with_partitions(file, settings, &head)?;
+    if layout.unread.is_empty() && settings.inferred.is_empty() {
+        return Ok(Fields::empty());
+    }
+    let settings = without(settings, &layout.partitions);
+    let read: HashSet<usize> = layout.columns.iter().map(|(position, _)| *position).collect();
+    layout
+        .columns
+        .extend((0..layout.used_width).filter(|field| !read.contains(field)).map(|field| (field, Style::default())));
+    names.extend(layout.unread.clone());
+    let styles = settle_styles(file, &settings, &layout, &names, head.text, &mut head.rest).await?;
+    layout.columns.iter_mut().zip(styles).for_each(|(column, style)| column.1 = style);
+    let mut reader = TextReader::open(file, &layout.form, 0..file.size())?;
+    let guesses = guess_types(file, &settings, &layout, vec![], &mut reader, INFERENCE_BYTES).await?;
+    Ok(names.into_iter().zip(guesses).map(|(name, guess)| Field::new(name, guess.data_type(), true)).collect())
 }
 
 /// Makes sure of a few whole lines, however long they are.
@@ -180,16 +205,21 @@ async fn read_first_lines(head: &mut Head, skipped: usize) -> Result<()> {
 /// A declared column comes from a partition folder only if the file does not store it.
 fn detect_with_partitions(file: &InputFile, settings: &Settings, head: &Head) -> Result<(Layout, Vec<String>)> {
     let all_stored = detect_layout(file, settings, head);
-    let (Err(_), Some(schema)) = (&all_stored, &settings.schema) else { return all_stored };
+    let Some(schema) =
+        settings.schema.as_ref().filter(|_| !all_stored.as_ref().is_ok_and(|(layout, _)| layout.absent.is_empty()))
+    else {
+        return all_stored;
+    };
     let mut partitions = partitions::in_schema(settings, schema, file)?;
     if partitions.is_empty() {
         return all_stored;
     }
     let (fewest, _) = detect_layout(file, &without(settings, &partitions), head)?;
     partitions.retain(|partition| fewest.unread.iter().all(|name| normalized(name) != normalized(&partition.name)));
-    let (layout, names) = detect_layout(file, &without(settings, &partitions), head)?;
+    let (mut layout, names) = detect_layout(file, &without(settings, &partitions), head)?;
     FolderColumns::new(settings, schema, file, &partitions)?;
-    Ok((Layout { partitions, ..layout }, names))
+    layout.partitions.extend(partitions);
+    Ok((layout, names))
 }
 
 /// The settings for reading the columns that a file stores.
@@ -214,7 +244,9 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
     let sample = sniff::detect(file, settings, (&text, start), newline, named)?;
     let is_broken = |row: &Row| bytes[row.span.clone()] != text.as_bytes()[row.span.clone()];
     let table = match sample.rows.is_empty() {
-        true if head.rest.is_done() => Table { header: None, width: 0, names: vec![], positions: vec![] },
+        true if head.rest.is_done() => {
+            Table { header: None, width: 0, names: vec![], positions: vec![], absent: vec![] }
+        }
         true if head.text.len() - bytes.len() > RECORD_BYTES / 2 => {
             return Err(record_too_large(file.location(), line_of(bytes.len())));
         }
@@ -247,7 +279,8 @@ fn detect_layout(file: &InputFile, settings: &Settings, head: &Head) -> Result<(
         is_quote_given: settings.quote.is_some(),
         is_all_quoted: settings.quote.is_none() && is_all_quoted(&sample, &table),
         columns: table.positions.iter().map(|&position| (position, Style::default())).collect(),
-        partitions: vec![],
+        partitions: table.absent.iter().map(|name| Partition { name: name.clone(), value: None }).collect(),
+        absent: table.absent.clone(),
         unread: unread.map(|(_, name)| name.clone()).collect(),
     };
     Ok((layout, table.positions.iter().map(|&position| table.names[position].clone()).collect()))
@@ -268,7 +301,7 @@ async fn settle_styles(
     text: Vec<u8>,
     reader: &mut TextReader,
 ) -> Result<Vec<Style>> {
-    let declared = |column: usize| settings.schema.as_ref().map(|schema| schema.field(column).data_type());
+    let declared = |column: usize| Some(settings.schema.as_ref()?.fields().get(column)?.data_type());
     let mut votes: Vec<_> = names.iter().enumerate().map(|(column, name)| Votes::new(name, declared(column))).collect();
     // Semicolons are how spreadsheets save CSV where the comma is the decimal separator.
     let mark = if layout.dialect.delimiter == b';' { Mark::Unknown } else { Mark::LikelyPoint };
@@ -279,7 +312,8 @@ async fn settle_styles(
         for (column, votes) in
             votes.iter_mut().enumerate().filter(|(column, _)| declared(*column) != Some(&DataType::Utf8))
         {
-            values(&block, settings, layout, column).for_each(|(line, value)| votes.observe(value, line));
+            values(&block, settings, layout, column)
+                .for_each(|(line, value)| votes.observe(usual.amount(value).0, line));
         }
         let (styles, doubts) = settle(file.location(), &votes, &usual, is_comma_separated);
         let is_open = |(votes, style): (&Votes, &Style)| votes.awaits_order(&settings.spelling(*style));

@@ -25,6 +25,8 @@ pub(super) struct Table {
     pub(super) names: Vec<String>,
     /// The field of each declared column, or of each name.
     pub(super) positions: Vec<usize>,
+    /// The optional columns that it lacks, which have no position.
+    pub(super) absent: Vec<String>,
 }
 
 /// Finds the table in a sample that has rows.
@@ -39,15 +41,27 @@ pub(super) fn find_table(file: &InputFile, settings: &Settings, sample: &Sample<
     }
 }
 
-/// The first row that names every declared column.
-pub(super) fn find_declared(sample: &Sample<'_>, schema: &Schema) -> Option<usize> {
-    let is_header = |row: &Row| row.fields >= schema.fields().len() && !matches(sample, row, schema).contains(&None);
+/// The first row that names every declared column but the optional ones.
+pub(super) fn find_declared(settings: &Settings, sample: &Sample<'_>, schema: &Schema) -> Option<usize> {
+    let required = schema.fields().iter().filter(|field| !settings.is_optional(field)).count();
+    let is_header = |row: &Row| {
+        let found = if row.fields >= required { matches(settings, sample, row, schema) } else { return false };
+        missing(settings, schema, &found).is_empty() && (found.is_empty() || found.iter().any(Option::is_some))
+    };
     sample.rows.iter().take(TITLE_ROWS + 1).position(is_header)
 }
 
-fn matches(sample: &Sample<'_>, row: &Row, schema: &Schema) -> Vec<Option<usize>> {
-    let wanted: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-    names::positions(&wanted, &names::distinct(sample.values(row)))
+fn matches(settings: &Settings, sample: &Sample<'_>, row: &Row, schema: &Schema) -> Vec<Option<usize>> {
+    settings.positions(schema, &names::distinct(sample.values(row)))
+}
+
+fn missing<'s>(settings: &Settings, schema: &'s Schema, found: &[Option<usize>]) -> Vec<&'s String> {
+    let lacked = schema
+        .fields()
+        .iter()
+        .zip(found)
+        .filter(|(field, position)| position.is_none() && !settings.is_optional(field));
+    lacked.map(|(field, _)| field.name()).collect()
 }
 
 struct Finder<'a> {
@@ -62,10 +76,11 @@ impl Finder<'_> {
         if self.settings.header == Some(false) {
             return self.by_position(schema);
         }
-        let header = find_declared(self.sample, schema).filter(|&row| row == 0 || self.settings.skip_rows.is_none());
+        let header = find_declared(self.settings, self.sample, schema)
+            .filter(|&row| row == 0 || self.settings.skip_rows.is_none());
         let Some(header) = header else {
             let is_headerless = self.settings.header.is_none() && self.is_data(&rows[0], schema);
-            let has_a_name = matches(self.sample, &rows[0], schema).iter().any(Option::is_some);
+            let has_a_name = matches(self.settings, self.sample, &rows[0], schema).iter().any(Option::is_some);
             return match is_headerless {
                 true if has_a_name || self.is_unlike_those_below(0) => Err(self.header_or_row(0)),
                 true => self.by_position(schema),
@@ -79,7 +94,10 @@ impl Finder<'_> {
             return Err(self.unclear("skip_rows", format!("has {line} above its header, which could be a row")));
         }
 
-        let positions: Vec<usize> = matches(self.sample, &rows[header], schema).into_iter().flatten().collect();
+        let found = matches(self.settings, self.sample, &rows[header], schema);
+        let absent = schema.fields().iter().zip(&found).filter(|(_, position)| position.is_none());
+        let absent = absent.map(|(field, _)| field.name().clone()).collect();
+        let positions: Vec<usize> = found.into_iter().flatten().collect();
         let written: Vec<&str> = self.sample.values(&rows[header]).collect();
         let is_read_instead = |unread: &usize| {
             !written[*unread].is_empty() && positions.iter().any(|&read| written[read] == written[*unread])
@@ -91,7 +109,7 @@ impl Finder<'_> {
                 .with_setting("schema"));
         }
         let table = self.below_header(header, positions.iter().max().map_or(0, |last| last + 1))?;
-        Ok(Table { positions, ..table })
+        Ok(Table { positions, absent, ..table })
     }
 
     /// Whether a row holds values of the declared columns, in their order, rather than names.
@@ -129,21 +147,29 @@ impl Finder<'_> {
                 .with_setting("schema"));
         }
         let names = schema.fields().iter().map(|field| field.name().clone()).collect();
-        Ok(Table { header: None, width, names, positions: (0..columns).collect() })
+        Ok(Table { header: None, width, names, positions: (0..columns).collect(), absent: vec![] })
     }
 
     fn missing_columns(&self, schema: &Schema) -> Error {
         let searched = if self.settings.skip_rows.is_some() { 1 } else { TITLE_ROWS + 1 };
-        let rows = self.sample.rows.iter().take(searched).map(|row| (row, matches(self.sample, row, schema)));
+        let rows =
+            self.sample.rows.iter().take(searched).map(|row| (row, matches(self.settings, self.sample, row, schema)));
         let nearest = rows.min_by_key(|(_, found)| found.iter().filter(|position| position.is_none()).count());
         let Some((row, found)) = nearest else { return self.unclear("header", "has no header".to_owned()) };
-        let missing = schema.fields().iter().zip(&found).filter(|(_, position)| position.is_none());
-        let missing: Vec<&String> = missing.map(|(field, _)| field.name()).collect();
+        let has_none = found.iter().all(Option::is_none);
+        let missing = if has_none {
+            schema.fields().iter().map(|field| field.name()).collect()
+        } else {
+            missing(self.settings, schema, &found)
+        };
         let written: Vec<&str> = self.sample.values(row).collect();
         let has = if written.is_empty() { show(self.sample.line(row)) } else { listed(&written) };
-        let help = match missing.len() == found.len() {
+        let help = match has_none {
             true => "name the columns as the file does; if it has no header, set `header = false`; or set `delimiter`",
-            false => "name the columns as the file does; case, spaces and punctuation need not match",
+            false => {
+                "name the columns as the file does; case, spaces and punctuation need not match. For a renamed \
+                      column set `aliases`, and for one that files may lack, `optional`"
+            }
         };
         let unread = written.iter().enumerate().filter(|(field, _)| !found.contains(&Some(*field)));
         let unread: Vec<&str> = unread.map(|(_, name)| *name).collect();
@@ -345,7 +371,7 @@ impl Finder<'_> {
         let holds_values = |field: &usize| !self.mostly(rows, |below| self.sample.used_fields(below) <= *field);
         let used = (named..width).rfind(holds_values).map_or(named, |last| last + 1);
         let names = names::distinct(self.sample.values(row).take(used));
-        Ok(Table { header: Some(header), width, positions: (0..names.len()).collect(), names })
+        Ok(Table { header: Some(header), width, positions: (0..names.len()).collect(), names, absent: vec![] })
     }
 
     fn mostly(&self, rows: &[Row], test: impl Fn(&Row) -> bool) -> bool {
@@ -381,5 +407,11 @@ impl Look {
 }
 
 fn unnamed(width: usize) -> Table {
-    Table { header: None, width, names: (0..width).map(names::numbered).collect(), positions: (0..width).collect() }
+    Table {
+        header: None,
+        width,
+        names: (0..width).map(names::numbered).collect(),
+        positions: (0..width).collect(),
+        absent: vec![],
+    }
 }

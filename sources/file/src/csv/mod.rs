@@ -8,6 +8,7 @@ mod decode;
 mod dialect;
 mod discover;
 mod folders;
+pub(crate) mod grid;
 mod header;
 mod lines;
 mod marks;
@@ -19,14 +20,13 @@ mod scan;
 mod sniff;
 mod text;
 mod tokenizer;
-mod totals;
+pub(crate) mod totals;
 
 use async_trait::async_trait;
 use decode::Decoder;
 use dialect::Dialect;
 use fanfold::Result;
-use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::runtime::Collector;
+use fanfold::arrow::datatypes::{Fields, SchemaRef};
 use fanfold::source::Prefix;
 use fanfold_formats::values::{Order, Style};
 use folders::FolderColumns;
@@ -34,6 +34,7 @@ use scan::Scanner;
 use serde::{Deserialize, Serialize};
 use totals::Totals;
 
+use crate::emitter::Emitter;
 use crate::format::{Found, Reader};
 use crate::input::{InputFile, PrefixEnd, TextForm, TextPart};
 use crate::partitions::Partition;
@@ -65,6 +66,8 @@ pub(crate) struct Layout {
     columns: Vec<(usize, Style)>,
     /// The schema's other columns.
     partitions: Vec<Partition>,
+    /// Those of them that are optional and null, since no folder gives them either.
+    absent: Vec<String>,
     /// The header's names that the schema lacks.
     unread: Vec<String>,
 }
@@ -85,12 +88,21 @@ impl Reader for CsvReader {
         discover::discover(settings, files).await
     }
 
+    async fn survey(settings: &Settings, file: &InputFile) -> Result<Fields> {
+        discover::survey(settings, file).await
+    }
+
     fn describe(layout: &Layout) -> String {
         if layout.width == 0 {
             return "empty".to_owned();
         }
         let shows = |test: fn(&Style) -> bool| layout.columns.iter().any(|(_, style)| test(style));
-        let partitions: Vec<_> = layout.partitions.iter().map(|partition| partition.name.as_str()).collect();
+        let partitions: Vec<_> = layout
+            .partitions
+            .iter()
+            .filter(|partition| !layout.absent.contains(&partition.name))
+            .map(|partition| partition.name.as_str())
+            .collect();
         let remarks = [
             (layout.header.is_some(), "header"),
             (layout.header.is_none(), "no header"),
@@ -101,6 +113,7 @@ impl Reader for CsvReader {
             (shows(|style| style.order == Some(Order::DayFirst)), "day before month"),
             (shows(|style| style.order == Some(Order::MonthFirst)), "month before day"),
             (!partitions.is_empty(), &format!("partitioned by {}", partitions.join(", "))),
+            (!layout.absent.is_empty(), &format!("without {}", names::listed(&layout.absent))),
             (!layout.unread.is_empty(), &format!("columns not read: {}", names::listed(&layout.unread))),
         ];
         let remarks: Vec<_> = remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark).collect();
@@ -121,8 +134,8 @@ impl Reader for CsvReader {
         file: &InputFile,
         layout: &Layout,
         part: &TextPart,
-        out: &Collector,
-    ) -> Result<()> {
+        out: &Emitter<'_>,
+    ) -> Result<Vec<String>> {
         let stored = folders::stored_schema(schema, &layout.partitions);
         let folders = FolderColumns::new(settings, schema, file, &layout.partitions)?;
         let decoder = Decoder::new(settings, &stored, layout);
@@ -144,6 +157,6 @@ impl Reader for CsvReader {
             reader.advance(out);
         }
         reader.finish(out);
-        Ok(())
+        Ok(layout.unread.clone())
     }
 }

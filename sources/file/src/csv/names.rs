@@ -45,7 +45,7 @@ pub(crate) fn positions(wanted: &[&str], names: &[String]) -> Vec<Option<usize>>
     wanted.iter().zip(found).map(|(name, found)| found.or_else(|| loose.remove(&normalized(name))?)).collect()
 }
 
-pub(super) fn listed(names: &[impl AsRef<str>]) -> String {
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
     let shown: Vec<_> = names.iter().take(LISTED).map(|name| show(name.as_ref())).collect();
     let more = if names.len() > LISTED { format!(" and {} more", names.len() - LISTED) } else { String::new() };
     shown.join(", ") + &more

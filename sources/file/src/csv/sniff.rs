@@ -60,10 +60,11 @@ pub(super) fn detect<'t>(
     samples.sort_by_cached_key(|sample| Reverse(rank(sample)));
 
     if let Some(schema) = settings.schema.as_ref().filter(|_| settings.header != Some(false))
-        && let Some(best) = samples.iter().position(|sample| find_declared(sample, schema).is_some())
+        && let Some(best) = samples.iter().position(|sample| find_declared(settings, sample, schema).is_some())
     {
         // Every separator finds the header of a single column.
-        let is_single = find_declared(&samples[best], schema).is_some_and(|row| samples[best].rows[row].fields == 1);
+        let is_single =
+            find_declared(settings, &samples[best], schema).is_some_and(|row| samples[best].rows[row].fields == 1);
         return Ok(if is_single { guesser.read(usual) } else { samples.swap_remove(best) });
     }
     match samples.as_slice() {

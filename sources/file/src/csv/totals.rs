@@ -3,6 +3,7 @@
 use fanfold::Result;
 use fanfold::arrow::array::{Array, AsArray};
 use fanfold::arrow::datatypes::{DataType, Field, Float64Type};
+use fanfold::runtime::Rejection;
 use fanfold_formats::names::normalized;
 use fanfold_formats::values::build_column;
 
@@ -21,8 +22,16 @@ const TOLERANCE: f64 = 1e-9;
 pub(super) fn labelled_line(block: &Block<'_>, layout: &Layout) -> Option<u64> {
     let cells = &block.records.cells;
     let line = *block.records.lines.last()?;
-    let label = normalized(cells.value(block.text, cells.list[cells.list.len() - layout.width]));
-    (layout.width > 1 && LABELS.contains(&label.as_str())).then_some(line as u64)
+    let first = cells.value(block.text, cells.list[cells.list.len() - layout.width]);
+    (layout.width > 1 && is_label(first)).then_some(line as u64)
+}
+
+pub(crate) fn is_label(text: &str) -> bool {
+    LABELS.contains(&normalized(text).as_str())
+}
+
+pub(crate) fn rejection() -> Rejection {
+    Rejection::new("totals_row", "the last row holds the totals of the rows above it")
 }
 
 /// Finds one file's row of totals. The label alone is not enough, since it may be a name.
@@ -76,7 +85,7 @@ impl<'a> Totals<'a> {
 }
 
 #[derive(Clone, Default)]
-struct ColumnSum {
+pub(crate) struct ColumnSum {
     last: Option<f64>,
     /// Of the numbers before the last, leaving out zeros.
     sum: f64,
@@ -84,14 +93,14 @@ struct ColumnSum {
 }
 
 impl ColumnSum {
-    fn add(&mut self, number: Option<f64>) {
+    pub(crate) fn add(&mut self, number: Option<f64>) {
         if let Some(before) = std::mem::replace(&mut self.last, number).filter(|before| *before != 0.0) {
             self.sum += before;
             self.terms += 1;
         }
     }
 
-    fn ends_with_its_sum(&self) -> bool {
+    pub(crate) fn ends_with_its_sum(&self) -> bool {
         self.terms > 1 && self.last.is_some_and(|last| (last - self.sum).abs() < last.abs() * TOLERANCE)
     }
 }

@@ -3,18 +3,25 @@
 use std::io::{self, BufRead, Read};
 
 use bytes::{Buf, Bytes};
+use bzip2::bufread::MultiBzDecoder;
 use fanfold::{Error, Result};
 use flate2::bufread::MultiGzDecoder;
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{CONCATENATED, Stream};
 use serde::{Deserialize, Serialize};
 
 use super::{InputFile, RawReader};
 
 const CHUNK: usize = 256 << 10;
+/// The most memory for xz, which is also zstd's own limit.
+const WINDOW_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Compression {
     Gzip,
     Zstd,
+    Xz,
+    Bzip2,
 }
 
 impl Compression {
@@ -22,6 +29,8 @@ impl Compression {
         match extension {
             "gz" | "gzip" => Some(Self::Gzip),
             "zst" | "zstd" => Some(Self::Zstd),
+            "xz" => Some(Self::Xz),
+            "bz2" | "bzip2" => Some(Self::Bzip2),
             _ => None,
         }
     }
@@ -31,6 +40,8 @@ impl Compression {
         match start {
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&', b'S', b'Y', ..] => Some(Self::Bzip2),
             _ => Self::of_extension(&file.name().rsplit_once('.')?.1.to_ascii_lowercase()),
         }
     }
@@ -39,6 +50,8 @@ impl Compression {
         match self {
             Self::Gzip => "gzip",
             Self::Zstd => "zstd",
+            Self::Xz => "xz",
+            Self::Bzip2 => "bzip2",
         }
     }
 }
@@ -54,6 +67,8 @@ enum Decoder {
     Plain(Feed),
     Gzip(Box<MultiGzDecoder<Feed>>),
     Zstd(zstd::Decoder<'static, Feed>),
+    Xz(Box<XzDecoder<Feed>>),
+    Bzip2(Box<MultiBzDecoder<Feed>>),
 }
 
 /// Lets a blocking decoder read from an asynchronous source: it answers `WouldBlock` when it needs refilling.
@@ -69,6 +84,12 @@ impl Content {
         let decoder = match kind {
             None => Decoder::Plain(feed),
             Some(Compression::Gzip) => Decoder::Gzip(Box::new(MultiGzDecoder::new(feed))),
+            Some(Compression::Bzip2) => Decoder::Bzip2(Box::new(MultiBzDecoder::new(feed))),
+            Some(Compression::Xz) => {
+                let stream = Stream::new_stream_decoder(WINDOW_BYTES, CONCATENATED)
+                    .map_err(|cause| Error::io("cannot start xz", cause.into()))?;
+                Decoder::Xz(Box::new(XzDecoder::new_stream(feed, stream)))
+            }
             Some(Compression::Zstd) => {
                 Decoder::Zstd(zstd::Decoder::with_buffer(feed).map_err(|cause| Error::io("cannot start zstd", cause))?)
             }
@@ -100,6 +121,10 @@ impl Content {
             return Error::data(format!("{} passes the limit of 128 MiB for a zstd window", self.location))
                 .with_help("compress it without `--long`");
         }
+        if cause.to_string().contains("memory limit") {
+            return Error::data(format!("{} passes the limit of 128 MiB for an xz dictionary", self.location))
+                .with_help("compress it with a smaller one");
+        }
         Error::data(format!("{} is cut short, damaged or not compressed as its name says", self.location))
             .because(cause)
             .with_help("fetch or compress it again")
@@ -115,6 +140,8 @@ impl Decoder {
             }
             Self::Gzip(decoder) => decoder,
             Self::Zstd(decoder) => decoder,
+            Self::Xz(decoder) => decoder,
+            Self::Bzip2(decoder) => decoder,
         };
         let mut chunk = vec![0; CHUNK];
         let length = decoder.read(&mut chunk)?;
@@ -127,6 +154,8 @@ impl Decoder {
             Self::Plain(feed) => feed,
             Self::Gzip(decoder) => decoder.get_mut(),
             Self::Zstd(decoder) => decoder.get_mut(),
+            Self::Xz(decoder) => decoder.get_mut(),
+            Self::Bzip2(decoder) => decoder.get_mut(),
         }
     }
 }

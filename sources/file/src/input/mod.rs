@@ -1,5 +1,7 @@
 //! From a stored file to UTF-8 text: fetching and fingerprinting, decompressing, then decoding.
 
+pub(crate) mod archive;
+pub(crate) mod blocking;
 mod decompress;
 mod encoding;
 mod local;
@@ -7,11 +9,13 @@ mod part;
 mod raw;
 mod text;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use archive::is_member;
 use bytes::Bytes;
 pub(crate) use encoding::encoding_named;
 use fanfold::source::SourceInput;
@@ -21,7 +25,10 @@ use fanfold::store::Store;
 use fanfold::{Error, Result};
 pub(crate) use part::{PrefixEnd, TextPart, cannot_resume};
 pub(crate) use raw::{RawReader, fingerprint};
-pub(crate) use text::{Head, TextForm, TextReader};
+pub(crate) use text::{Head, TextForm, TextReader, check_not_web_page};
+
+use self::archive::{Archives, Member};
+use crate::bad_files::is_about_content;
 
 /// Opens the places where a source's files are.
 #[derive(Debug, Default)]
@@ -31,12 +38,15 @@ pub(crate) struct Storage {
     s3: Option<S3Settings>,
     /// All of a source's objects are in one bucket, and share its client.
     bucket: OnceLock<Store>,
+    archives: Arc<Archives>,
+    /// The location of the folder that the source's path starts with.
+    pub(crate) folder: OnceLock<String>,
 }
 
 impl Storage {
     #[cfg(feature = "s3")]
     pub(crate) fn with_s3(settings: S3Settings) -> Self {
-        Self { s3: Some(settings), bucket: OnceLock::new() }
+        Self { s3: Some(settings), ..Self::default() }
     }
 
     /// The bucket of a URL, and the key in it.
@@ -58,6 +68,44 @@ impl Storage {
 
     /// A file that was listed before, perhaps by another process.
     pub(crate) fn open(&self, input: SourceInput) -> Result<InputFile> {
+        let Some(member) = Member::of(&input, &self.archives, |archive| self.open_stored(archive))? else {
+            return self.open_stored(input);
+        };
+        let name = input.location().rsplit('/').next().unwrap_or_default().to_owned();
+        let archive = member.archive.clone();
+        Ok(InputFile { name, input, member: Some(Arc::new(member)), ..archive })
+    }
+
+    /// The files, with each archive's members in its place if their names pass a test. An archive that cannot be
+    /// listed stays, so that it is waited for or reported like any bad file.
+    pub(crate) async fn unpack(
+        &self,
+        files: Vec<InputFile>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<InputFile>> {
+        let (archives, mut files): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| archive::is_archive(file.name()));
+        let listed: HashSet<&str> = archives.iter().map(InputFile::location).collect();
+        self.archives.forget_all_but(|location| listed.contains(location));
+        for archive in &archives {
+            let members = match self.archives.members(archive).await {
+                Err(error) if is_about_content(&error) => {
+                    files.push(archive.clone());
+                    continue;
+                }
+                members => members?,
+            };
+            for member in members {
+                let inner = member.location()[archive.location().len() + 1..].to_owned();
+                if is_wanted(&inner) {
+                    files.push(self.open(member)?.named(format!("{}/{inner}", archive.name())));
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    fn open_stored(&self, input: SourceInput) -> Result<InputFile> {
         let location = input.location();
         let (store, key) = if location.contains("://") {
             self.bucket(location)?
@@ -78,11 +126,13 @@ pub(crate) struct InputFile {
     key: String,
     name: String,
     input: SourceInput,
+    /// For a file in an archive, to which `store` and `key` then lead.
+    member: Option<Arc<Member>>,
 }
 
 impl InputFile {
     pub(crate) fn new(store: Store, key: String, input: SourceInput) -> Self {
-        Self { store, name: key.clone(), key, input }
+        Self { store, name: key.clone(), key, input, member: None }
     }
 
     pub(crate) fn named(self, name: String) -> Self {
@@ -116,11 +166,39 @@ impl InputFile {
 
     /// Reads exactly these stored bytes. It is an error if the file has changed since it was listed.
     pub(crate) async fn get_range(&self, range: Range<u64>) -> Result<Bytes> {
-        self.store.get_range(&self.key, self.input.stamp(), range).await
+        match &self.member {
+            Some(member) => member.clone().get_range(self, range).await,
+            None => self.store.get_range(&self.key, self.input.stamp(), range).await,
+        }
+    }
+
+    /// Fails if the file is no longer as it was listed, which a reader may have taken for damage.
+    pub(crate) async fn check_unchanged(&self) -> Result<()> {
+        let stored = self.member.as_ref().map_or(self, |member| &member.archive);
+        stored.get_range(0..stored.size().min(1)).await.map(drop)
+    }
+
+    /// Says why an archive is listed as itself, and not as its members.
+    pub(crate) async fn check_not_archive(&self) -> Result<()> {
+        if !archive::is_archive(&self.name) {
+            return Ok(());
+        } else if self.member.is_some() {
+            return Err(
+                Error::refused(format!("{self} is an archive within an archive")).with_help("unpack the outer one")
+            );
+        }
+        blocking::run(self, archive::list).await?;
+        Err(Error::transient(format!("{self} changed while it was being listed")))
+    }
+
+    /// What stands for the fingerprint of a member that cannot be unpacked. Any other error stays one.
+    pub(crate) fn identity_if_damaged(&self, error: Error) -> Result<u128> {
+        let member = self.member.as_ref().filter(|_| archive::is_broken_member(&error));
+        member.map(|member| (u128::from(self.size()) << 32) | u128::from(member.checksum)).ok_or(error)
     }
 
     fn local_path(&self) -> Option<PathBuf> {
-        Some(self.store.local_path()?.join(&self.key))
+        Some(self.store.local_path().filter(|_| self.member.is_none())?.join(&self.key))
     }
 }
 

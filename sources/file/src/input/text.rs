@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use encoding_rs::{Decoder, Encoding, UTF_8};
-use fanfold::runtime::Collector;
 use fanfold::source::SourceInput;
 use fanfold::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::decompress::{Compression, Content};
 use super::part::skip;
 use super::{InputFile, RawReader, encoding};
+use crate::emitter::Emitter;
 
 /// How much of a file shows how it is laid out.
 const HEAD_BYTES: usize = 1 << 20;
@@ -29,6 +29,10 @@ impl TextForm {
     /// Where the text starts in the file, if it is stored as it is and so can be read from any offset.
     pub(crate) fn plain_start(&self) -> Option<u64> {
         (self.compression.is_none() && self.encoding == UTF_8.name()).then_some(self.bom_length as u64)
+    }
+
+    pub(crate) fn has_bom(&self) -> bool {
+        self.bom_length > 0
     }
 
     pub(crate) fn encoding(&self) -> &str {
@@ -98,16 +102,28 @@ impl Head {
 }
 
 fn check_not_binary(file: &InputFile, start: &[u8]) -> Result<()> {
-    const SIGNATURES: [(&[u8], &str); 5] = [
+    const SIGNATURES: [(&[u8], &str); 4] = [
         (b"PK\x03\x04", "a zip archive or a spreadsheet"),
         (b"\xd0\xcf\x11\xe0", "a spreadsheet"),
-        (b"\xfd7zXZ\0", "compressed with xz"),
-        (b"BZh91AY&SY", "compressed with bzip2"),
         (b"PAR1\x15", "Parquet"),
+        (b"Obj\x01", "Avro"),
     ];
+    check_not_web_page(file, start)?;
     let Some((_, kind)) = SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)) else { return Ok(()) };
     Err(Error::refused(format!("{file} is {kind}, which cannot be read as text"))
-        .with_help("save it as UTF-8 text, plain or compressed with gzip or zstd, or set `format`"))
+        .with_help("give it the extension of its format, or set `format`"))
+}
+
+/// A download that fails often leaves the server's error page under the file's name.
+pub(crate) fn check_not_web_page(file: &InputFile, start: &[u8]) -> Result<()> {
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    let starts_with =
+        |tag: &str| start.get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()));
+    if !["<!doctype html", "<html>", "<html "].into_iter().any(starts_with) {
+        return Ok(());
+    }
+    Err(Error::refused(format!("{file} is a web page, and holds no rows"))
+        .with_help("fetch it again; the page may say what went wrong"))
 }
 
 /// Gives a file's text without its byte order mark. Bytes that its encoding does not allow come out as invalid UTF-8.
@@ -178,13 +194,13 @@ impl TextReader {
     }
 
     /// Reports the progress since the last call.
-    pub(crate) fn advance(&mut self, out: &Collector) {
+    pub(crate) fn advance(&mut self, out: &Emitter<'_>) {
         let progress = self.content.raw.progress();
         out.advance(progress - std::mem::replace(&mut self.reported, progress));
     }
 
     /// Reports the rest of the progress and the range's part of the fingerprint, once all has been read.
-    pub(crate) fn finish(mut self, out: &Collector) {
+    pub(crate) fn finish(mut self, out: &Emitter<'_>) {
         self.advance(out);
         out.add_fingerprint(
             self.input.location(),

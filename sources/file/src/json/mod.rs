@@ -4,8 +4,7 @@ mod prefix;
 
 use async_trait::async_trait;
 use fanfold::Result;
-use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::runtime::Collector;
+use fanfold::arrow::datatypes::{Fields, SchemaRef};
 use fanfold::source::Prefix;
 use fanfold_formats::json::{Batch, Framing, KeyCheck, Record, Records, Rules, Survey, explain};
 use fanfold_formats::limits::INFERENCE_BYTES;
@@ -13,6 +12,7 @@ use fanfold_formats::values::Style;
 use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
+use crate::emitter::Emitter;
 use crate::format::{Found, Reader};
 use crate::input::{Head, InputFile, PrefixEnd, RawReader, TextForm, TextPart, TextReader, cannot_resume};
 use crate::settings::Settings;
@@ -20,7 +20,7 @@ use crate::source::off_thread;
 use crate::{Format, partitions};
 
 /// How much of each file inference reads at least, however many there are.
-const MIN_SAMPLE_BYTES: u64 = 16 << 10;
+pub(crate) const MIN_SAMPLE_BYTES: u64 = 16 << 10;
 
 /// How much is searched for a declared column's key.
 const KEY_SEARCH_BYTES: u64 = 4 << 20;
@@ -44,7 +44,7 @@ impl Reader for JsonReader {
         }
         let mut survey = Survey::new(rules(settings));
         let known = settings.schema.as_ref().or(settings.remembered.as_ref());
-        let mut keys = settings.schema.as_deref().filter(|_| !settings.is_partial).map(KeyCheck::new);
+        let mut keys = key_check(settings);
         let mut budget = if keys.is_some() { KEY_SEARCH_BYTES } else { INFERENCE_BYTES };
         let mut unvisited: u64 = files.iter().map(InputFile::size).sum();
         let mut layouts = Vec::new();
@@ -81,6 +81,14 @@ impl Reader for JsonReader {
         Ok(Found { schema, layouts })
     }
 
+    async fn survey(settings: &Settings, file: &InputFile) -> Result<Fields> {
+        let head = Head::read(file, settings.encoding()?).await?;
+        let (framing, mut survey) = (detect_framing(settings, file, &head), Survey::new(rules(settings)));
+        // Any record may be the only one with a key.
+        sample(file, head, framing, u64::MAX, |record| survey.observe(file.location(), record).map(|()| true)).await?;
+        Ok(survey.fields())
+    }
+
     fn describe(layout: &Layout) -> String {
         format!("{}, {}", if layout.framing == Framing::Document { "JSON" } else { "JSON Lines" }, layout.form)
     }
@@ -115,21 +123,20 @@ impl Reader for JsonReader {
         file: &InputFile,
         layout: &Layout,
         part: &TextPart,
-        out: &Collector,
-    ) -> Result<()> {
+        out: &Emitter<'_>,
+    ) -> Result<Vec<String>> {
         let newline = if let Framing::Lines(terminator) = layout.framing { terminator } else { b'\n' };
         let (mut reader, text, line) = part.open(file, &layout.form, newline).await?;
         let mut records = Records::new(layout.framing, line.cast_signed());
         *records.buffer() = text;
-        let partitions = partitions::in_schema(settings, schema, file)?.into_iter();
-        let defaults = partitions.filter_map(|partition| Some((partition.name, partition.value?))).collect();
-        let mut batch = Batch::new(rules(settings), schema, file.location()).with_defaults(defaults);
+        let mut batch =
+            Batch::new(rules(settings), schema, file.location()).with_defaults(folder_values(settings, schema, file)?);
         loop {
             feed(&mut reader, &mut records).await?;
             while let Some(record) = records.next_record().map_err(|stop| explain(file.location(), stop))? {
                 batch.push(&record)?;
                 if batch.is_full() {
-                    batch.send(out).await?;
+                    send(&mut batch, out).await?;
                 }
             }
             reader.advance(out);
@@ -137,15 +144,39 @@ impl Reader for JsonReader {
                 break;
             }
         }
-        batch.send(out).await?;
+        send(&mut batch, out).await?;
         out.count("blank", records.blank_lines());
         reader.finish(out);
-        Ok(())
+        Ok(batch.unread().to_vec())
     }
 }
 
-fn rules(settings: &Settings) -> Rules<'_> {
-    Rules { null_values: &settings.null_values, spelling: settings.spelling(Style::default()) }
+pub(crate) fn rules(settings: &Settings) -> Rules<'_> {
+    let Settings { null_values, aliases, inferred, .. } = settings;
+    Rules { null_values, spelling: settings.spelling(Style::default()), aliases, inferred, is_untyped: false }
+}
+
+/// Looks for misspelled columns, unless these are only some of the source's files.
+pub(crate) fn key_check(settings: &Settings) -> Option<KeyCheck<'_>> {
+    let mut keys = KeyCheck::new(settings.schema.as_deref().filter(|_| !settings.is_partial)?);
+    settings.optional.iter().chain(settings.aliases.iter().map(|(name, _)| name)).for_each(|name| keys.excuse(name));
+    Some(keys)
+}
+
+/// What the file's folders give the records that lack a key.
+pub(crate) fn folder_values(
+    settings: &Settings,
+    schema: &SchemaRef,
+    file: &InputFile,
+) -> Result<Vec<(String, String)>> {
+    let partitions = partitions::in_schema(settings, schema, file)?.into_iter();
+    Ok(partitions.filter_map(|partition| Some((partition.name, partition.value?))).collect())
+}
+
+pub(crate) async fn send(batch: &mut Batch<'_>, out: &Emitter<'_>) -> Result<()> {
+    let (rows, rejections) = batch.finish()?;
+    out.reject(rejections).await?;
+    out.emit(rows).await
 }
 
 fn detect_framing(settings: &Settings, file: &InputFile, head: &Head) -> Framing {

@@ -15,17 +15,47 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use self::links::each_file_once;
 use self::local::walk;
-use crate::input::{InputFile, Storage};
+use crate::input::archive::is_archive;
+use crate::input::{InputFile, Storage, is_member};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
 /// The files in order of their names. A name that exists as it is written is never taken for a glob.
 pub(crate) async fn list(path: &str, storage: &Storage) -> Result<Vec<InputFile>> {
-    let files = if path.contains("://") { list_remote(path, storage).await } else { list_local(path).await };
-    let mut files =
-        files.map_err(|error| if error.setting().is_some() { error } else { error.with_setting("path") })?;
+    let mut files = storage.unpack(list_stored(path, storage).await?, |name| !is_hidden(name)).await?;
+    if let Some((archives, inner)) = split_at_archive(path).filter(|_| files.is_empty()) {
+        let inner = Pattern::new(inner)?;
+        files = storage.unpack(list_stored(archives, storage).await?, |name| inner.matches(name)).await?;
+        files.retain(|file| is_member(file.input().stamp()) || is_archive(file.name()));
+    }
     files.sort_by(|a, b| a.name().cmp(b.name()));
     Ok(files)
+}
+
+async fn list_stored(path: &str, storage: &Storage) -> Result<Vec<InputFile>> {
+    let files = if path.contains("://") { list_remote(path, storage).await } else { list_local(path).await };
+    files.map_err(|error| if error.setting().is_some() { error } else { error.with_setting("path") })
+}
+
+/// Parts a path such as `in/*.zip/*.csv` into the archives, and the pattern of the files in them.
+fn split_at_archive(path: &str) -> Option<(&str, &str)> {
+    let slash = path.to_ascii_lowercase().rfind(".zip/")? + ".zip".len();
+    Some((&path[..slash], &path[slash + 1..]))
+}
+
+/// The location of the folder, or the part of the glob, below which the files have their names.
+pub(crate) fn folder(path: &str) -> String {
+    if path.contains("://") {
+        return remote_base(path).0.to_owned();
+    }
+    let (folder, _) = local_base(Path::new(path));
+    resolve_path(&folder).unwrap_or(folder).to_string_lossy().into_owned()
+}
+
+/// A file's path below that folder, or else its last name.
+pub(crate) fn name_below<'a>(folder: &str, location: &'a str) -> &'a str {
+    let below = location.strip_prefix(folder.trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'));
+    below.unwrap_or_else(|| location.rsplit('/').next().unwrap_or(location))
 }
 
 /// Whether a file at this resolved location would be listed, if it existed.
@@ -45,8 +75,8 @@ pub(crate) fn would_list(path: &str, file: &str) -> bool {
 }
 
 /// The last part of a listed file's name. A single file keeps the name in the path, even if that is a link.
-pub(crate) fn last_name(path: &str, location: &str) -> String {
-    let named = Path::new(if Path::new(path).is_file() { path } else { location });
+pub(crate) fn last_name(path: &str, input: &SourceInput) -> String {
+    let named = Path::new(if Path::new(path).is_file() && !is_member(input.stamp()) { path } else { input.location() });
     named.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -183,9 +213,10 @@ impl Pattern {
     }
 }
 
-/// Hadoop marks a folder on S3 with an empty object whose name ends in `_$folder$`.
+/// Hadoop marks a folder on S3 with an empty object whose name ends in `_$folder$`, and Excel an open
+/// workbook with a file whose name starts with `~$`.
 fn is_hidden(name: &str) -> bool {
-    name.split('/').any(|part| part.starts_with(['.', '_'])) || name.ends_with("_$folder$")
+    name.split('/').any(|part| part.starts_with(['.', '_']) || part.starts_with("~$")) || name.ends_with("_$folder$")
 }
 
 /// Lets `*.csv` find `ORDERS.CSV`.

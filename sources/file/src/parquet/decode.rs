@@ -17,6 +17,7 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::footer::{Footer, RowGroup};
 use super::{damaged, guard, readings};
+use crate::columnar::fit::Decoded;
 use crate::input::InputFile;
 
 const BATCH_ROWS: u64 = 8192;
@@ -39,13 +40,6 @@ pub(super) struct Decoder<'a> {
     second: Option<ParquetRecordBatchReader>,
     /// The numbers of the rows still to come.
     rows: Range<i64>,
-}
-
-pub(super) struct Decoded {
-    pub(super) batch: RecordBatch,
-    pub(super) first_row: i64,
-    /// The rows with a value that is not what the writer meant.
-    pub(super) rejections: Vec<(usize, Rejection)>,
 }
 
 impl<'a> Decoder<'a> {

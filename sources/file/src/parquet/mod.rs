@@ -2,27 +2,27 @@
 
 mod calendar;
 mod decode;
-mod fit;
+
 mod footer;
 mod readings;
-mod schema;
-mod types;
+
 mod writers;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use async_trait::async_trait;
-use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::runtime::Collector;
+use fanfold::arrow::datatypes::{Fields, SchemaRef};
 use fanfold::source::Prefix;
 use fanfold::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::decode::Decoder;
-use self::fit::Fitter;
 use self::footer::Footer;
-use self::schema::FileColumns;
+use crate::columnar;
+use crate::columnar::fit::Fitter;
+use crate::columnar::schema::FileColumns;
+use crate::emitter::Emitter;
 use crate::format::{Found, Reader};
 use crate::input::{InputFile, cannot_resume};
 use crate::settings::Settings;
@@ -42,26 +42,19 @@ impl Reader for ParquetReader {
     async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Self::Layout>> {
         let columns_of = |index: usize| async move {
             let file = &files[index];
-            FileColumns::new(settings, file, &Footer::read(file).await?)
+            columns(settings, file, &Footer::read(file).await?)
         };
         let found: Vec<_> =
             stream::iter(0..files.len()).map(columns_of).buffered(FOOTERS_AT_ONCE).try_collect().await?;
-        let schema = match (&settings.schema, &settings.remembered) {
-            (Some(declared), _) => {
-                schema::check_declared(declared, &found, settings.is_partial).map(|()| declared.clone())?
-            }
-            (None, Some(remembered)) => schema::check_remembered(remembered, &found).map(|()| remembered.clone())?,
-            (None, None) => schema::infer(&found)?,
-        };
-        Ok(Found { schema, layouts: found.iter().map(FileColumns::partition_names).collect() })
+        columnar::settle(settings, &found)
+    }
+
+    async fn survey(settings: &Settings, file: &InputFile) -> Result<Fields> {
+        Ok(columns(settings, file, &Footer::read(file).await?)?.stored)
     }
 
     fn describe(partitions: &Self::Layout) -> String {
-        if partitions.is_empty() {
-            "Parquet".to_owned()
-        } else {
-            format!("Parquet, partitioned by {}", partitions.join(", "))
-        }
+        columnar::describe("Parquet", partitions)
     }
 
     async fn prefix(_: &Settings, _: &SchemaRef, file: &InputFile, length: u64) -> Result<Prefix> {
@@ -86,27 +79,27 @@ impl Reader for ParquetReader {
         file: &InputFile,
         _: &Self::Layout,
         part: &Self::Part,
-        out: &Collector,
-    ) -> Result<()> {
+        out: &Emitter<'_>,
+    ) -> Result<Vec<String>> {
         let footer = Footer::read(file).await?;
-        let fitter = Fitter::new(settings, schema, &FileColumns::new(settings, file, &footer)?);
+        let fitter = Fitter::new(settings, schema, &columns(settings, file, &footer)?);
         let mut unreported = part.end - part.start;
         for group in footer.row_groups().iter().filter(|group| part.contains(&group.middle())) {
             let mut decoder = Decoder::open(file, &footer, group, fitter.stored_columns()).await?;
             while let Some(decoded) = guard(file, || decoder.next())? {
-                let fitted = guard(file, || fitter.fit(decoded))?;
-                if !fitted.rejections.is_empty() {
-                    out.reject_rows(&fitted.original, fitted.rejections).await?;
-                }
-                out.emit(fitted.good).await?;
+                guard(file, || fitter.fit(decoded))?.send(out).await?;
             }
             let done = unreported.min(group.bytes.end - group.bytes.start);
             unreported -= done;
             out.advance(done);
         }
         out.advance(unreported);
-        Ok(())
+        Ok(fitter.unread)
     }
+}
+
+fn columns<'a>(settings: &Settings, file: &'a InputFile, footer: &Footer) -> Result<FileColumns<'a>> {
+    FileColumns::new(settings, file, footer.fields(), footer.uuid_columns().map(str::to_owned).collect())
 }
 
 fn damaged(file: &InputFile, why: impl std::fmt::Display) -> Error {

@@ -19,6 +19,10 @@ async fn examine(settings: &Settings, file: &InputFile) -> Result<bool> {
     if tail.len() > PARQUET_MARK.len() && tail.ends_with(PARQUET_MARK) {
         return Ok(true);
     }
+    // The record that ends a zip archive, and so most workbooks, where there is no comment.
+    if tail.len().checked_sub(22).is_some_and(|start| tail[start..].starts_with(b"PK\x05\x06")) {
+        return Ok(true);
+    }
     let head = Head::read(file, settings.encoding()?).await?;
     let tail = match head.form.plain_start() {
         _ if head.rest.is_done() => &head.text[..],
@@ -28,6 +32,7 @@ async fn examine(settings: &Settings, file: &InputFile) -> Result<bool> {
     };
     let has_line_end = matches!(tail.last(), Some(b'\n' | b'\r'));
     Ok(match head.text.trim_ascii_start().first() {
+        Some(b'<') if file.extension() == "xml" => tail.trim_ascii_end().ends_with(b">"),
         Some(b'[') => tail.trim_ascii_end().ends_with(b"]"),
         Some(b'{') => {
             let last_line = tail.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::mem::take;
 use fanfold::arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use fanfold::arrow::compute::FilterBuilder;
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::runtime::{Collector, Rejection, Rows};
+use fanfold::runtime::{Rejection, Rows};
 use fanfold::{Error, Result};
 
 use super::columns::{Members, RECORD_CELLS, RecordResult, Rules};
@@ -38,7 +38,7 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn new(rules: Rules<'a>, schema: &'a SchemaRef, location: &'a str) -> Self {
         let (tape, cells, lines, positions, written, ends, faults) = Default::default();
-        let columns = Members::new(schema.fields(), None);
+        let columns = Members::of_records(schema.fields(), &rules);
         Self { schema, location, rules, tape, columns, cells, lines, positions, written, ends, faults }
     }
 
@@ -59,6 +59,13 @@ impl<'a> Batch<'a> {
         }
         self.note(record, result);
         Ok(())
+    }
+
+    /// Adds a record that is known to be bad, so that rejections keep their order.
+    pub fn push_rejected(&mut self, record: &Record<'_>, why: Rejection) {
+        let mut result = RecordResult { cells: 0, fault: Some(Box::new(why)) };
+        self.columns.push(None, &self.rules, &mut result);
+        self.note(record, result);
     }
 
     /// Rejects a record that passes a limit too, for input that nobody can fix.
@@ -88,14 +95,13 @@ impl<'a> Batch<'a> {
         self.ends.push(self.written.len());
     }
 
-    pub fn is_full(&self) -> bool {
-        self.lines.len() >= BATCH_ROWS || self.written.len() >= BATCH_BYTES || self.cells >= BATCH_CELLS
+    /// The keys that records have had, and that no column takes.
+    pub fn unread(&self) -> &[String] {
+        &self.columns.unread
     }
 
-    pub async fn send(&mut self, out: &Collector) -> Result<()> {
-        let (rows, rejections) = self.finish()?;
-        out.reject(rejections).await?;
-        out.emit(rows).await
+    pub fn is_full(&self) -> bool {
+        self.lines.len() >= BATCH_ROWS || self.written.len() >= BATCH_BYTES || self.cells >= BATCH_CELLS
     }
 
     /// Empties the batch. It fails if the schema has a type that JSON is not read as.

@@ -9,8 +9,9 @@ use fanfold::arrow::array::{ArrayRef, ListArray, StructArray};
 use fanfold::arrow::buffer::OffsetBuffer;
 use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use fanfold::runtime::Rejection;
+use fanfold::schema::{TextForm, text_form};
 
-use super::tape::{Kind, Value};
+use super::tape::{Kind, Tape, Value};
 use crate::limits::COLUMNS;
 use crate::names::normalized;
 use crate::values::{Fault, Mark, Spelling, build_column, show};
@@ -31,6 +32,37 @@ pub struct Rules<'a> {
     pub null_values: &'a [String],
     /// How numbers and dates are spelled.
     pub spelling: Spelling<'a>,
+    /// The other keys of some columns.
+    pub aliases: &'a [(String, Vec<String>)],
+    /// The columns whose types were inferred, where others were declared.
+    pub inferred: &'a [String],
+    /// As in XML: every value is a string, and a list of one item is that item.
+    pub is_untyped: bool,
+}
+
+/// As [`build_column`], for a list or a struct whose cells are JSON.
+pub(crate) fn nested_column(
+    field: &Field,
+    spelling: &Spelling<'_>,
+    cells: &[Option<&str>],
+    faults: &mut Vec<(usize, Fault)>,
+) -> Result<ArrayRef> {
+    let (rules, mut tape) = (Rules { spelling: *spelling, ..Rules::default() }, Tape::default());
+    let (mut column, mut rejections) = (Column::new(field, field.name().clone()), Vec::new());
+    for cell in cells {
+        let mut result = RecordResult::default();
+        let parsed = cell.filter(|text| !text.trim().is_empty()).map(|text| tape.parse(text)).transpose();
+        let is_json = parsed.is_ok();
+        column.push(parsed.ok().flatten(), &rules, &mut result);
+        if !is_json || result.cells > RECORD_CELLS {
+            result.reject(|| Rejection::new("invalid_value", ""));
+        }
+        rejections.push(result.fault);
+    }
+    let array = column.finish(&rules, &Some, &mut rejections)?;
+    let bad = (0..cells.len()).filter(|&row| rejections[row].is_some());
+    faults.extend(bad.map(|row| (row, if cells[row].is_none() { Fault::Missing } else { Fault::Invalid })));
+    Ok(array)
 }
 
 /// What pushing one record came to.
@@ -55,6 +87,8 @@ pub(super) struct Members {
     loose_names: HashMap<String, usize>,
     /// The columns that have a partition's value where an object lacks their key.
     defaults: Vec<(usize, String)>,
+    /// The keys that were seen, and that no column takes.
+    pub(super) unread: Vec<String>,
     length: usize,
 }
 
@@ -71,6 +105,8 @@ struct Column {
     key: String,
     /// Named by its whole path, such as `address.city`.
     field: Field,
+    is_json: bool,
+    is_inferred: bool,
     is_present: Vec<bool>,
     content: Content,
 }
@@ -93,8 +129,21 @@ impl Members {
             slots: names().map(|(index, name)| (name.clone(), Slot::Exact(index))).collect(),
             loose_names: names().map(|(index, name)| (normalized(name), index)).collect(),
             defaults: Vec::new(),
+            unread: Vec::new(),
             length: 0,
         }
+    }
+
+    /// The columns of the records themselves.
+    pub(super) fn of_records(fields: &Fields, rules: &Rules<'_>) -> Self {
+        let mut members = Self::new(fields, None);
+        for (index, column) in members.columns.iter_mut().enumerate() {
+            column.is_inferred = rules.inferred.contains(&column.key);
+            for alias in rules.aliases.iter().filter(|(name, _)| *name == column.key).flat_map(|(_, aliases)| aliases) {
+                members.loose_names.entry(normalized(alias)).or_insert(index);
+            }
+        }
+        members
     }
 
     pub(super) fn default_to(&mut self, defaults: Vec<(String, String)>) {
@@ -158,6 +207,7 @@ impl Members {
             let slot = self.loose_names.get(&normalized(key)).map_or(Slot::Nowhere, |index| Slot::Loose(*index));
             if self.slots.len() < COLUMNS && key.len() < 256 {
                 self.slots.insert(key.to_owned(), slot);
+                self.unread.extend(matches!(slot, Slot::Nowhere).then(|| key.to_owned()));
             }
             slot
         })
@@ -197,10 +247,22 @@ impl Column {
             }
             _ => Content::Leaf { text: String::new(), ends: Vec::new() },
         };
-        Self { key: field.name().clone(), field: field.clone().with_name(path), is_present: Vec::new(), content }
+        let (key, is_json) = (field.name().clone(), text_form(field) == Some(TextForm::Json));
+        Self { key, field: field.clone().with_name(path), is_json, is_inferred: false, is_present: Vec::new(), content }
+    }
+
+    /// The column's own rules, where they are not those of the record.
+    fn own<'a>(&self, rules: &Rules<'a>) -> Option<Rules<'a>> {
+        if self.is_inferred {
+            Some(Rules { spelling: Spelling { is_inferred: true, ..rules.spelling }, ..*rules })
+        } else {
+            None
+        }
     }
 
     fn push(&mut self, value: Option<Value<'_>>, rules: &Rules<'_>, result: &mut RecordResult) {
+        let own = self.own(rules);
+        let rules = own.as_ref().unwrap_or(rules);
         let mut value = value.filter(|value| !value.is_null(rules.null_values));
         if let Some(misfit) = value.take_if(|value| !self.takes(*value, rules)) {
             result.reject(|| self.misfit(misfit, rules));
@@ -217,6 +279,7 @@ impl Column {
                             _ => text.push_str(&number.number()),
                         }
                     }
+                    Some(any) if self.is_json => text.push_str(any.written()),
                     Some(other) => text.push_str(&other.text()),
                     None => {}
                 }
@@ -224,7 +287,8 @@ impl Column {
             }
             Content::List { lengths, items, .. } => {
                 let before = items.is_present.len();
-                for item in value.into_iter().flat_map(Value::items) {
+                let only = value.take_if(|value| value.kind() != Kind::Array);
+                for item in value.into_iter().flat_map(Value::items).chain(only) {
                     if result.cells > RECORD_CELLS {
                         break;
                     }
@@ -240,9 +304,9 @@ impl Column {
     fn takes(&self, value: Value<'_>, rules: &Rules<'_>) -> bool {
         match self.field.data_type() {
             DataType::Utf8 => true,
-            DataType::List(_) => value.kind() == Kind::Array,
+            DataType::List(_) => value.kind() == Kind::Array || rules.is_untyped,
             DataType::Struct(_) => value.kind() == Kind::Object,
-            _ if !rules.spelling.is_inferred => true,
+            _ if !rules.spelling.is_inferred || rules.is_untyped => true,
             DataType::Boolean => value.kind() == Kind::Boolean,
             numeric if numeric.is_numeric() => value.kind() == Kind::Number,
             _ => value.kind() == Kind::String && !value.text().trim().is_empty(),
@@ -257,7 +321,8 @@ impl Column {
     }
 
     fn finish(&mut self, rules: &Rules<'_>, record_of: RecordOf, faults: &mut Faults) -> Result<ArrayRef> {
-        let is_present = take(&mut self.is_present);
+        let (is_present, own) = (take(&mut self.is_present), self.own(rules));
+        let rules = own.as_ref().unwrap_or(rules);
         let mut reject = |cell: usize, fault: Fault, text: &str| {
             if let Some(record) = record_of(cell) {
                 faults[record].get_or_insert_with(|| Box::new(fault.rejection(&self.field, text, &rules.spelling)));

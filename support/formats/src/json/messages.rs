@@ -47,6 +47,8 @@ impl MessageBatch<'_> {
 
     /// Emits the good rows, rejects the others, and leaves the batch empty.
     pub async fn send(&mut self, out: &Collector) -> Result<()> {
-        self.0.send(out).await
+        let (rows, rejections) = self.0.finish()?;
+        out.reject(rejections).await?;
+        out.emit(rows).await
     }
 }

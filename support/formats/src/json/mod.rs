@@ -15,6 +15,7 @@ use fanfold::Error;
 
 pub use self::batch::Batch;
 pub use self::columns::Rules;
+pub(crate) use self::columns::nested_column;
 pub use self::keys::KeyCheck;
 pub use self::messages::{JsonMessages, MessageBatch};
 pub use self::records::{Break, Framing, Record, Records};

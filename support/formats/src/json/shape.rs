@@ -30,6 +30,7 @@ pub struct Survey<'a> {
 struct Observer<'a> {
     null_values: &'a [String],
     spelling: Spelling<'a>,
+    is_untyped: bool,
     nested_fields: usize,
 }
 
@@ -51,8 +52,8 @@ struct Members {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(Rules { null_values, spelling }: Rules<'a>) -> Self {
-        let observer = Observer { null_values, spelling, nested_fields: 0 };
+    pub fn new(Rules { null_values, spelling, is_untyped, .. }: Rules<'a>) -> Self {
+        let observer = Observer { null_values, spelling, is_untyped, nested_fields: 0 };
         Self { columns: Members::default(), observer, tape: Tape::default(), first_rejection: None }
     }
 
@@ -72,6 +73,11 @@ impl<'a> Survey<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The columns so far, of which there may be none.
+    pub fn fields(&self) -> Fields {
+        self.columns.fields()
     }
 
     pub fn schema(self) -> Result<SchemaRef> {
@@ -99,9 +105,13 @@ impl Observer<'_> {
                 _ => Shape::Scalar(kind, Guess::Nothing),
             };
         }
+        if self.is_untyped && kind == Kind::Array && matches!(shape, Shape::Scalar(..) | Shape::Struct(_)) {
+            *shape = Shape::List(Box::new(std::mem::take(shape)));
+        }
         match (&mut *shape, kind) {
             (Shape::Scalar(seen, guess), _) if *seen == kind => *guess = guess.merge(self.guess(value)),
             (Shape::List(item), Kind::Array) => value.items().for_each(|value| self.observe(item, value, depth + 1)),
+            (Shape::List(item), _) if self.is_untyped => self.observe(item, value, depth + 1),
             (Shape::Struct(members), Kind::Object) => {
                 if !self.observe_members(members, value, depth) {
                     *shape = Shape::Text;
@@ -126,6 +136,7 @@ impl Observer<'_> {
     fn guess(&self, value: Value<'_>) -> Guess {
         let mut guess = Guess::Nothing;
         match value.kind() {
+            _ if self.is_untyped => guess.observe(&value.text(), &self.spelling),
             Kind::Boolean => guess = Guess::Boolean,
             Kind::Number => guess.observe(&value.number(), &Spelling::default()),
             _ => {

@@ -88,12 +88,18 @@ impl<'a> Value<'a> {
     /// A string's content, or any other value as it was written.
     pub(super) fn text(self) -> Cow<'a, str> {
         let token = self.token();
-        let written = &self.text[token.start as usize..token.end as usize];
+        let written = self.written();
         match token.kind {
             Kind::String if token.has_escapes => unescape(&written[1..written.len() - 1]).into(),
             Kind::String => written[1..written.len() - 1].into(),
             _ => written.into(),
         }
+    }
+
+    /// The value as JSON.
+    pub(super) fn written(self) -> &'a str {
+        let token = self.token();
+        &self.text[token.start as usize..token.end as usize]
     }
 
     /// A number with a sign on its exponent, without which `1e5` is taken for a code.

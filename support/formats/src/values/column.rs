@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use fanfold::arrow::array::{ArrayRef, BinaryBuilder, BooleanArray, NullBufferBuilder, PrimitiveArray, StringBuilder};
-use fanfold::arrow::buffer::NullBuffer;
-use fanfold::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Field, Schema, TimeUnit, {self as types},
+use fanfold::arrow::array::{
+    ArrayRef, BinaryBuilder, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray, StringBuilder,
 };
+use fanfold::arrow::buffer::NullBuffer;
+use fanfold::arrow::datatypes as types;
+use fanfold::arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Schema, TimeUnit};
+use fanfold::schema::{TextForm, text_form};
 use fanfold::{Error, Result};
+use serde::de::IgnoredAny;
+use uuid::Uuid;
 
 use super::{Fault, Spelling, number, time};
+use crate::json::nested_column;
 
 /// Builds a column with a row for each cell. A cell that does not fit gets a placeholder, and its index goes to
 /// `faults`: the caller must leave that row out.
@@ -21,7 +26,16 @@ pub fn build_column<'t>(
 ) -> Result<ArrayRef> {
     let column = Column { field, cells, faults };
     Ok(match field.data_type() {
-        DataType::Utf8 => column.text(),
+        DataType::Utf8 => match text_form(field) {
+            Some(TextForm::Uuid) => column.checked_text(|text| Some(Uuid::try_parse(text.trim()).ok()?.to_string())),
+            Some(_) => {
+                column.checked_text(|text| serde_json::from_str::<IgnoredAny>(text).ok().map(|_| text.to_owned()))
+            }
+            None => column.text(),
+        },
+        DataType::List(_) | DataType::Struct(_) => {
+            nested_column(field, spelling, &Vec::from_iter(column.cells), column.faults)?
+        }
         DataType::Binary => column.binary(),
         DataType::Boolean => {
             let (values, nulls) = column.values(|text| boolean(text, spelling));
@@ -100,6 +114,12 @@ impl<'t, Cells: ExactSizeIterator<Item = Option<&'t str>> + Clone> Column<'_, Ce
         }
         nulls.append_n_non_nulls(values.len() - nulls.len());
         (values, nulls.finish())
+    }
+
+    fn checked_text(self, read: fn(&str) -> Option<String>) -> ArrayRef {
+        let (values, nulls) = self.values(|text| read(text).ok_or(Fault::Invalid));
+        let (offsets, bytes, _) = StringArray::from_iter_values(values).into_parts();
+        Arc::new(StringArray::new(offsets, bytes, nulls))
     }
 
     fn text(self) -> ArrayRef {

@@ -28,7 +28,7 @@ impl Fault {
     /// The rejection of a row for this value. The caller adds the place and the record.
     pub fn rejection(self, field: &Field, value: &str, spelling: &Spelling<'_>) -> Rejection {
         let value = show(value);
-        let kind = fanfold::schema::type_name(field.data_type());
+        let kind = fanfold::schema::column_type(field);
         let (reason, message) = match self {
             Self::Missing => ("missing_value", "the value is missing, and the column is `not null`".to_owned()),
             Self::Invalid => ("invalid_value", format!("{value} is not a valid {kind}{}", hint(field, spelling))),
@@ -42,6 +42,9 @@ impl Fault {
                 "ambiguous_number",
                 format!("{value} could have a decimal or a thousands separator; set `decimal_separator`"),
             ),
+            Self::RepeatedTime => {
+                ("ambiguous_time", format!("{value} came twice in `time_zone`, as the clocks went back"))
+            }
             Self::UnexpectedOffset => {
                 ("unexpected_offset", format!("{value} has a time zone offset, which {kind} would lose"))
             }

@@ -46,7 +46,7 @@ impl<'a> Number<'a> {
 
     /// Reads a text as the column is spelled, and refuses to choose where that leaves two readings.
     pub(super) fn resolve(text: &'a str, spelling: &Spelling<'_>, is_integer: bool) -> Result<Self, Fault> {
-        let text = text.trim();
+        let (text, is_negated) = spelling.amount(text.trim());
         let (with_point, with_comma) = (Self::read(text, '.'), Self::read(text, ','));
         let has_two_readings = with_point.is_some() && with_comma.is_some() && text.contains(['.', ',']);
         let number = match spelling.style.mark {
@@ -65,7 +65,7 @@ impl<'a> Number<'a> {
         if is_integer && has_two_readings && number.fraction == "000" && !spelling.is_mark_given {
             return Err(Fault::AmbiguousNumber);
         }
-        Ok(number)
+        Ok(Self { is_negative: number.is_negative || is_negated, ..number })
     }
 
     pub(super) fn whole_digits(&self) -> usize {

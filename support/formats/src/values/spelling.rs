@@ -1,5 +1,6 @@
 //! How a column is spelled, and why a value may not fit it.
 
+use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 /// The decimal separator.
@@ -50,4 +51,26 @@ pub struct Spelling<'a> {
     pub is_inferred: bool,
     pub date_format: Option<&'a str>,
     pub timestamp_format: Option<&'a str>,
+    /// The zone of times that have no offset, in a column that has one. `None` is UTC.
+    pub zone: Option<Tz>,
+    pub currency: Option<&'a str>,
+}
+
+impl Spelling<'_> {
+    /// A number without its currency, and whether parentheses or a minus before the currency made it negative.
+    pub fn amount<'t>(&self, text: &'t str) -> (&'t str, bool) {
+        let Some(currency) = self.currency else { return (text, false) };
+        let bare = |text: &'t str| text.strip_prefix(currency).or_else(|| text.strip_suffix(currency)).map(str::trim);
+        let enclosed = |text: &'t str| Some(text.strip_prefix('(')?.strip_suffix(')')?.trim());
+        let text = text.trim();
+        let negative = enclosed(text)
+            .map(|inner| bare(inner).unwrap_or(inner))
+            .or_else(|| enclosed(bare(text)?))
+            .or_else(|| Some(text.strip_prefix(['-', '\u{2212}'])?.trim_start().strip_prefix(currency)?.trim_start()));
+        match negative {
+            Some(digits) if digits.starts_with(['-', '\u{2212}', '+']) => (text, false),
+            Some(digits) => (digits, true),
+            None => (bare(text).unwrap_or(text), false),
+        }
+    }
 }

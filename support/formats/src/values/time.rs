@@ -1,7 +1,7 @@
 //! Dates, times and timestamps, in their usual spellings or in a given format.
 
 use chrono::format::{Fixed, Item, Parsed, StrftimeItems};
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike};
+use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveTime, Timelike};
 
 use super::{Fault, Order, Spelling};
 use crate::exact;
@@ -47,13 +47,14 @@ pub(super) fn date(text: &str, spelling: &Spelling<'_>) -> Result<i32, Fault> {
     }
 }
 
-/// Microseconds since 1970. In a column with a time zone, a value without an offset is in UTC.
+/// Microseconds since 1970. In a column with a time zone, a value without an offset is in the spelling's zone.
 #[inline]
 pub(super) fn timestamp(text: &str, has_zone: bool, spelling: &Spelling<'_>) -> Result<i64, Fault> {
     let is_zone_wrong = |has_offset: bool| spelling.is_inferred && has_offset != has_zone;
-    let bytes = text.as_bytes();
+    let (bytes, zone) = (text.as_bytes(), spelling.zone.filter(|_| has_zone));
     let local = bytes.strip_suffix(b"Z");
-    if spelling.date_format.is_none()
+    if zone.is_none()
+        && spelling.date_format.is_none()
         && spelling.timestamp_format.is_none()
         && !is_zone_wrong(local.is_some())
         && let Some(micros) = plain_timestamp(local.unwrap_or(bytes))
@@ -68,7 +69,13 @@ pub(super) fn timestamp(text: &str, has_zone: bool, spelling: &Spelling<'_>) -> 
     if is_zone_wrong(moment.offset.is_some()) {
         return Err(Fault::Invalid);
     }
-    Ok(i64::from(moment.days) * DAY + moment.time.unwrap_or(0) - i64::from(offset) * SECOND)
+    let local = i64::from(moment.days) * DAY + moment.time.unwrap_or(0);
+    let Some(zone) = zone.filter(|_| moment.offset.is_none()) else { return Ok(local - i64::from(offset) * SECOND) };
+    match DateTime::from_timestamp_micros(local).ok_or(Fault::OutOfRange)?.naive_utc().and_local_timezone(zone) {
+        MappedLocalTime::Single(instant) => Ok(instant.timestamp_micros()),
+        MappedLocalTime::Ambiguous(..) => Err(Fault::RepeatedTime),
+        MappedLocalTime::None => Err(Fault::ImpossibleDate),
+    }
 }
 
 /// Microseconds since midnight.

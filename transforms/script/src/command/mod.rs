@@ -15,7 +15,7 @@ use fanfold::runtime::{Collector, Input, Inputs};
 use fanfold::{Error, Result, async_trait};
 use futures::FutureExt;
 use futures::future::{Either, select, try_join3};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use self::companion::{Companion, Pipes};
 use self::reply::Reply;
@@ -126,7 +126,7 @@ impl Processor for RunProgram {
                 .map_err(|cause| Error::io(format!("cannot start `{name}`"), cause).with_setting("argv"))?;
 
         let mut reply = Reply::new(name, self.schema.clone());
-        let mut last_words = Vec::new();
+        let mut stderr_tail = Vec::new();
         let (ended, on_end) = tokio::sync::oneshot::channel::<()>();
         let supervise = async {
             let _ended = ended;
@@ -141,7 +141,7 @@ impl Processor for RunProgram {
         };
         let listen = async {
             let grace = on_end.then(|_| tokio::time::sleep(STDERR_GRACE));
-            select(keep_tail(stderr, &mut last_words).boxed(), grace.boxed()).await;
+            select(log_stderr(stderr, out.vertex(), &mut stderr_tail).boxed(), grace.boxed()).await;
             Ok(())
         };
         let ((read_all, status), (), ()) = try_join3(supervise, receive(stdout, &mut reply, &out), listen).await?;
@@ -155,7 +155,7 @@ impl Processor for RunProgram {
         } else {
             return Ok(());
         };
-        Err(Error::transient(format!("`{name}` {problem}{}", quote_stderr(&last_words)))
+        Err(Error::transient(format!("`{name}` {problem}{}", quote_stderr(&stderr_tail)))
             .with_help("it must read its input to the end, write one Arrow IPC stream, close that, and exit with 0"))
     }
 }
@@ -195,9 +195,12 @@ async fn receive(mut stdout: impl AsyncRead + Unpin, reply: &mut Reply, out: &Co
     }
 }
 
-async fn keep_tail(mut stderr: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
-    tail.reserve(2 * STDERR_BYTES);
-    while stderr.read_buf(tail).await.is_ok_and(|length| length > 0) {
+/// Logs each line, and keeps the end for an error to show.
+async fn log_stderr(stderr: impl AsyncRead + Unpin, vertex: &str, tail: &mut Vec<u8>) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while (&mut stderr).take(STDERR_BYTES as u64).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+        tracing::info!(target: "fanfold::stderr", "transform `{vertex}`: {}", String::from_utf8_lossy(&line).trim_end());
+        tail.append(&mut line);
         tail.drain(..tail.len().saturating_sub(STDERR_BYTES));
     }
 }

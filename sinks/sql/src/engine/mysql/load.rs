@@ -7,7 +7,7 @@ use fanfold_database::{Dialect, TableName};
 
 use super::catalog::exists;
 use super::{MySql, sequences, unpublished};
-use crate::engine::{INCOMING, Limits, Loader};
+use crate::engine::{Catalog, INCOMING, Limits, Loader, no_rows_of};
 use crate::group::Member;
 use crate::ledger::{self, Progress};
 use crate::repeats::ROW_NUMBER;
@@ -15,6 +15,7 @@ use crate::sequences::Sequence;
 use crate::session::Session;
 use crate::staging::Frames;
 use crate::target::{Column, Target, each, hash, names};
+use crate::{alter, versions};
 
 const DIALECT: Dialect = Dialect::MySql;
 /// Whatever the server's own mode is, nothing is cut, a zero stays zero, and a backslash is a character.
@@ -43,6 +44,14 @@ impl Loader for MySql {
                 unpublished::create(session, job, &member.target).await.map_err(|error| error.at(member.place()))?;
             }
         }
+        let needs_ddl = |Target { added, widened, latest_by, .. }: &Target| {
+            !(added.is_empty() && widened.is_empty() && latest_by.is_empty())
+        };
+        for member in members.iter().filter(|member| needs_ddl(&member.target)) {
+            if ledger::read(session, job, members).await? == Progress::NotLoaded {
+                prepare_table(session, job, &member.target).await.map_err(|error| error.at(member.place()))?;
+            }
+        }
         // At this level a DELETE also locks the gaps, so two replaces cannot leave their union.
         session.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION").await
     }
@@ -54,7 +63,7 @@ impl Loader for MySql {
     /// A server may demand a primary key even of a temporary table.
     async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
         let number = format!("{ROW_NUMBER} bigint AUTO_INCREMENT PRIMARY KEY");
-        let select = format!("SELECT {} FROM {table} LIMIT 0", names(DIALECT, columns));
+        let select = no_rows_of(DIALECT, table, columns);
         session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} ({number}) ENGINE = InnoDB {select}")).await
     }
 
@@ -111,6 +120,18 @@ impl Loader for MySql {
     async fn advance(&self, session: &mut Session, sequence: &Sequence, furthest: i64) -> Result<()> {
         sequences::advance(session, sequence, furthest).await
     }
+}
+
+/// Alters the table, and creates that of its tombstones. A dry run does neither, since no abort undoes them.
+async fn prepare_table(session: &mut Session, job: &JobContext, target: &Target) -> Result<()> {
+    if job.run().is_dry_run() {
+        return Ok(());
+    }
+    let name =
+        if exists(session, &target.table).await? { target.table.clone() } else { unpublished::name(job, target) };
+    let Some(table) = MySql.describe(session, &name).await? else { return Ok(()) };
+    alter::alter(session, target, &table).await?;
+    versions::create_tombstones(session, target, &table, &name.quoted(DIALECT)).await
 }
 
 /// `wait_timeout` and `net_read_timeout` end the session of a frozen driver, between statements or inside one.

@@ -10,7 +10,7 @@ use sqlx::{Arguments, AssertSqlSafe, Executor, SqlSafeStr, SqlStr, SqliteConnect
 use super::Sqlite;
 use super::catalog::FOREIGN_KEYS;
 use crate::encode::sqlite::bind_next;
-use crate::engine::{INCOMING, Limits, Loader, on_conflict};
+use crate::engine::{INCOMING, Limits, Loader, no_rows_of, on_conflict};
 use crate::group::Member;
 use crate::ledger;
 use crate::session::Session;
@@ -40,8 +40,7 @@ impl Loader for Sqlite {
     }
 
     async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
-        let list = names(DIALECT, columns);
-        session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} AS SELECT {list} FROM {table} LIMIT 0")).await
+        session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} AS {}", no_rows_of(DIALECT, table, columns))).await
     }
 
     async fn drop_incoming(&self, session: &mut Session) -> Result<()> {

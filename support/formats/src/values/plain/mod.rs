@@ -51,24 +51,46 @@ where
     Cells: ExactSizeIterator<Item = Tail<'t>>,
     Others: FnOnce(&[usize]) -> Result<ArrayRef>,
 {
+    #[expect(clippy::redundant_closure, reason = "a function's name is called through a shim that is not inlined")]
     pub fn build(self) -> Result<ArrayRef> {
         let Spelling { style, is_inferred, date_format, timestamp_format, .. } = *self.spelling;
         let fractions = plain_point(self.spelling).map(|point| Fractions { point, is_mixed: style.mark.is_mixed() });
         match (self.field.data_type(), fractions) {
-            (DataType::Int16, _) => self.read::<types::Int16Type>(|cell| integer(cell)?.try_into().ok()),
-            (DataType::Int32, _) => self.read::<types::Int32Type>(|cell| integer(cell)?.try_into().ok()),
-            (DataType::Int64, _) => self.read::<types::Int64Type>(integer),
-            (DataType::Float64, Some(fractions)) => self.read::<types::Float64Type>(|cell| fractions.double(cell)),
+            (DataType::Int16, _) => self.read::<types::Int16Type>(
+                #[inline(always)]
+                |cell| integer(cell)?.try_into().ok(),
+            ),
+            (DataType::Int32, _) => self.read::<types::Int32Type>(
+                #[inline(always)]
+                |cell| integer(cell)?.try_into().ok(),
+            ),
+            (DataType::Int64, _) => self.read::<types::Int64Type>(
+                #[inline(always)]
+                |cell| integer(cell),
+            ),
+            (DataType::Float64, Some(fractions)) => self.read::<types::Float64Type>(
+                #[inline(always)]
+                |cell| fractions.double(cell),
+            ),
             (&DataType::Decimal128(precision, scale @ 0..=18), Some(fractions)) => {
                 let limit = POWERS[usize::from(precision.min(18))];
-                self.read::<types::Decimal128Type>(|cell| fractions.decimal(cell, scale as usize, limit))
+                self.read::<types::Decimal128Type>(
+                    #[inline(always)]
+                    |cell| fractions.decimal(cell, scale as usize, limit),
+                )
             }
-            (DataType::Date32, _) if date_format.is_none() => {
-                self.read::<types::Date32Type>(|cell| day(cell.own()?.try_into().ok()?))
-            }
-            (DataType::Timestamp(TimeUnit::Microsecond, zone), _) if date_format.or(timestamp_format).is_none() => {
+            (DataType::Date32, _) if date_format.is_none() => self.read::<types::Date32Type>(
+                #[inline(always)]
+                |cell| day(cell.own()?.try_into().ok()?),
+            ),
+            (DataType::Timestamp(TimeUnit::Microsecond, zone), _)
+                if date_format.or(timestamp_format).is_none() && self.spelling.zone.is_none() =>
+            {
                 let needs_zone = is_inferred.then_some(zone.is_some());
-                self.read::<types::TimestampMicrosecondType>(|cell| timestamp(cell.own()?, needs_zone))
+                self.read::<types::TimestampMicrosecondType>(
+                    #[inline(always)]
+                    |cell| timestamp(cell.own()?, needs_zone),
+                )
             }
             _ => self.leave_all(),
         }

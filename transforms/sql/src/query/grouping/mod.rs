@@ -1,7 +1,8 @@
 //! Groups by one column of whole numbers, such as an id, with DataFusion's accumulators and a table of its own.
 //!
 //! DataFusion's table waits for two cache misses on each row, one row after another, which with a million groups is
-//! most of a query's time. The groups, their order and their values are the same either way.
+//! most of a query's time. The groups, their order and their values are the same either way, but with DataFusion's
+//! the benchmark `shuffle` takes 29% longer.
 
 mod keys;
 

@@ -46,23 +46,14 @@ impl Value<'_> {
 }
 
 /// Hands over the values that are not null. Gives the row of the first that is refused, or else the number of rows.
-#[inline(always)]
-pub(super) fn offer_values(rows: &StringArray, take: impl FnMut(Value<'_>) -> bool) -> usize {
-    match rows.nulls() {
-        Some(nulls) => offer_rows(rows, nulls.valid_indices(), take),
-        None => offer_rows(rows, 0..rows.len(), take),
-    }
-}
-
+///
+/// It has one loop with nulls and without, since the compiler inlines a table's search only where there is one call.
 #[inline(never)]
-fn offer_rows(
-    rows: &StringArray,
-    valid: impl Iterator<Item = usize>,
-    mut take: impl FnMut(Value<'_>) -> bool,
-) -> usize {
+pub(super) fn offer_values(rows: &StringArray, mut take: impl FnMut(Value<'_>) -> bool) -> usize {
+    let nulls = rows.nulls().filter(|nulls| nulls.null_count() > 0);
     let (offsets, text) = (rows.value_offsets(), rows.value_data());
     let mut padded = [0; SHORT];
-    for row in valid {
+    for row in (0..rows.len()).filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row))) {
         let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
         let window = match text[start..].first_chunk() {
             Some(window) => window,

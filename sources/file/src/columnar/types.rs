@@ -8,7 +8,7 @@ use fanfold::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Field
 use fanfold::arrow::error::ArrowError;
 
 /// The type without the layout that the writer happened to hold it in, such as a dictionary, and without its field ids.
-pub(super) fn plain(data_type: &DataType) -> DataType {
+pub(crate) fn plain(data_type: &DataType) -> DataType {
     use DataType as T;
     match data_type {
         T::Dictionary(_, values) => plain(values),
@@ -31,12 +31,12 @@ pub(super) fn plain(data_type: &DataType) -> DataType {
     }
 }
 
-pub(super) fn plain_fields(fields: &Fields) -> Fields {
+pub(crate) fn plain_fields(fields: &Fields) -> Fields {
     fields.iter().map(|field| Field::new(field.name(), plain(field.data_type()), field.is_nullable())).collect()
 }
 
 /// The union of two lists of plain fields by name, or the pair that has no common type.
-pub(super) fn merge_fields<'a>(ours: &'a Fields, theirs: &'a Fields) -> Result<Fields, (&'a Field, &'a Field)> {
+pub(crate) fn merge_fields<'a>(ours: &'a Fields, theirs: &'a Fields) -> Result<Fields, (&'a Field, &'a Field)> {
     if ours == theirs {
         return Ok(ours.clone());
     }
@@ -56,7 +56,7 @@ pub(super) fn merge_fields<'a>(ours: &'a Fields, theirs: &'a Fields) -> Result<F
 }
 
 /// A type that holds the values of both plain types.
-pub(super) fn common(ours: &DataType, theirs: &DataType) -> Option<DataType> {
+pub(crate) fn common(ours: &DataType, theirs: &DataType) -> Option<DataType> {
     use DataType as T;
     Some(match (ours, theirs) {
         _ if ours == theirs => ours.clone(),
@@ -108,7 +108,7 @@ fn digits_and_places(data_type: &DataType) -> Option<(i16, i16)> {
 }
 
 /// Converts to a type that [`plain`] or [`common`] gave. A value that it cannot hold after all is an error.
-pub(super) fn widen(array: &ArrayRef, target: &DataType) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn widen(array: &ArrayRef, target: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType as T;
     let strictly =
         |array: &ArrayRef, to: &T| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() });

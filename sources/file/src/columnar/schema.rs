@@ -9,36 +9,35 @@ use fanfold::{Error, Result};
 use fanfold_formats::limits::{self, COLUMNS};
 use fanfold_formats::names::normalized;
 
-use super::fit::Conversion;
-use super::footer::Footer;
 use super::types::{common, merge_fields, plain_fields};
+use crate::columnar::fit::Conversion;
 use crate::input::InputFile;
 use crate::partitions::{self, Partition, PartitionTypes};
 use crate::settings::Settings;
 use crate::since::outgrown;
 
 /// What one file has to offer.
-pub(super) struct FileColumns<'a> {
-    pub(super) file: &'a InputFile,
-    pub(super) stored: Fields,
+pub(crate) struct FileColumns<'a> {
+    pub(crate) file: &'a InputFile,
+    pub(crate) stored: Fields,
     /// The names of the stored columns that hold UUIDs.
-    pub(super) uuids: Vec<String>,
+    pub(crate) uuids: Vec<String>,
     /// Only those that the file does not store too.
-    pub(super) partitions: Vec<Partition>,
+    pub(crate) partitions: Vec<Partition>,
     places: HashMap<String, Place>,
     declared: Option<SchemaRef>,
 }
 
 /// Where a file has a column.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(crate) enum Place {
     Stored(usize),
     Partition(usize),
 }
 
 impl<'a> FileColumns<'a> {
-    pub(super) fn new(settings: &Settings, file: &'a InputFile, footer: &Footer) -> Result<Self> {
-        let stored = plain_fields(footer.fields());
+    pub(crate) fn new(settings: &Settings, file: &'a InputFile, fields: &Fields, uuids: Vec<String>) -> Result<Self> {
+        let stored = plain_fields(fields);
         let mut places = HashMap::new();
         for (index, field) in stored.iter().enumerate() {
             if places.insert(field.name().clone(), Place::Stored(index)).is_some() {
@@ -52,22 +51,21 @@ impl<'a> FileColumns<'a> {
         places.extend(
             partitions.iter().enumerate().map(|(index, folder)| (folder.name.clone(), Place::Partition(index))),
         );
-        Ok(Self {
-            file,
-            stored,
-            uuids: footer.uuid_columns().map(str::to_owned).collect(),
-            partitions,
-            places,
-            declared,
-        })
+        let mut columns = Self { file, stored, uuids, partitions, places, declared };
+        for (name, aliases) in &settings.aliases {
+            if let Some(place) = [name].into_iter().chain(aliases).find_map(|name| columns.find(name)) {
+                columns.places.insert(name.clone(), place);
+            }
+        }
+        Ok(columns)
     }
 
-    pub(super) fn partition_names(&self) -> Vec<String> {
+    pub(crate) fn partition_names(&self) -> Vec<String> {
         self.partitions.iter().map(|partition| partition.name.clone()).collect()
     }
 
     /// Finds a column by its name. A declared one also matches the only name that differs just in case or spacing.
-    pub(super) fn find(&self, name: &str) -> Option<Place> {
+    pub(crate) fn find(&self, name: &str) -> Option<Place> {
         self.places.get(name).copied().or_else(|| {
             let (declared, wanted) = (self.declared.as_ref()?, normalized(name));
             let is_like = |other: &str| normalized(other) == wanted && declared.column_with_name(other).is_none();
@@ -78,7 +76,7 @@ impl<'a> FileColumns<'a> {
 }
 
 /// The union of the files' columns by name, then their partition columns.
-pub(super) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
+pub(crate) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
     let mut merged = files.first().map(|first| first.stored.clone()).unwrap_or_default();
     let mut partitions = PartitionTypes::default();
     for columns in files {
@@ -101,13 +99,16 @@ pub(super) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
 }
 
 /// Refuses each declared column that no file has, that one lacks although it is `not null`, or that cannot convert.
-pub(super) fn check_declared(schema: &Schema, files: &[FileColumns<'_>], is_partial: bool) -> Result<()> {
-    let mistakes = schema.fields().iter().filter_map(|field| check_column(field, files, is_partial).err());
+pub(crate) fn check_declared(settings: &Settings, schema: &Schema, files: &[FileColumns<'_>]) -> Result<()> {
+    let mistakes = schema
+        .fields()
+        .iter()
+        .filter_map(|field| check_column(field, files, settings.is_partial || settings.is_optional(field)).err());
     Error::all(mistakes.map(|mistake| mistake.with_setting("schema")))
 }
 
 /// Refuses a file from which inference would have learned another column or a wider type.
-pub(super) fn check_remembered(schema: &Schema, files: &[FileColumns<'_>]) -> Result<()> {
+pub(crate) fn check_remembered(schema: &Schema, files: &[FileColumns<'_>]) -> Result<()> {
     for columns in files {
         let fits = |field: &&FieldRef| {
             let known = schema.field_with_name(field.name()).map(Field::data_type);
@@ -126,9 +127,10 @@ pub(super) fn check_remembered(schema: &Schema, files: &[FileColumns<'_>]) -> Re
     Ok(())
 }
 
-fn check_column(field: &Field, files: &[FileColumns<'_>], is_partial: bool) -> Result<()> {
+fn check_column(field: &Field, files: &[FileColumns<'_>], may_be_in_none: bool) -> Result<()> {
     let name = field.name();
-    let is_optional = field.is_nullable() && (is_partial || files.iter().any(|columns| columns.find(name).is_some()));
+    let is_optional =
+        field.is_nullable() && (may_be_in_none || files.iter().any(|columns| columns.find(name).is_some()));
     for columns in files {
         let stored = match columns.find(name) {
             Some(Place::Stored(index)) => columns.stored[index].data_type(),

@@ -12,18 +12,19 @@ use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use fanfold::arrow::json::writer::{EncoderOptions, make_encoder};
 use fanfold::arrow::util::display::array_value_to_string;
 use fanfold::runtime::{Rejection, Rows};
+use fanfold::schema::text_form;
 use fanfold::{Error, Result};
 use fanfold_formats::values::{Fault, Spelling, Style, build_column};
 
-use super::decode::Decoded;
 use super::schema::{FileColumns, Place};
 use super::types::{common, plain, widen};
+use crate::emitter::Emitter;
 use crate::partitions::Partition;
 use crate::settings::Settings;
 
 /// How values of one plain type become those of another.
 #[derive(Clone, Copy)]
-pub(super) enum Conversion {
+pub(crate) enum Conversion {
     /// Every value fits.
     Widen,
     /// Those fit that come back unchanged.
@@ -33,17 +34,22 @@ pub(super) enum Conversion {
     /// By the rules for a CSV cell.
     ThroughText,
     ToJson,
+    /// By the rules for a JSON value.
+    ThroughJson,
 }
 
 impl Conversion {
-    pub(super) fn between(from: &DataType, to: &DataType) -> Option<Self> {
+    pub(crate) fn between(from: &DataType, to: &DataType) -> Option<Self> {
         use DataType as T;
         let is_number = |kind: &T| kind.is_numeric() || *kind == T::Boolean;
         Some(match (from, to) {
             _ if from == to => Self::Widen,
             (T::Null, _) => Self::Widen,
             (nested, T::Utf8) if nested.is_nested() => Self::ToJson,
-            _ if from.is_nested() || to.is_nested() => (common(to, from)? == *to).then_some(Self::Widen)?,
+            (T::Utf8, T::List(_) | T::Struct(_)) => Self::ThroughText,
+            _ if to.is_nested() && common(to, from).as_ref() == Some(to) => Self::Widen,
+            (T::List(_), T::List(_)) | (T::Struct(_) | T::Map(..), T::Struct(_)) => Self::ThroughJson,
+            _ if from.is_nested() || to.is_nested() => return None,
             (_, T::Utf8) | (T::Utf8, T::Binary) => Self::Cast,
             // A float's shortest digits are the decimal that it stands for.
             (T::Utf8, _) | (T::Float32 | T::Float64, T::Decimal128(..)) => Self::ThroughText,
@@ -57,13 +63,14 @@ impl Conversion {
     }
 }
 
-pub(super) struct Fitter<'a> {
+pub(crate) struct Fitter<'a> {
     schema: &'a SchemaRef,
     location: String,
-    spelling: Spelling<'a>,
-    null_values: &'a [String],
+    settings: &'a Settings,
     /// The file's own columns that are needed, in its order.
     stored: Vec<usize>,
+    /// The names of the others.
+    pub(crate) unread: Vec<String>,
     partitions: Vec<Partition>,
     /// The columns of the schema that are text, and that the file stores as UUIDs.
     uuids: Vec<&'a str>,
@@ -71,15 +78,23 @@ pub(super) struct Fitter<'a> {
     sources: Vec<Option<usize>>,
 }
 
-pub(super) struct Fitted {
-    pub(super) good: Rows,
+/// Some rows as a file has them.
+pub(crate) struct Decoded {
+    pub(crate) batch: RecordBatch,
+    pub(crate) first_row: i64,
+    /// The rows with a value that is not what the writer meant.
+    pub(crate) rejections: Vec<(usize, Rejection)>,
+}
+
+pub(crate) struct Fitted {
+    pub(crate) good: Rows,
     /// Every row as the file has it, to which the rejections' indices refer.
-    pub(super) original: Rows,
-    pub(super) rejections: Vec<(usize, Rejection)>,
+    pub(crate) original: Rows,
+    pub(crate) rejections: Vec<(usize, Rejection)>,
 }
 
 impl<'a> Fitter<'a> {
-    pub(super) fn new(settings: &'a Settings, schema: &'a SchemaRef, columns: &FileColumns<'_>) -> Self {
+    pub(crate) fn new(settings: &'a Settings, schema: &'a SchemaRef, columns: &FileColumns<'_>) -> Self {
         let places: Vec<_> = schema.fields().iter().map(|field| columns.find(field.name())).collect();
         let stored =
             places.iter().filter_map(|place| if let Some(Place::Stored(index)) = place { Some(*index) } else { None });
@@ -101,19 +116,22 @@ impl<'a> Fitter<'a> {
             schema,
             uuids: uuids.map(|(field, _)| field.name().as_str()).collect(),
             location: columns.file.location().to_owned(),
-            spelling: settings.spelling(Style::default()),
-            null_values: &settings.null_values,
+            settings,
+            unread: (0..columns.stored.len())
+                .filter(|index| !stored.contains(index))
+                .map(|index| columns.stored[index].name().clone())
+                .collect(),
             partitions: columns.partitions.clone(),
             sources: places.into_iter().map(|place| place.map(source)).collect(),
             stored,
         }
     }
 
-    pub(super) fn stored_columns(&self) -> &[usize] {
+    pub(crate) fn stored_columns(&self) -> &[usize] {
         &self.stored
     }
 
-    pub(super) fn fit(&self, Decoded { batch, first_row, rejections }: Decoded) -> Result<Fitted> {
+    pub(crate) fn fit(&self, Decoded { batch, first_row, rejections }: Decoded) -> Result<Fitted> {
         let length = batch.num_rows();
         let original = self.with_partitions(&batch)?;
         let mut rejections = BTreeMap::from_iter(rejections);
@@ -130,7 +148,9 @@ impl<'a> Fitter<'a> {
             }
             for (row, fault) in faults {
                 let value = || array_value_to_string(&stored, row).unwrap_or_default();
-                rejections.entry(row).or_insert_with(|| fault.rejection(field, &value(), &self.spelling));
+                rejections.entry(row).or_insert_with(|| {
+                    fault.rejection(field, &value(), &self.settings.spelling_of(field, Style::default()))
+                });
             }
             arrays.push(converted);
         }
@@ -170,8 +190,20 @@ impl<'a> Fitter<'a> {
             return Ok(Arc::new(uuids.iter().map(|uuid| uuid.and_then(spell_uuid)).collect::<StringArray>()));
         }
         let (from, to) = (array.data_type(), field.data_type());
-        let has_null_words = *from == DataType::Utf8 && *to == DataType::Utf8 && !self.null_values.is_empty();
-        let conversion = if has_null_words { Some(Conversion::ThroughText) } else { Conversion::between(from, to) };
+        let (spelling, null_values) = (self.settings.spelling_of(field, Style::default()), &self.settings.null_values);
+        let is_checked = text_form(field).is_some() || (*from == DataType::Utf8 && !null_values.is_empty());
+        let is_local_time =
+            matches!((from, to), (DataType::Date32 | DataType::Timestamp(_, None), DataType::Timestamp(_, Some(_))));
+        let conversion = match Conversion::between(from, to) {
+            Some(Conversion::Widen | Conversion::Cast) if *to == DataType::Utf8 && is_checked => {
+                Some(Conversion::ThroughText)
+            }
+            Some(Conversion::ToJson) if is_checked => Some(Conversion::ThroughJson),
+            _ if is_local_time && spelling.zone.is_some() => Some(Conversion::ThroughText),
+            conversion => conversion,
+        };
+        // The settings describe only what the file holds as text.
+        let standard = Spelling { zone: spelling.zone, ..Spelling::default() };
         match conversion.ok_or_else(|| Error::refused(format!("{from} cannot be read as {to}")))? {
             Conversion::Widen => Ok(widen(&array, to)?),
             Conversion::Cast => {
@@ -191,13 +223,17 @@ impl<'a> Fitter<'a> {
                 Ok(converted)
             }
             Conversion::ThroughText => {
-                let spelling = if from.is_floating() { Spelling::default() } else { self.spelling };
+                let spelling = if *from == DataType::Utf8 { spelling } else { standard };
                 let texts = cast(&array, &DataType::Utf8)?;
-                let is_value = |text: &&str| !self.null_values.iter().any(|null| null == text);
+                let is_value = |text: &&str| !null_values.iter().any(|null| null == text);
                 let cells = texts.as_string::<i32>().iter().map(|text| text.filter(is_value));
                 build_column(field, &spelling, cells, faults)
             }
             Conversion::ToJson => to_json(&array),
+            Conversion::ThroughJson => {
+                let spelling = Spelling { is_inferred: spelling.is_inferred, ..standard };
+                build_column(field, &spelling, to_json(&array)?.as_string::<i32>().iter(), faults)
+            }
         }
     }
 }
@@ -219,4 +255,11 @@ fn to_json(array: &ArrayRef) -> Result<ArrayRef> {
         })
     };
     Ok(Arc::new((0..array.len()).map(text).collect::<StringArray>()))
+}
+
+impl Fitted {
+    pub(crate) async fn send(self, out: &Emitter<'_>) -> Result<()> {
+        out.reject_rows(&self.original, self.rejections).await?;
+        out.emit(self.good).await
+    }
 }

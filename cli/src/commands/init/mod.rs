@@ -1,5 +1,7 @@
 //! `fanfold init`.
 
+mod currency;
+
 use std::path::Path;
 
 use fanfold::arrow::datatypes::{DataType, Schema};
@@ -28,7 +30,13 @@ pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) 
         keys.push_str(&format!("{key} = {}\n", as_toml(shape, value)));
     }
     let source = loader.source(&keys)?;
-    let found = source.discover().await.map_err(|errors| point_to_set(&errors))?;
+    let mut found = source.discover().await.map_err(|errors| point_to_set(&errors))?;
+    if args.set.iter().all(|(key, _)| key != "currency" && key != "schema")
+        && let Some((key, with_currency)) = currency::find(loader, &keys, found.schema()).await
+    {
+        keys.push_str(&key);
+        found = with_currency;
+    }
     keys.extend(notes_before(found.schema(), found.notes()).iter().map(|note| comment(note)));
     if args.set.iter().all(|(key, _)| key != "schema") {
         keys.push_str(&schema_key(found.schema()));
@@ -39,7 +47,9 @@ pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) 
 /// Any other mistake becomes a string, for which the reader says what the key takes.
 fn as_toml(shape: Option<&Shape>, value: &str) -> String {
     match (shape, value.parse::<toml::Value>()) {
-        (Some(Shape::Texts), Ok(toml::Value::Array(_))) | (Some(Shape::Flag | Shape::Count), Ok(_)) => value.to_owned(),
+        (Some(Shape::Texts), Ok(toml::Value::Array(_)))
+        | (Some(Shape::NamedLists), Ok(toml::Value::Table(_)))
+        | (Some(Shape::Flag | Shape::Count), Ok(_)) => value.to_owned(),
         (Some(Shape::Texts), _) if !value.starts_with('[') => format!("[{}]", string(value)),
         _ => string(value),
     }

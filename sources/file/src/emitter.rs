@@ -1,0 +1,62 @@
+//! Where a reader sends its rows: to the job, or nowhere while a file is only being tried.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fanfold::Result;
+use fanfold::runtime::{Collector, Rejection, Rows};
+
+/// The reasons for which something is no record of this source at all.
+const FOREIGN: [&str; 4] = ["invalid_json", "not_an_object", "unknown_key", "invalid_encoding"];
+
+#[derive(Default)]
+pub(crate) struct Emitter<'a> {
+    out: Option<&'a Collector>,
+    has_records: AtomicBool,
+    first_foreign: OnceLock<Rejection>,
+}
+
+impl<'a> Emitter<'a> {
+    pub(crate) fn to(out: &'a Collector) -> Self {
+        Self { out: Some(out), ..Self::default() }
+    }
+
+    /// After a trial: the first rejection, if nothing in the file was a record of this source.
+    pub(crate) fn only_foreign(self) -> Option<Rejection> {
+        self.first_foreign.into_inner().filter(|_| !self.has_records.into_inner())
+    }
+
+    pub(crate) async fn emit(&self, rows: Rows) -> Result<()> {
+        self.has_records.fetch_or(!rows.is_empty(), Ordering::Relaxed);
+        let Some(out) = self.out else { return Ok(()) };
+        out.emit(rows).await
+    }
+
+    pub(crate) async fn reject(&self, rejections: Vec<Rejection>) -> Result<()> {
+        if let Some(out) = self.out {
+            return out.reject(rejections).await;
+        }
+        for rejection in rejections {
+            self.has_records.fetch_or(!FOREIGN.contains(&rejection.reason()), Ordering::Relaxed);
+            self.first_foreign.get_or_init(|| rejection);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn reject_rows(&self, rows: &Rows, rejections: Vec<(usize, Rejection)>) -> Result<()> {
+        let Some(out) = self.out else { return Ok(()) };
+        out.reject_rows(rows, rejections).await
+    }
+
+    pub(crate) fn count(&self, name: &str, amount: u64) {
+        self.out.inspect(|out| out.count(name, amount));
+    }
+
+    pub(crate) fn advance(&self, amount: u64) {
+        self.out.inspect(|out| out.advance(amount));
+    }
+
+    pub(crate) fn add_fingerprint(&self, location: &str, part: u128) {
+        self.out.inspect(|out| out.add_fingerprint(location, part));
+    }
+}
