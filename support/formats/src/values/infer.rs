@@ -6,7 +6,7 @@ use fanfold::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 
 use super::column::boolean;
 use super::number::{Number, is_float_word, plain_integer};
-use super::time::{Moment, day_and_month, time};
+use super::time::{Moment, day_and_month, plain_date, plain_timestamp, time};
 use super::{Mark, Spelling, Style};
 
 /// Decimals get this precision while it leaves room for larger values, since it still fits in 64 bits.
@@ -81,6 +81,12 @@ impl Guess {
     fn of(text: &str, spelling: &Spelling<'_>) -> Self {
         let spelling = &Spelling { is_inferred: true, ..*spelling };
         let has_format = spelling.date_format.or(spelling.timestamp_format).is_some();
+        // Trying such a value as a number first takes most of the time to infer its column.
+        if !has_format && plain_timestamp(text.as_bytes()).is_some() {
+            return Self::Timestamp;
+        } else if !has_format && plain_date(text.as_bytes()).is_some() {
+            return Self::Date;
+        }
         let moment = || match Moment::read(text, spelling).ok()? {
             Moment { time: None, .. } => Some(Self::Date),
             Moment { offset: None, .. } => Some(Self::Timestamp),

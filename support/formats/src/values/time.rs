@@ -98,7 +98,7 @@ pub(super) fn plain_date(text: &[u8]) -> Option<i32> {
 }
 
 #[inline]
-fn plain_timestamp(text: &[u8]) -> Option<i64> {
+pub(super) fn plain_timestamp(text: &[u8]) -> Option<i64> {
     let (date, &[b' ' | b'T', h0, h1, b':', m0, m1, b':', s0, s1]) = text.split_at_checked(10)? else { return None };
     Some(i64::from(plain_date(date)?) * DAY + clock(pair(h0, h1)?, pair(m0, m1)?, pair(s0, s1)?).ok()?)
 }
