@@ -190,7 +190,7 @@ impl Resolver<'_> {
         let keyed = blueprint.keying.as_ref().filter(|_| mistakes.is_empty()).map(|keying| keying.bind(carried));
         let keyed = keyed.and_then(|keyed| keyed.map_err(|mistake| mistakes.push(mistake)).ok()).map(Arc::new);
         self.mistakes.extend(mistakes.into_iter().map(|mistake| mistake.at(vertex.place())));
-        blueprint.volatility.get_or_insert_with(|| inputs.volatility());
+        blueprint.volatility.get_or_insert_with(|| inputs.joint_volatility());
         let node = self.processing_node(vertex, blueprint, links, parallelism);
         Ok(Some(Node { max_rejected: vertex.max_rejected, keyed, ..node }))
     }

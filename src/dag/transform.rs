@@ -115,6 +115,10 @@ impl InputSchemas {
     /// The volatility of a vertex that passes on its inputs' columns under their names, and adds none.
     #[cfg(feature = "internal-api")]
     pub fn volatility(&self) -> Volatility {
+        self.joint_volatility()
+    }
+
+    pub(super) fn joint_volatility(&self) -> Volatility {
         let columns = self.inputs.iter().flat_map(|input| input.volatile_columns.clone()).collect();
         Volatility { columns, ..Volatility::default() }
     }

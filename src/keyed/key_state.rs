@@ -29,7 +29,7 @@ impl KeyState<'_> {
 
     /// The key as a struct, whose fields name the key columns to read.
     pub fn key_as<K: DeserializeOwned>(&self) -> Result<K> {
-        let columns = self.task.key_columns([self.key])?;
+        let columns = self.task.decode_keys([self.key])?;
         let fields = self.task.keyed.key.fields().iter().zip(&columns);
         let fields = fields.map(|(field, column)| field.as_ref().clone().with_data_type(column.data_type().clone()));
         let schema = Arc::new(Schema::new(fields.collect::<Fields>()));

@@ -96,6 +96,10 @@ impl TaskState {
     /// The key columns, with a row for each of these keys.
     #[cfg(feature = "internal-api")]
     pub fn key_columns<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Result<Vec<ArrayRef>> {
+        self.decode_keys(keys)
+    }
+
+    pub(super) fn decode_keys<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Result<Vec<ArrayRef>> {
         self.keyed.codec.decode(keys.into_iter().map(Key::columns))
     }
 
