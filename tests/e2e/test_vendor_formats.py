@@ -258,6 +258,16 @@ def test_uuid_json_and_nested_columns_are_checked(copy, form):
     assert [row["column"] for row in job.read("rejected")] == ["id", "tags"]
 
 
+def test_a_renamed_avro_column_is_refused_until_it_has_an_alias(copy, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number, name in enumerate(["amount", "total"]):
+        writers.write_avro(tmp_path / f"in/{number}.avro", {"id": "long", name: "long"}, [[number, 5]])
+    job = copy("in", schema="id bigint, amount bigint")
+    assert "1.avro lacks the column `amount`" in refusal(job)
+    job.source["aliases"] = {"amount": "total"}
+    assert sorted(values(job)) == [(0, 5), (1, 5)]
+
+
 def test_an_avro_uuid_keeps_its_spelling(copy):
     types = {"id": {"type": "string", "logicalType": "uuid"}}
     assert values(copy("a.avro", lambda path: writers.write_avro(path, types, [[ID]]), schema="id uuid")) == [

@@ -30,7 +30,9 @@ impl Reader for AvroReader {
     async fn discover(settings: &Settings, files: &[InputFile]) -> Result<Found<Self::Layout>> {
         let mut found = Vec::new();
         for file in files {
-            found.push(columns(settings, file).await?);
+            let columns = columns(settings, file).await?;
+            check_required(settings, &columns)?;
+            found.push(columns);
         }
         columnar::settle(settings, &found)
     }
@@ -76,6 +78,17 @@ impl Reader for AvroReader {
         out.advance(file.size());
         Ok(fitter.unread)
     }
+}
+
+/// A renamed column would otherwise load as null.
+fn check_required(settings: &Settings, columns: &FileColumns<'_>) -> Result<()> {
+    let declared = settings.schema.iter().flat_map(|schema| schema.fields());
+    let lacked = declared.filter(|field| !settings.is_optional(field) && columns.find(field.name()).is_none());
+    Error::all(lacked.map(|field| {
+        Error::refused(format!("{} lacks the column `{}`", columns.file, field.name()))
+            .with_help("if it was renamed, set `aliases`; if files may lack it, name it in `optional`")
+            .with_setting("schema")
+    }))
 }
 
 fn open(file: &InputFile) -> Result<arrow_avro::reader::Reader<Seekable>> {
