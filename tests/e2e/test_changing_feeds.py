@@ -1,8 +1,10 @@
 """Columns that come, go and are renamed; versions of a key; bad files; where a row came from."""
 
+import json
 import random
 from decimal import Decimal
 
+import pyarrow.parquet
 import pytest
 
 from lab.project import Project, csv_text, files, folder, query, table
@@ -255,3 +257,42 @@ def test_a_mistaken_key_is_named(project, keys, message):
     project.put("raw/1.csv", (1, "mon", "s", 1))
     project.define(files(**keys), folder("f", "raw"))
     assert message in project.refused(status=2)
+
+
+def deliver(project, name, records):
+    path = project.root / "raw" / name
+    path.parent.mkdir(exist_ok=True)
+    if name.endswith(".parquet"):
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+    elif name.endswith(".xml"):
+        rows = ("".join(f"<{key}>{value}</{key}>" for key, value in record.items()) for record in records)
+        path.write_text("<rows>" + "".join(f"<row>{row}</row>" for row in rows) + "</rows>")
+    else:
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "xml", "parquet"])
+@pytest.mark.parametrize("top", ["", "incremental = true"])
+def test_a_renamed_column_never_loads_as_null(project, extension, top):
+    def define(**keys):
+        record = "row" if extension == "xml" else None
+        project.define(files(schema="id bigint, amount bigint", record=record, **keys), folder("lake", "raw"), top=top)
+
+    define()
+    deliver(project, f"1.{extension}", [{"id": 1, "amount": 5}])
+    if top:
+        project.run()
+    deliver(project, f"2.{extension}", [{"id": 2, "Total": 7}])
+    assert "lacks the column `amount`, and has the new column `Total`" in project.refused()
+    define(aliases={"amount": ["Total"]})
+    project.run()
+    assert project.in_folder("lake", "id, amount") == [(1, 5), (2, 7)]
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "parquet"])
+def test_a_column_that_other_files_have_beside_the_absent_one_is_no_rename(project, extension):
+    project.define(files(schema="id bigint, amount bigint"), folder("lake", "raw"), top="")
+    deliver(project, f"1.{extension}", [{"id": 1, "note": "a"}])
+    deliver(project, f"2.{extension}", [{"id": 2, "note": "b", "amount": 7}])
+    project.run()
+    assert project.in_folder("lake", "id, amount") == [(1, None), (2, 7)]

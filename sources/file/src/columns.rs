@@ -8,11 +8,12 @@ use fanfold::schema::wider_type;
 use fanfold::{Error, Result};
 use fanfold_formats::limits::{COLUMNS, too_many_columns};
 use fanfold_formats::names::normalized;
-use fanfold_formats::values::{Spelling, Style, show};
+use fanfold_formats::values::{Spelling, Style};
 
 use crate::csv::names;
 use crate::input::InputFile;
 use crate::partitions;
+use crate::renames::maybe_renamed;
 use crate::settings::Settings;
 
 /// What becomes of a file's column that the schema lacks.
@@ -79,13 +80,7 @@ impl Columns {
         let lacked =
             fields.iter().zip(&positions).take(declared).find(|(field, at)| at.is_none() && !may_be_absent(field));
         if let Some(((lacked, _), first)) = lacked.zip(new.first()) {
-            return Err(Error::refused(format!(
-                "{file} lacks the column `{}`, and has the new column {}",
-                lacked.name(),
-                show(first.name())
-            ))
-            .with_help("if it was renamed, set `aliases`; if files may lack it, name it in `optional`")
-            .with_setting("schema"));
+            return Err(maybe_renamed(file, lacked, first.name()));
         }
         for field in new {
             let data_type = if field.data_type().is_null() { &DataType::Utf8 } else { field.data_type() };
@@ -136,7 +131,7 @@ impl Settings {
         found
     }
 
-    fn is_alias(&self, name: &str) -> bool {
+    pub(crate) fn is_alias(&self, name: &str) -> bool {
         self.aliases.iter().flat_map(|(_, aliases)| aliases).any(|alias| normalized(alias) == normalized(name))
     }
 

@@ -1,9 +1,10 @@
 //! Where a reader sends its rows: to the job, or nowhere while a file is only being tried.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use fanfold::Result;
+use fanfold::arrow::array::ArrayRef;
 use fanfold::runtime::{Collector, Rejection, Rows};
 
 /// The reasons for which something is no record of this source at all.
@@ -14,6 +15,8 @@ pub(crate) struct Emitter<'a> {
     out: Option<&'a Collector>,
     has_records: AtomicBool,
     first_foreign: OnceLock<Rejection>,
+    /// For each column, whether some row had a value in it.
+    has_values: Mutex<Vec<bool>>,
 }
 
 impl<'a> Emitter<'a> {
@@ -28,8 +31,23 @@ impl<'a> Emitter<'a> {
 
     pub(crate) async fn emit(&self, rows: Rows) -> Result<()> {
         self.has_records.fetch_or(!rows.is_empty(), Ordering::Relaxed);
+        if !rows.is_empty() {
+            self.note_values(rows.batch().columns());
+        }
         let Some(out) = self.out else { return Ok(()) };
         out.emit(rows).await
+    }
+
+    fn note_values(&self, columns: &[ArrayRef]) {
+        let mut has_values = self.has_values.lock().unwrap_or_else(PoisonError::into_inner);
+        has_values.resize(columns.len(), false);
+        has_values.iter_mut().zip(columns).for_each(|(has, column)| *has |= column.null_count() < column.len());
+    }
+
+    /// The columns that were null in every row, if there were any rows.
+    pub(crate) fn empty_columns(&self) -> Vec<usize> {
+        let has_values = self.has_values.lock().unwrap_or_else(PoisonError::into_inner);
+        (0..has_values.len()).filter(|&column| !has_values[column]).collect()
     }
 
     pub(crate) async fn reject(&self, rejections: Vec<Rejection>) -> Result<()> {

@@ -29,6 +29,7 @@ mod parquet;
 mod partitions;
 mod plan;
 mod records;
+mod renames;
 mod settings;
 mod since;
 mod source;

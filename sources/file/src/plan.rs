@@ -18,6 +18,7 @@ use crate::columns::Columns;
 use crate::emitter::Emitter;
 use crate::format::{Reader, with_reader};
 use crate::input::InputFile;
+use crate::renames::check_not_renamed;
 use crate::settings::Settings;
 use crate::since::Listed;
 use crate::{BadFiles, FileSource, Format};
@@ -68,6 +69,8 @@ pub(crate) struct Work {
     /// Arrow IPC, in base64.
     schema: String,
     pieces: Vec<Piece>,
+    /// The first and the last of the files, which show what columns are usual.
+    ends: Vec<(SourceInput, Entry)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,6 +100,10 @@ pub(crate) async fn splits(source: &FileSource, discovery: &Discovery, paralleli
     let min_size = source.settings.min_split_size.unwrap_or(MIN_SPLIT_SIZE).max(1);
     let cut_share = total.div_ceil((total / min_size).clamp(1, parallelism.max(1) as u64)).max(1);
 
+    let files = || discovery.inputs().iter().zip(&details.files).filter(|(_, entry)| entry.finding.format().is_some());
+    let mut ends =
+        Vec::from_iter(files().take(1).chain(files().next_back()).map(|(input, entry)| (input.clone(), entry.clone())));
+    ends.dedup_by(|a, b| a.0 == b.0);
     let mut before = 0;
     let cuts = discovery.inputs().iter().zip(details.files).map(|(input, entry)| {
         let offsets = cut_offsets(before, unread(input), cut_share, min_size / 2);
@@ -118,7 +125,9 @@ pub(crate) async fn splits(source: &FileSource, discovery: &Discovery, paralleli
         before += size;
     }
     let schema = encode_schema(discovery.schema())?;
-    let split = |(pieces, size)| Split::new(&Work { added: details.added, schema: schema.clone(), pieces }, size);
+    let split = |(pieces, size)| {
+        Split::new(&Work { added: details.added, schema: schema.clone(), pieces, ends: ends.clone() }, size)
+    };
     groups.into_values().map(split).collect()
 }
 
@@ -126,15 +135,20 @@ pub(crate) async fn read(source: &FileSource, work: Work, out: &Collector) -> Re
     let schema = decode_schema(&work.schema)?;
     let settings = source.settings.reading(&Columns { schema: schema.clone(), added: work.added });
     out.count("blank", 0);
+    let open = |input: &SourceInput, entry: &Entry| {
+        Result::<_>::Ok(source.storage.open(input.clone())?.named(entry.name.clone()))
+    };
+    let ends = work.ends.iter().filter_map(|(input, entry)| Some((open(input, entry).ok()?, entry.finding.format()?)));
+    let reading = Reading { settings: &settings, schema: &schema, ends: ends.collect() };
     for piece in &work.pieces {
         let location = piece.input.location();
         if let Some(original) = piece.input.duplicate_of().filter(|_| piece.is_first) {
             out.reject(vec![duplicate(&piece.input, original)]).await?;
         }
-        let file = source.storage.open(piece.input.clone())?.named(piece.entry.name.clone());
+        let file = open(&piece.input, &piece.entry)?;
         let fault = match &piece.entry.finding {
             Finding::Bad(fault) => Some(fault.clone()),
-            _ if settings.bad_files == BadFiles::Reject => try_piece(&settings, &schema, &file, piece).await?,
+            _ if settings.bad_files == BadFiles::Reject => reading.try_piece(&file, piece).await?,
             _ => None,
         };
         if let Some(fault) = fault {
@@ -142,41 +156,46 @@ pub(crate) async fn read(source: &FileSource, work: Work, out: &Collector) -> Re
             out.advance(piece.input.size().saturating_sub(piece.input.start()));
             continue;
         }
-        for name in read_piece(&settings, &schema, &file, piece, &Emitter::to(out)).await? {
+        for name in reading.read_piece(&file, piece, &Emitter::to(out)).await? {
             out.count_in("ignored_columns", &name, u64::from(piece.is_first));
         }
     }
     Ok(())
 }
 
-/// Reads a file without emitting it, since rows cannot be taken back. Gives its fault, if it has one.
-async fn try_piece(settings: &Settings, schema: &SchemaRef, file: &InputFile, piece: &Piece) -> Result<Option<String>> {
-    let trial = Emitter::default();
-    match read_piece(settings, schema, file, piece, &trial).await {
-        Ok(_) => Ok(trial
-            .only_foreign()
-            .map(|first| format!("nothing in it is a row, starting with {}", first.to_string().trim_end()))),
-        Err(error) => settings.fault(file, error).await.map(Some),
-    }
+/// What the pieces of one split share.
+struct Reading<'a> {
+    settings: &'a Settings,
+    schema: &'a SchemaRef,
+    ends: Vec<(InputFile, Format)>,
 }
 
-/// Gives the columns that were not read.
-async fn read_piece(
-    settings: &Settings,
-    schema: &SchemaRef,
-    file: &InputFile,
-    piece: &Piece,
-    out: &Emitter<'_>,
-) -> Result<Vec<String>> {
-    let (Finding::Readable(format, layout), Some(part)) = (&piece.entry.finding, &piece.part) else {
-        return Ok(Vec::new());
-    };
-    let unread = with_reader!(settings, format, R => R::read(settings, schema, file, &decode(layout)?, &decode(part)?, out).await?);
-    // Under an inferred schema, their rows were rejected.
-    if settings.schema.is_none() {
-        return Ok(Vec::new());
+impl Reading<'_> {
+    /// Reads a file without emitting it, since rows cannot be taken back. Gives its fault, if it has one.
+    async fn try_piece(&self, file: &InputFile, piece: &Piece) -> Result<Option<String>> {
+        let trial = Emitter::default();
+        match self.read_piece(file, piece, &trial).await {
+            Ok(_) => Ok(trial
+                .only_foreign()
+                .map(|first| format!("nothing in it is a row, starting with {}", first.to_string().trim_end()))),
+            Err(error) => self.settings.fault(file, error).await.map(Some),
+        }
     }
-    settings.check_unread(file, &unread).map(|()| unread)
+
+    /// Gives the columns that were not read.
+    async fn read_piece(&self, file: &InputFile, piece: &Piece, out: &Emitter<'_>) -> Result<Vec<String>> {
+        let Self { settings, schema, ends } = self;
+        let (Finding::Readable(format, layout), Some(part)) = (&piece.entry.finding, &piece.part) else {
+            return Ok(Vec::new());
+        };
+        let unread = with_reader!(settings, format, R => R::read(settings, schema, file, &decode(layout)?, &decode(part)?, out).await?);
+        // Under an inferred schema, their rows were rejected.
+        if settings.schema.is_none() || unread.is_empty() {
+            return Ok(Vec::new());
+        }
+        settings.check_unread(file, &unread)?;
+        check_not_renamed(settings, schema, (file, *format), &out.empty_columns(), ends).await.map(|()| unread)
+    }
 }
 
 fn duplicate(input: &SourceInput, original: &str) -> Rejection {
