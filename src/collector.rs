@@ -7,8 +7,9 @@ use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
+use crate::input::SpillFolder;
 use crate::keyed::{KeyedTask, TaskState};
-use crate::output::PartitionKey;
+use crate::output::{JudgeContext, OutputFormat, PartitionKey};
 use crate::rows::{Rejection, Rows, describe_rows};
 use crate::table::{Changes, Table, encode};
 use crate::{Error, Result};
@@ -42,7 +43,6 @@ pub(crate) trait RunningVertex: Send + Sync {
     fn advance(&self, amount: u64);
     fn add_fingerprint(&self, location: &str, part: u128);
     fn remember(&self, memory_json: Vec<u8>);
-    fn spill_folder(&self) -> Result<PathBuf>;
     fn needs_origins(&self) -> bool;
     /// `None` unless the vertex is keyed.
     fn keyed_task(&self) -> Option<KeyedTask>;
@@ -52,6 +52,34 @@ pub(crate) trait RunningVertex: Send + Sync {
     fn change_table(&self, name: &str, changes: Changes);
     /// Has a partition replaced even if it gets no rows, provided that this attempt is accepted.
     fn replace_partition(&self, output: &str, key: PartitionKey);
+    fn spills(&self) -> Arc<SpillFolder>;
+    /// For a vertex with `unique` or `fits`.
+    fn constraint_pass(&self) -> Result<ConstraintPass>;
+    /// What the state calls the input at this location.
+    fn file_key(&self, location: &str) -> String;
+}
+
+/// What a vertex with `unique` or `fits` does in this pass.
+pub(crate) struct ConstraintPass {
+    /// The outputs that are to judge the rows.
+    pub(crate) outputs: Vec<(Arc<dyn OutputFormat>, JudgeContext)>,
+    /// Whether the rows were judged before, and get the same verdicts.
+    pub(crate) recalls: bool,
+    /// Whether the verdicts are kept for that.
+    pub(crate) remembers: bool,
+    pub(crate) keys: KeyMemory,
+}
+
+/// What becomes of the keys of `unique`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum KeyMemory {
+    Unchecked,
+    /// They count within the run.
+    Forgotten,
+    /// They count within the run, and are kept for a later one that reads only what is new.
+    Kept,
+    /// Those of earlier runs count too.
+    KeptAndChecked,
 }
 
 pub(crate) struct TaskInfo {
@@ -156,7 +184,7 @@ impl Collector {
 
     /// A folder on this machine for spilling, which is removed when the run has ended.
     pub fn spill_folder(&self) -> Result<PathBuf> {
-        self.running.spill_folder()
+        self.running.spills().path()
     }
 
     /// Whether a vertex downstream may reject the rows, so that it is worth some work to keep their origins.

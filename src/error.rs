@@ -78,6 +78,8 @@ struct Details {
     help: Option<String>,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
     others: Vec<Error>,
+    /// The row at fault, and the attempt that staged it unless that is the caller.
+    row: Option<(u64, Option<String>)>,
 }
 
 impl Error {
@@ -85,7 +87,7 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let (is_transient, message) = (kind == ErrorKind::Transient, message.into());
         let (place, setting, help, cause, others) = Default::default();
-        Self(Box::new(Details { kind, is_transient, message, place, setting, help, cause, others }))
+        Self(Box::new(Details { kind, is_transient, message, place, setting, help, cause, others, row: None }))
     }
 
     /// An error of kind [`ErrorKind::Invalid`].
@@ -162,6 +164,33 @@ impl Error {
     pub fn with_setting(mut self, setting: impl Into<String>) -> Self {
         self.0.setting = Some(setting.into());
         self
+    }
+
+    /// For a writer: gives the index in its batch of the row at fault, so that the message can show its file and line.
+    #[must_use]
+    pub fn in_row(mut self, row: usize) -> Self {
+        self.0.row = Some((row as u64, None));
+        self
+    }
+
+    /// For a committer: as [`Error::in_row`], with the index among the rows that an attempt wrote to the error's output.
+    #[must_use]
+    pub fn in_staged_row(mut self, attempt_id: &str, row: u64) -> Self {
+        self.0.row = Some((row, Some(attempt_id.to_owned())));
+        self
+    }
+
+    /// Adds a line to the message. The journal keeps only the first, so the others may quote rows.
+    #[must_use]
+    pub fn with_line(mut self, line: impl fmt::Display) -> Self {
+        self.0.message = format!("{}\n{line}", self.0.message);
+        self
+    }
+
+    /// Adds the line that `describe` gives for the row at fault and its attempt, if the error names a row.
+    pub(crate) fn showing_row(mut self, describe: impl FnOnce(u64, Option<&str>) -> Option<String>) -> Self {
+        let line = self.0.row.take().and_then(|(row, attempt)| describe(row, attempt.as_deref()));
+        line.into_iter().fold(self, |error, line| error.with_line(format_args!("  {line}")))
     }
 
     /// Sets the place of this error and of those joined to it, where they have none yet.

@@ -59,6 +59,10 @@ mod collector;
 mod commit;
 pub mod compiler;
 pub mod config;
+#[cfg(feature = "internal-api")]
+pub mod constraints;
+#[cfg(not(feature = "internal-api"))]
+mod constraints;
 mod counters;
 pub mod dag;
 mod edge;

@@ -8,13 +8,14 @@ use arrow::datatypes::SchemaRef;
 use super::Driver;
 use super::deletions::{PreparedRun, count_deleted};
 use super::strategy::{RunStrategy, StateUpdate};
+use crate::constraints::VERDICTS;
 use crate::dag::Dag;
 use crate::journal::{Begin, Commit, RunRecords, State};
 use crate::options::RunKind;
 use crate::output::{GroupMember, Mode, MultipleOutputsCommitter, Replaced, RunContext, merge_replaced};
 use crate::reconcile::Reconciliation;
 use crate::runtime::{Schedule, TaskConfig, TasksDone};
-use crate::state::{Ledger, LedgerEntries};
+use crate::state::{Ledger, LedgerEntries, move_verdicts};
 use crate::table::{StateChanges, Tables, merge_changes};
 use crate::{Error, ErrorKind, Event, Output, Phase, Report, Result, RunOptions};
 
@@ -102,7 +103,11 @@ impl Driver<'_> {
         tables: Tables,
     ) -> Result<Commit> {
         let ledger = Ledger::new(&tables, &self.journal, &self.history)?;
-        let seen_by_tasks = tables.without_cleared(&ready.changes);
+        for files in [&ready.entries.files, &ready.strategy.files_to_record()] {
+            move_verdicts(&ready.dag, files, &tables, &mut ready.changes);
+        }
+        let mut seen_by_tasks = tables.without_cleared(&ready.changes);
+        seen_by_tasks.preview(&ready.changes, VERDICTS);
         drop(tables);
         let mut done = self.stage(run, &mut ready, schedule, seen_by_tasks).await?;
 

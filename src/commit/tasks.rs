@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::preload::preload_during;
 use super::run::OpenRun;
 use super::{Driver, ReadyRun};
+use crate::constraints::VERDICTS;
 use crate::dag::Dag;
 use crate::events::Observer;
 use crate::output::{GroupMember, RunContext};
 use crate::runtime::{Pass, RunInputs, Schedule, TaskConfig, TasksDone, early_receipts, run_tasks};
 use crate::spec::JobSpec;
-use crate::table::Tables;
+use crate::table::{StateChanges, Tables};
 use crate::{Event, Phase, Result};
 
 impl Driver<'_> {
@@ -23,7 +24,7 @@ impl Driver<'_> {
         let preloading = GroupMember::preloading(members.iter()).map(|member| member.number);
         let most = self.job.start_engine().await?;
         let parallelism = task_config.parallelism.unwrap_or(most);
-        self.job.unless_stopped(Schedule::new(dag, parallelism, preloading)).await
+        Ok(self.job.unless_stopped(Schedule::new(dag, parallelism, preloading)).await?.awaiting_parents(members))
     }
 
     /// Runs the tasks of every pass through the DAG. A run that reads all its input has one.
@@ -74,6 +75,11 @@ impl PassRunner<'_> {
         let schedule = self.driver.schedule(dag, self.members, &self.task_config).await?;
         self.announce(&schedule);
         Ok(schedule)
+    }
+
+    /// Lets the later passes reject the rows that `unique` and `fits` rejected in the earlier ones.
+    pub(crate) fn carry_verdicts(&mut self, changes: &StateChanges) {
+        self.tables.preview(changes, VERDICTS);
     }
 
     /// Runs the tasks of the pass that was scheduled last.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::constraints::OrderedConstraints;
 use super::origins::OriginsKept;
 use super::vertex::OnChange;
 use super::volatility::{VolatileCall, Volatility};
@@ -41,6 +42,7 @@ pub(crate) struct Node {
     /// The columns that a combiner gets, if not all.
     pub(crate) reads_only: Option<Vec<usize>>,
     pub(crate) keyed: Option<Arc<Keyed>>,
+    pub(crate) constraints: Option<OrderedConstraints>,
     /// The size of the files upstream, if all its sources list theirs.
     pub(crate) source_bytes: Option<u64>,
     /// Whether its rows are made from lookups alone.
@@ -187,6 +189,11 @@ impl Dag {
     /// For each node, whether its rows can reach this output.
     pub(crate) fn upstream_of(&self, feed: &Feed) -> Vec<bool> {
         self.reaching(feed.from.iter().copied(), |_| true)
+    }
+
+    /// For each node, whether it is this one or its rows can reach it.
+    pub(crate) fn upstream_of_node(&self, node: usize) -> Vec<bool> {
+        self.reaching([PortId { node, port: 0 }], |_| true)
     }
 
     /// For each node, whether its rows can reach this output without being rejected on the way.

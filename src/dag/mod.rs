@@ -1,5 +1,6 @@
 //! The edges between a job's vertices, and the traits behind a transform.
 
+mod constraints;
 mod dependence;
 mod flow;
 mod graph;
@@ -14,6 +15,7 @@ pub(crate) mod vertex;
 mod volatility;
 mod wiring;
 
+pub(crate) use constraints::OrderedConstraints;
 pub use dependence::Dependence;
 pub(crate) use dependence::{InputScope, KeyColumn};
 pub(crate) use flow::{Cause, Flow, flows};

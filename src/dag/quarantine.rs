@@ -54,7 +54,7 @@ impl Dag {
 
     /// The file that all of a node's rows come from, lookups aside, if there is just one.
     fn only_input(&self, node: usize) -> Option<&str> {
-        let (upstream, is_lookup) = (self.reaching([PortId { node, port: 0 }], |_| true), self.nodes[node].is_lookup);
+        let (upstream, is_lookup) = (self.upstream_of_node(node), self.nodes[node].is_lookup);
         let mut sources = self.nodes.iter().zip(upstream).filter_map(|(source, is_upstream)| {
             (is_upstream && source.is_lookup == is_lookup && matches!(source.work, Work::Read { .. })).then_some(source)
         });

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 
+use super::constraints::fits_mistakes;
 use super::origins::OriginsKept;
 use super::transform::InputSchema;
 use super::vertex::{OnChange, Role};
@@ -53,7 +54,7 @@ pub(crate) async fn resolve_found(vertices: &[Vertex], outputs: &[Output], found
 async fn resolve_with(vertices: &[Vertex], outputs: Option<&[Output]>, reach: CheckDepth, found: Found) -> Result<Dag> {
     let lacks_outputs = || Error::invalid("the job has no outputs").with_help("add one, so that its rows go somewhere");
     let mistakes = Vec::from_iter(outputs.is_some_and(<[_]>::is_empty).then(lacks_outputs));
-    let outputs = outputs.unwrap_or_default();
+    let (writes, outputs) = (outputs.is_some(), outputs.unwrap_or_default());
     let dag = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
     let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes, outputs, found };
     for vertex in planning_order(vertices, outputs, &mut resolver.mistakes) {
@@ -75,6 +76,9 @@ async fn resolve_with(vertices: &[Vertex], outputs: Option<&[Output]>, reach: Ch
             Ok(None) => resolver.dag.unchecked.push(output.place()),
             Err(mistake) => resolver.mistakes.push(mistake.at(output.place())),
         }
+    }
+    if writes {
+        resolver.mistakes.extend(fits_mistakes(&resolver.dag, outputs));
     }
     // The first error decides the exit status, and a wrong job is wrong whatever else is.
     resolver.mistakes.sort_by_key(|mistake| mistake.kind() != crate::ErrorKind::Invalid);
@@ -125,6 +129,7 @@ impl Resolver<'_> {
             holds_rows: false,
             reads_only: None,
             keyed: None,
+            constraints: None,
             source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
             is_lookup: vertex.lookup,
             dependence: Dependence::row_by_row(),
@@ -216,7 +221,9 @@ impl Resolver<'_> {
             [only] if only.edge.is_one_to_one() => Some(upstream(only)),
             _ => None,
         }
-        .filter(|producer| tasks.is_none() || tasks == producer.parallelism);
+        .filter(|producer| tasks.is_none() || tasks == producer.parallelism)
+        // It may have to wait for the rows of a parent table.
+        .filter(|_| blueprint.constraints.is_none());
         Node {
             name: vertex.name.clone(),
             work: Work::Process(blueprint.processor),
@@ -236,6 +243,7 @@ impl Resolver<'_> {
             on_change: OnChange::Refuse,
             definition: format!("{}\n{}", vertex.revision, blueprint.definition),
             keyed: None,
+            constraints: blueprint.constraints,
             source_bytes: inputs
                 .iter()
                 .map(|link| upstream(link).source_bytes)

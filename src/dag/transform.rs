@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
+use super::constraints::OrderedConstraints;
 use super::origins::OriginsKept;
 use super::volatility::{VolatileCall, Volatility};
 use super::{Dependence, Edge, ProgramFile, REJECTED_PORT};
@@ -50,6 +51,11 @@ use crate::rows::{rejected_schema, union_schema};
 pub trait Transform: Send + Sync + 'static {
     /// Checks the settings against the inputs, and says what the vertex emits and what runs its tasks.
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint>;
+
+    /// The vertices and ports that its settings name. They are inputs of its vertex, whether or not that lists them.
+    fn implied_inputs(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// The work of a vertex's tasks.
@@ -118,7 +124,7 @@ impl InputSchemas {
         self.joint_volatility()
     }
 
-    pub(super) fn joint_volatility(&self) -> Volatility {
+    pub(crate) fn joint_volatility(&self) -> Volatility {
         let columns = self.inputs.iter().flat_map(|input| input.volatile_columns.clone()).collect();
         Volatility { columns, ..Volatility::default() }
     }
@@ -148,6 +154,7 @@ pub struct Blueprint {
     pub(crate) definition: String,
     pub(crate) files: Vec<ProgramFile>,
     pub(crate) keying: Option<Keying>,
+    pub(crate) constraints: Option<OrderedConstraints>,
 }
 
 #[derive(Debug, Clone)]
@@ -195,6 +202,7 @@ impl Blueprint {
             definition: String::new(),
             files: Vec::new(),
             keying: None,
+            constraints: None,
         }
     }
 

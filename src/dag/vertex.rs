@@ -1,5 +1,6 @@
 //! The parts of a job, as the user describes them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -31,6 +32,8 @@ pub struct Vertex {
     pub(crate) name: String,
     pub(crate) role: Role,
     pub(crate) inputs: Vec<(String, Option<Edge>)>,
+    /// The inputs that only its settings name. They follow the others.
+    pub(crate) implied: BTreeSet<String>,
     pub(crate) parallelism: Option<usize>,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) lookup: bool,
@@ -68,10 +71,15 @@ impl Vertex {
     }
 
     fn with_role(name: String, role: Role) -> Self {
+        let implied: BTreeSet<String> = match &role {
+            Role::Transform(transform) => transform.implied_inputs().into_iter().collect(),
+            Role::Source(_) => BTreeSet::new(),
+        };
         Self {
             name,
             role,
-            inputs: Vec::new(),
+            inputs: implied.iter().map(|input| (input.clone(), None)).collect(),
+            implied,
             parallelism: None,
             max_rejected: None,
             lookup: false,
@@ -85,15 +93,21 @@ impl Vertex {
     /// Reads `vertex` or `vertex.port`, which is also the input's name. The edge is the one that the transform asks
     /// for, or else one that gives each row to one task.
     #[must_use]
-    pub fn input(mut self, input: impl Into<String>) -> Self {
-        self.inputs.push((input.into(), None));
-        self
+    pub fn input(self, input: impl Into<String>) -> Self {
+        self.with_input(input.into(), None)
     }
 
     /// Reads `vertex` or `vertex.port` over a chosen kind of edge.
     #[must_use]
-    pub fn input_via(mut self, input: impl Into<String>, edge: Edge) -> Self {
-        self.inputs.push((input.into(), Some(edge)));
+    pub fn input_via(self, input: impl Into<String>, edge: Edge) -> Self {
+        self.with_input(input.into(), Some(edge))
+    }
+
+    fn with_input(mut self, input: String, edge: Option<Edge>) -> Self {
+        if self.implied.remove(&input) {
+            self.inputs.retain(|(implied, _)| *implied != input);
+        }
+        self.inputs.insert(self.inputs.len() - self.implied.len(), (input, edge));
         self
     }
 

@@ -65,6 +65,7 @@ impl Work {
         let mut increment = IncrementalRun::new(dag, file_changes, graph, self.records);
         // The others must share the first pass, since they may share a source or a state that gives rows only once.
         self.additions.sort_by_key(|addition| addition.catches_up);
+        increment.starts_by_catching_up = self.additions.first().is_some_and(|addition| addition.catches_up);
         for Addition { output, gate, files, .. } in self.additions {
             increment.queue(vec![(output, gate)], files);
         }

@@ -29,6 +29,8 @@ pub(crate) struct IncrementalRun {
     pub(super) digests: BTreeMap<usize, u64>,
     rebuilds: Vec<Rebuild>,
     has_queued_rebuilds: bool,
+    /// Whether even the first pass reads committed files for an output that appends or upserts.
+    pub(super) starts_by_catching_up: bool,
     queue: VecDeque<Queued>,
     /// How many passes have started.
     started: usize,
@@ -60,6 +62,7 @@ impl IncrementalRun {
             digests,
             rebuilds,
             has_queued_rebuilds,
+            starts_by_catching_up: false,
             queue,
             started,
             active,
@@ -136,7 +139,8 @@ impl IncrementalRun {
             self.queue_rebuilds()?;
         }
         let Some(Queued { gates, files }) = self.queue.pop_front() else { return Ok(None) };
-        let pass = Pass::new(&self.dag, self.started, gates)?;
+        let mut pass = Pass::new(&self.dag, self.started, gates)?;
+        pass.catches_up = self.starts_by_catching_up;
         self.started += 1;
         let mut nodes = Vec::new();
         for (index, node) in self.dag.nodes.iter().enumerate() {
@@ -190,6 +194,7 @@ impl RunStrategy for IncrementalRun {
             let Some((dag, pass)) = runner.job().unless_stopped(self.next_pass(&mut all)).await? else {
                 return Ok(all);
             };
+            runner.carry_verdicts(&all.changes);
             schedule = runner.schedule(dag, pass).await?;
         }
     }

@@ -36,9 +36,32 @@ pub(crate) fn check_rules(dag: &Dag, run_kind: RunKind, has_asked_sources: bool)
         let checked = checked.and_then(|()| check_drift(dag, feed));
         checked.err().map(|mistake| mistake.at(Place::Output(feed.output.clone())))
     });
+    let constraints = (0..dag.nodes.len()).filter_map(|node| constraint_mistake(dag, node));
     let verdict =
         if run_kind == RunKind::Epoch { "the job cannot be followed" } else { "the job cannot be incremental" };
-    Error::all(sources.chain(outputs).map(|mistake| mistake.prefixed(verdict)))
+    Error::all(sources.chain(outputs).chain(constraints).map(|mistake| mistake.prefixed(verdict)))
+}
+
+/// Each row must be judged once, when it is first added to an output.
+fn constraint_mistake(dag: &Dag, index: usize) -> Option<Error> {
+    let node = &dag.nodes[index];
+    let constraints = node.constraints.as_ref().filter(|_| !node.is_lookup && dag.unchecked.is_empty())?;
+    let rebuilt =
+        dag.feeds.iter().find(|feed| feed.mode == Mode::ReplacePartitions && constraints.fits.contains(&feed.output));
+    let mistake = match rebuilt {
+        Some(feed) => {
+            Error::invalid(format!("output `{}` is rebuilt from rows that `fits` has judged before", feed.output))
+                .with_help("let that output append or upsert, or check its constraints with `rules`")
+                .with_setting("fits")
+        }
+        None if dag.feeds_added_rows(index) => return None,
+        None => {
+            Error::invalid("`unique` judges each row once, but a changed file would take the place of its earlier rows")
+                .with_help("send its rejected rows to a quarantine that appends")
+                .with_setting("unique")
+        }
+    };
+    Some(mistake.at(node.place()))
 }
 
 fn latest(run_kind: RunKind) -> &'static str {

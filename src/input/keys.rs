@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, SortOptions, cast_with_options};
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Schema};
 use arrow::row::{OwnedRow, RowConverter, SortField};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use twox_hash::XxHash3_128;
 
 use crate::Result;
 use crate::edge::SortColumn;
@@ -42,6 +45,30 @@ impl KeyEncoder {
             |(index, kind): &(usize, DataType)| Ok(canonical(cast_with_options(batch.column(*index), kind, &exact)?));
         Ok(self.converter.convert_columns(&self.columns.iter().map(column).collect::<Result<Vec<_>>>()?)?)
     }
+}
+
+/// A hash of each row's values, or `None` where one is null. It hashes their text, since the state keeps the result and
+/// Arrow's own encodings may change.
+pub(crate) fn hash_keys(columns: &[ArrayRef]) -> Result<Vec<Option<u128>>> {
+    let columns = Vec::from_iter(columns.iter().cloned().map(canonical));
+    let nulls =
+        columns.iter().fold(None, |all, column| NullBuffer::union(all.as_ref(), column.logical_nulls().as_ref()));
+    let options = FormatOptions::new().with_null("\u{1}");
+    let formatters =
+        columns.iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>, _>>()?;
+    let (mut bytes, mut text, mut hashes) = (Vec::new(), String::new(), Vec::new());
+    for row in 0..columns.first().map_or(0, |column| column.len()) {
+        bytes.clear();
+        for formatter in &formatters {
+            text.clear();
+            formatter.value(row).write(&mut text)?;
+            bytes.extend_from_slice(text.as_bytes());
+            // No text has this byte.
+            bytes.push(0xff);
+        }
+        hashes.push(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| XxHash3_128::oneshot(&bytes)));
+    }
+    Ok(hashes)
 }
 
 /// Both zeros are one key, and so are all NaNs, though their bits differ.

@@ -12,6 +12,8 @@ pub(super) struct Delegate {
     pub(super) context: JobContext,
     /// An error where the job no longer has an output that can serve the recorded one.
     sink: Result<(Arc<dyn OutputFormat>, Box<dyn OutputCommitter>)>,
+    /// A later load may be refused for a row of these.
+    preloaded: Vec<Receipt>,
 }
 
 /// The calls that reach every member of a group.
@@ -25,7 +27,7 @@ pub(super) enum Call {
 
 impl Delegate {
     pub(super) fn new(context: JobContext, format: Result<Arc<dyn OutputFormat>>) -> Self {
-        Self { context, sink: format.map(|format| (format.clone(), format.committer())) }
+        Self { context, sink: format.map(|format| (format.clone(), format.committer())), preloaded: Vec::new() }
     }
 
     pub(super) fn format(&self) -> Result<Arc<dyn OutputFormat>> {
@@ -49,10 +51,12 @@ impl Delegate {
     }
 
     pub(super) async fn preload(&mut self, receipts: &[Receipt]) -> Result<()> {
-        let (committer, job, place) = self.parts()?;
-        let receipts = of_group(job, receipts);
+        let receipts = of_group(&self.context, receipts);
         if !receipts.is_empty() {
-            catch_panic(committer.preload(job, &receipts)).await.map_err(|error| error.at(place))?;
+            self.preloaded.extend_from_slice(&receipts);
+            let (committer, job, place) = self.parts()?;
+            let loaded = catch_panic(committer.preload(job, &receipts)).await;
+            loaded.map_err(|error| with_origin(error.at(place), &self.preloaded))?;
             fail_point("output.preloaded");
         }
         Ok(())
@@ -65,7 +69,7 @@ impl Delegate {
         let mut plan = loop {
             let result = catch_panic(committer.prepare_job(job, &receipts)).await;
             if !backoff.wait_to_retry(&result).await {
-                break result.map_err(|error| error.at(place))?;
+                break result.map_err(|error| with_origin(error.at(place), &receipts))?;
             }
         };
         (plan.sink, plan.output) = (job.member.sink.clone(), job.output().to_owned());
@@ -91,6 +95,16 @@ impl Delegate {
             Err(missing) => Err(missing.clone().at(place)),
         }
     }
+}
+
+fn with_origin(error: Error, receipts: &[Receipt]) -> Error {
+    let place = error.place().cloned();
+    error.showing_row(|row, attempt| {
+        let is_it = |receipt: &&Receipt| {
+            Some(receipt.attempt_id()) == attempt && place == Some(Place::Output(receipt.output.clone()))
+        };
+        Some(format!("the row is at {}", receipts.iter().find(is_it)?.origins.place_of(row)?))
+    })
 }
 
 fn of_group(job: &JobContext, receipts: &[Receipt]) -> Vec<Receipt> {

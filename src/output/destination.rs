@@ -68,6 +68,8 @@ pub struct Destination {
     file: Option<String>,
     #[serde(skip)]
     pub(crate) typical_file: Option<String>,
+    #[serde(skip)]
+    pub(crate) parents: Vec<String>,
     details: Payload,
 }
 
@@ -83,6 +85,7 @@ impl Destination {
             preloads: false,
             file: None,
             typical_file: None,
+            parents: Vec::new(),
             details: Payload::default(),
         }
     }
@@ -130,6 +133,14 @@ impl Destination {
     #[must_use]
     pub fn publishing_files_like(mut self, file: impl Into<String>) -> Self {
         self.typical_file = Some(file.into());
+        self
+    }
+
+    /// Gives the identities of the destinations that its rows point at, as by foreign keys. Where the job writes to one, the
+    /// [judge](super::OutputFormat::judge) waits for those rows.
+    #[must_use]
+    pub fn pointing_at(mut self, parents: Vec<String>) -> Self {
+        self.parents = parents;
         self
     }
 

@@ -9,12 +9,15 @@ mod context;
 mod delegate;
 mod deleted;
 mod destination;
+mod judge;
 mod multiple;
 mod named;
+mod origin_log;
 mod partition;
 mod payload;
 mod published;
 
+pub use crate::rows::json_lines;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -22,6 +25,7 @@ pub(crate) use committer::find_destinations;
 pub use context::{JobContext, RunContext, TaskContext};
 pub use deleted::Deleted;
 pub use destination::{Destination, GroupMember, Mode, NewColumns, SinkId};
+pub use judge::{Judge, JudgeContext, Reason, Verdicts};
 pub use multiple::MultipleOutputs;
 pub(crate) use multiple::OutputTarget;
 pub(crate) use partition::{PartitionKey, Partitioning, Replaced, merge_replaced};
@@ -159,6 +163,12 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// rows. The mark is backed up and restored with the rows, stays when a user removes some of them, and never goes
     /// back to an earlier run. A sink that cannot tell gives `None`, and is not checked.
     async fn published(&self, _job: &str, _destination: &Destination) -> Result<Option<Published>> {
+        Ok(None)
+    }
+
+    /// Makes what finds the rows that this output would refuse, for a `validate` that `fits` it. It runs in that vertex's
+    /// task. A sink that takes any row, or cannot tell, gives `None`.
+    async fn judge(&self, _context: &JudgeContext) -> Result<Option<Box<dyn Judge>>> {
         Ok(None)
     }
 

@@ -8,11 +8,12 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use tokio::sync::Mutex;
 
+use super::origin_log::OriginLog;
 use super::{JobContext, OutputCommitter, OutputFormat, Receipt, RecordWriter, TaskContext};
 use crate::error::catch_panic;
 use crate::fail_point::fail_point;
 use crate::names::known_names;
-use crate::rows::align_columns;
+use crate::rows::{Rows, align_columns, show_row};
 use crate::{Error, Place, Result};
 
 /// How long an abort waits for a write that is under way.
@@ -43,6 +44,7 @@ struct State {
     /// A write in flight is kept here, so that an abort can see it to its end although its caller was dropped.
     writing: Option<BoxFuture<'static, (Delegate, Result<()>)>>,
     rows: u64,
+    origins: OriginLog,
     /// Set from the start of a write until its success, and for good once the attempt has ended.
     spoiled: bool,
     /// Given to later calls too, since one on another thread may report first, and its kind decides about a retry.
@@ -74,11 +76,15 @@ impl MultipleOutputs {
     /// Stages rows for the output of this name, matching columns by name. After an error, a panic or a dropped
     /// call, the attempt can no longer commit.
     pub async fn write(&self, output: &str, batch: RecordBatch) -> Result<()> {
+        self.write_rows(output, batch.into()).await
+    }
+
+    pub(crate) async fn write_rows(&self, output: &str, rows: Rows) -> Result<()> {
         let Some(slot) = self.slots.iter().find(|slot| slot.name() == output) else {
             let help = known_names(output, "outputs", self.slots.iter().map(Slot::name));
             return Err(Error::invalid(format!("there is no output `{output}` to write to")).with_help(help));
         };
-        slot.write(batch).await.map_err(|error| error.at(slot.place()))
+        slot.write(rows).await.map_err(|error| error.at(slot.place()))
     }
 
     /// Closes every writer and commits its task. On a failure the whole attempt is aborted.
@@ -115,17 +121,22 @@ impl Slot {
         Place::Output(self.name().to_owned())
     }
 
-    async fn write(&self, batch: RecordBatch) -> Result<()> {
+    async fn write(&self, rows: Rows) -> Result<()> {
         let mut state = self.state.lock().await;
         state.spoil()?;
-        let result = self.stage(&mut state, batch).await;
+        // Only a destination that is loaded in prepare refuses single rows there.
+        if self.context.job.destination().holds_locks() {
+            state.origins.add(&rows);
+        }
+        let result = self.stage(&mut state, rows.batch()).await;
+        let result = result.map_err(|error| error.showing_row(|row, _| show_row(&rows, row as usize)));
         state.failure = result.clone().err();
         state.spoiled = result.is_err();
         result
     }
 
-    async fn stage(&self, state: &mut State, batch: RecordBatch) -> Result<()> {
-        let batch = align_columns(&batch, self.context.job.schema())?;
+    async fn stage(&self, state: &mut State, batch: &RecordBatch) -> Result<()> {
+        let batch = align_columns(batch, self.context.job.schema())?;
         let rows = batch.num_rows() as u64;
         if rows > 0 {
             let mut delegate = std::mem::take(&mut state.delegate);
@@ -143,7 +154,7 @@ impl Slot {
     async fn commit(&self) -> Result<Option<Receipt>> {
         let mut state = self.state.lock().await;
         state.spoil()?;
-        let rows = state.rows;
+        let (rows, origins) = (state.rows, Arc::new(std::mem::take(&mut state.origins)));
         let Delegate { committer: Some(committer), writer } = &mut state.delegate else { return Ok(None) };
         let Some(writer) = writer.take() else { return Ok(None) };
         let stamp = |mut receipt: Receipt| {
@@ -152,6 +163,7 @@ impl Slot {
             receipt.task = self.context.task.clone();
             receipt.attempt = self.context.attempt_id.clone();
             receipt.rows = rows;
+            receipt.origins = origins.clone();
             receipt
         };
         let staged = stamp(writer.close().await?);

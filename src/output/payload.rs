@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::origin_log::OriginLog;
 use super::{Deleted, SinkId};
 use crate::{Error, ErrorKind, Result};
 
@@ -63,6 +64,8 @@ pub struct Receipt {
     pub(crate) rows: u64,
     #[serde(default)]
     pub(crate) marked_cells: u64,
+    #[serde(skip)]
+    pub(super) origins: Arc<OriginLog>,
     value: Payload,
 }
 
@@ -77,6 +80,7 @@ impl Receipt {
             attempt,
             rows: 0,
             marked_cells: 0,
+            origins: Arc::default(),
             value: Payload::new(value)?,
         })
     }

@@ -1,5 +1,6 @@
 //! A batch together with where its rows came from.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -113,6 +114,11 @@ impl Rows {
 
     pub(crate) fn lines(&self) -> Option<&ArrayRef> {
         self.origins.as_ref().map(|origins| &origins.0[1])
+    }
+
+    /// The stretches of rows that lie on consecutive lines of one input, each with its first row's origin.
+    pub(crate) fn line_runs(&self) -> impl Iterator<Item = (Range<usize>, Origin<'_>)> {
+        self.origins.iter().flat_map(Origins::line_runs)
     }
 
     /// Some of the columns, without the origins.

@@ -6,6 +6,7 @@ mod columns;
 mod decoder;
 mod encoder;
 mod footprint;
+mod json;
 mod origins;
 mod rejection;
 
@@ -14,10 +15,11 @@ pub(crate) use columns::{align_columns, check_distinct, common_type, union_schem
 pub(crate) use decoder::Decoder;
 pub(crate) use encoder::Encoder;
 pub(crate) use footprint::row_sizes;
-pub(crate) use rejection::{BAD_FILE, WHOLE_FILE_REASONS, describe_rows, rejected_batch, rejected_schema};
+pub(crate) use rejection::{BAD_FILE, WHOLE_FILE_REASONS, describe_rows, rejected_batch, rejected_schema, show_row};
 
 pub use self::batch::Rows;
 pub use self::decoder::from_batch;
 pub use self::encoder::{schema_of, to_batch};
+pub use self::json::json_lines;
 pub use self::origins::Origin;
 pub use self::rejection::Rejection;

@@ -1,6 +1,7 @@
 //! The file and line of each row of a batch, as columns.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -66,6 +67,18 @@ impl Origins {
             line: lines[row],
             position: positions[row],
         })
+    }
+
+    pub(super) fn line_runs(&self) -> impl Iterator<Item = (Range<usize>, Origin<'_>)> {
+        let Columns { keys, lines, .. } = self.columns();
+        let follows = move |row: usize| {
+            lines[row] == lines[row - 1] + 1
+                && keys.values()[row] == keys.values()[row - 1]
+                && keys.is_valid(row) == keys.is_valid(row - 1)
+        };
+        let ends = (1..=lines.len()).filter(move |&row| row == lines.len() || !follows(row));
+        let runs = ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end));
+        runs.filter_map(|run| self.get(run.start).map(|origin| (run, origin)))
     }
 
     pub(super) fn select(&self, select: impl Fn(&dyn Array) -> arrow::error::Result<ArrayRef>) -> Result<Self> {

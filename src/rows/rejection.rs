@@ -5,11 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::json::WriterBuilder;
-use arrow::json::writer::LineDelimited;
 use serde::{Deserialize, Serialize};
 
 use super::Rows;
+use super::json::json_lines;
 use crate::Result;
 use crate::names::printable;
 
@@ -83,6 +82,18 @@ impl Rejection {
         self
     }
 
+    /// What the journal may store: the later lines of a message may quote the row.
+    pub(crate) fn headline(&self) -> Self {
+        let Details { column, reason, message, .. } = &*self.0;
+        column.iter().fold(Self::new(reason, message.lines().next().unwrap_or_default()), Self::column)
+    }
+
+    /// With more words at the end of its message, which is then one line.
+    pub(crate) fn adding(mut self, words: &str) -> Self {
+        self.0.message = self.0.message.replace('\n', "; ") + words;
+        self
+    }
+
     pub(crate) fn lacks_source(&self) -> bool {
         self.0.source.is_none()
     }
@@ -118,10 +129,7 @@ impl fmt::Display for Rejection {
 
 /// Gives each rejection the origin of the row at the same index, and that row as JSON.
 pub(crate) fn describe_rows(rows: &Rows, rejections: impl IntoIterator<Item = Rejection>) -> Result<Vec<Rejection>> {
-    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-    writer.write(rows.batch())?;
-    writer.finish()?;
-    let json = writer.into_inner();
+    let json = json_lines(rows.batch())?;
     let json = String::from_utf8_lossy(&json);
     let mut records = json.lines();
     let describe = |(index, rejection): (usize, Rejection)| {
@@ -132,6 +140,14 @@ pub(crate) fn describe_rows(rows: &Rows, rejections: impl IntoIterator<Item = Re
         }
     };
     Ok(rejections.into_iter().enumerate().map(describe).collect())
+}
+
+/// As in `orders.csv, line 83: {"id":7}`.
+pub(crate) fn show_row(rows: &Rows, row: usize) -> Option<String> {
+    let json = json_lines(&(row < rows.len()).then(|| rows.batch().slice(row, 1))?).ok()?;
+    let record: String = String::from_utf8_lossy(&json).trim_end().chars().take(SHOWN_CHARS).collect();
+    let place = rows.origin(row).map(|origin| format!("{}, line {}: ", origin.source, origin.line));
+    Some(printable(&(place.unwrap_or_default() + &record)))
 }
 
 pub(crate) fn rejected_batch(run: &str, vertex: &str, rejections: &[Rejection]) -> Result<RecordBatch> {

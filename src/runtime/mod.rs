@@ -2,6 +2,7 @@
 
 mod attempt;
 pub(crate) mod cluster;
+mod constraint_pass;
 mod early_receipts;
 mod engine;
 mod exchange;

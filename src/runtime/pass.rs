@@ -12,11 +12,13 @@ use crate::output::PartitionKey;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Pass {
     /// How many passes of the run came before it.
-    pub(super) number: usize,
+    pub(crate) number: usize,
     /// For each output.
     pub(super) gates: Vec<Gate>,
     /// For each node, whether it runs.
     pub(crate) active: Vec<bool>,
+    /// Whether it gives committed files to an output that lacks them.
+    pub(crate) catches_up: bool,
 }
 
 /// What an output takes of a pass.
@@ -56,18 +58,18 @@ impl Pass {
                 active[link.from.node] |= active[index];
             }
         }
-        Ok(Self { number, gates, active })
+        Ok(Self { number, gates, active, catches_up: false })
     }
 
     /// The only pass of a run that reads all its input.
     pub(crate) fn of_everything(dag: &Dag, gates: Vec<Gate>) -> Self {
-        Self { number: 0, gates, active: vec![true; dag.nodes.len()] }
+        Self { number: 0, gates, active: vec![true; dag.nodes.len()], catches_up: false }
     }
 
     /// Reads these sources, and passes their rows to nothing.
     pub(crate) fn of_sources(dag: &Dag, sources: &[usize]) -> Self {
         let active = (0..dag.nodes.len()).map(|node| sources.contains(&node)).collect();
-        Self { number: 0, gates: vec![Gate::Shut; dag.feeds.len()], active }
+        Self { number: 0, gates: vec![Gate::Shut; dag.feeds.len()], active, catches_up: false }
     }
 }
 

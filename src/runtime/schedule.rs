@@ -7,6 +7,7 @@ use crate::Result;
 use crate::dag::{Dag, Link, Stage, Work};
 use crate::edge::Routing;
 use crate::error::catch_panic;
+use crate::output::GroupMember;
 use crate::source::{SourceInput, Split};
 
 /// With this much input per core, a preloading output is worth some extra tasks, and the extra files that they write.
@@ -28,6 +29,15 @@ pub(super) struct ScheduledStage {
     pub(super) tasks: usize,
     /// For each task of a source's stage, its splits.
     pub(super) splits: Vec<Vec<Split>>,
+    /// The outputs whose rows its root's judges must see, and the stages that make those.
+    pub(super) awaited_outputs: Vec<String>,
+    pub(super) awaited_stages: Vec<usize>,
+}
+
+impl ScheduledStage {
+    pub(super) fn new(stage: Stage, tasks: usize, splits: Vec<Vec<Split>>) -> Self {
+        Self { stage, tasks, splits, awaited_outputs: Vec::new(), awaited_stages: Vec::new() }
+    }
 }
 
 impl Schedule {
@@ -58,9 +68,48 @@ impl Schedule {
             for &node in &stage.nodes {
                 schedule.stage_of[node] = schedule.stages.len();
             }
-            schedule.stages.push(ScheduledStage { stage, tasks, splits });
+            schedule.stages.push(ScheduledStage::new(stage, tasks, splits));
         }
         Ok(schedule)
+    }
+
+    /// Has each vertex with `fits` wait for the rows of the tables that its outputs point at, unless they wait for it.
+    pub(crate) fn awaiting_parents(mut self, members: &[GroupMember]) -> Self {
+        let dag = self.dag.clone();
+        for stage in 0..self.stages.len() {
+            let fits = dag.nodes[self.stages[stage].stage.root()].fits();
+            let fitted = || members.iter().filter(|member| fits.contains(&member.name));
+            let is_parent = |parent: &&GroupMember| {
+                fitted().any(|child| {
+                    child.destination.parents.iter().any(|identity| identity == parent.destination.identity())
+                })
+            };
+            for parent in members.iter().filter(is_parent) {
+                let makers = Vec::from_iter(dag.feeds[parent.number].from.iter().map(|port| self.stage_of[port.node]));
+                if !self.any_follows(makers.clone(), stage) {
+                    self.stages[stage].awaited_outputs.push(parent.name.clone());
+                    self.stages[stage].awaited_stages.extend(makers);
+                }
+            }
+        }
+        self
+    }
+
+    /// The stages that must end before this one starts.
+    pub(super) fn stages_before(&self, stage: usize) -> impl Iterator<Item = usize> {
+        let inputs =
+            self.dag.nodes[self.stages[stage].stage.root()].inputs.iter().map(|link| self.stage_of[link.from.node]);
+        inputs.chain(self.stages[stage].awaited_stages.iter().copied())
+    }
+
+    fn any_follows(&self, mut stages: Vec<usize>, first: usize) -> bool {
+        let mut seen = vec![false; self.stages.len()];
+        while let Some(stage) = stages.pop() {
+            if !std::mem::replace(&mut seen[stage], true) {
+                stages.extend(self.stages_before(stage));
+            }
+        }
+        seen[first]
     }
 
     /// The number of tasks, and the size of their splits.

@@ -175,9 +175,8 @@ impl Scheduler<'_> {
     fn queue_ready_stages(&mut self) {
         let schedule = &self.worker.schedule;
         for (index, scheduled) in schedule.stages.iter().enumerate() {
-            let inputs = &schedule.dag.nodes[scheduled.stage.root()].inputs;
-            let is_done = |node: usize| matches!(self.stages[schedule.stage_of[node]], StageState::Done);
-            if matches!(self.stages[index], StageState::Waiting) && inputs.iter().all(|link| is_done(link.from.node)) {
+            let is_done = |stage: usize| matches!(self.stages[stage], StageState::Done);
+            if matches!(self.stages[index], StageState::Waiting) && schedule.stages_before(index).all(is_done) {
                 self.stages[index] = StageState::Running(BTreeMap::new());
                 self.ready.extend((0..scheduled.tasks).map(|task| (index, task)));
             }
@@ -189,7 +188,11 @@ impl Scheduler<'_> {
         let splits = scheduled.splits.get(index).cloned().unwrap_or_default();
         let inputs = self.inputs_of(stage).map(|id| self.exchanges.get(&id).cloned().unwrap_or_default()).collect();
         let latest_event = self.total.latest_events.get(&scheduled.stage.root()).copied();
-        TaskSpec { stage, index, attempt: 1, splits, inputs, latest_event, memory }
+        let staged = |output: &String| {
+            (output.clone(), self.total.receipts.iter().filter(|receipt| receipt.output() == output).cloned().collect())
+        };
+        let staged = Arc::new(scheduled.awaited_outputs.iter().map(staged).collect());
+        TaskSpec { stage, index, attempt: 1, splits, inputs, staged, latest_event, memory }
     }
 
     fn inputs_of(&self, stage: usize) -> impl Iterator<Item = ExchangeId> + use<> {

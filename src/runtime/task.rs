@@ -25,6 +25,9 @@ pub(super) struct TaskSpec {
     pub(super) splits: Vec<Split>,
     /// For each input of the stage's root, what the accepted producers left.
     pub(super) inputs: Vec<Arc<Vec<ExchangeHandle>>>,
+    /// By output, the receipts that its judges must see.
+    #[serde(skip)]
+    pub(super) staged: Arc<BTreeMap<String, Vec<Receipt>>>,
     /// The highest event time among the rows that reach any task of the root, if it is keyed.
     pub(super) latest_event: Option<i64>,
     pub(super) memory: usize,

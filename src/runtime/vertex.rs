@@ -8,13 +8,15 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 
 use super::attempt::Attempt;
+use super::constraint_pass::{constraint_pass, key_of_file};
 use super::exchange::ExchangeWriter;
 use super::pass_filter::PartitionFilter;
 use super::{Rejection, Rows, TaskConfig};
-use crate::collector::{MAIN_PORT, RunningVertex, TaskInfo};
+use crate::collector::{ConstraintPass, MAIN_PORT, RunningVertex, TaskInfo};
 use crate::counters::{PORTS, REASONS, REJECTED, ROWS};
 use crate::dag::{Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, judge_program_files, verdicts_table};
 use crate::host::lock;
+use crate::input::SpillFolder;
 use crate::keyed::KeyedTask;
 use crate::names::known_names;
 use crate::options::RunKind;
@@ -117,8 +119,16 @@ impl RunningVertex for VertexAttempt {
         }
     }
 
-    fn spill_folder(&self) -> Result<std::path::PathBuf> {
-        self.attempt.worker.exchanges.spill_folder.path()
+    fn spills(&self) -> Arc<SpillFolder> {
+        self.attempt.worker.exchanges.spill_folder.clone()
+    }
+
+    fn constraint_pass(&self) -> Result<ConstraintPass> {
+        constraint_pass(&self.attempt, self.node)
+    }
+
+    fn file_key(&self, location: &str) -> String {
+        key_of_file(&self.attempt.schedule().dag, self.node, location)
     }
 
     fn needs_origins(&self) -> bool {
@@ -296,7 +306,7 @@ impl VertexAttempt {
                 Route::Fused(sender, None) => drop(sender.send(Some(rows)).await),
                 Route::Fused(sender, Some(columns)) => drop(sender.send(Some(rows.only(columns)?)).await),
                 Route::Exchange(writer) => lock(writer).write(&rows)?,
-                Route::Output(name) => self.attempt.outputs.write(name, rows.into_batch()).await?,
+                Route::Output(name) => self.attempt.outputs.write_rows(name, rows).await?,
             }
         }
         Ok(())

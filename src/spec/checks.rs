@@ -17,7 +17,16 @@ impl JobSpec {
 
     pub(crate) fn with_settings_checked(&self, dag: Result<Dag>) -> Result<Dag> {
         Error::all(self.check_settings().err().into_iter().chain(dag.as_ref().err().cloned()))?;
-        dag
+        let dag = dag?;
+        match dag.nodes.iter().find(|node| self.cluster.is_some() && !node.fits().is_empty()) {
+            None => Ok(dag),
+            Some(node) => Err(Error::invalid(
+                "`fits` asks the database from a task, and a cluster's executors are not given its URL",
+            )
+            .with_help("run the job on one machine, or use `rules`, `unique` and `references`")
+            .with_setting("fits")
+            .at(node.place())),
+        }
     }
 
     pub(crate) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {

@@ -14,6 +14,7 @@ mod rejects;
 mod repeats;
 mod sources;
 mod summary;
+mod verdicts;
 
 pub(crate) use content::{Content, ContentId, FingerprintCache, Fingerprints, InputSet};
 pub(crate) use definitions::{
@@ -29,3 +30,4 @@ pub(crate) use rejects::{note_rejects, noted_rejects};
 pub(crate) use repeats::Part;
 pub(crate) use sources::{memory_of, position_of, remember_sources, remembering, source_table};
 pub use summary::StateSummary;
+pub(crate) use verdicts::move_verdicts;

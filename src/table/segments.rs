@@ -116,7 +116,7 @@ impl Table {
         Ok(Some(content))
     }
 
-    fn edit(&mut self, key: Bytes, value: Option<Bytes>) -> Bytes {
+    pub(super) fn edit(&mut self, key: Bytes, value: Option<Bytes>) -> Bytes {
         match value {
             Some(value) => self.entries.insert(key.clone(), value),
             None => self.entries.remove(&key),

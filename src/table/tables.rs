@@ -78,6 +78,14 @@ impl Tables {
         kept
     }
 
+    /// Shows the changes to the tables whose names start with `prefix`. The result is not for storing.
+    pub(crate) fn preview(&mut self, changes: &StateChanges, prefix: &str) {
+        for (name, changes) in changes.iter().filter(|(name, _)| name.starts_with(prefix)) {
+            let table = Arc::make_mut(self.0.entry(name.clone()).or_default());
+            changes.edits.iter().for_each(|(key, value)| _ = table.edit(key.clone(), value.clone()));
+        }
+    }
+
     /// Applies a run's changes and writes the files that hold them. They count only once an outcome names them.
     pub(crate) async fn store(mut self, changes: StateChanges, journal: &Journal, run: &RunRecords) -> Result<Self> {
         let mut new_files = Vec::new();

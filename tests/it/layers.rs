@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up.
 const LAYERS: &str = "safeguard names json error schema fail_point host store rows edge input counters options output \
-    journal table report events keyed collector source dag config function graph state runtime spec reconcile commit \
+    journal table report events keyed collector source dag constraints config function graph state runtime spec reconcile commit \
     incremental compiler full job cluster testing simulation";
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {

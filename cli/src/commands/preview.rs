@@ -3,7 +3,6 @@
 use comfy_table::{CellAlignment, Table, presets};
 use fanfold::Result;
 use fanfold::arrow::array::RecordBatch;
-use fanfold::arrow::json::writer::{LineDelimited, WriterBuilder};
 use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
 use fanfold::schema::column_type;
 use fanfold_jobfile::{Loader, Scope, printable};
@@ -28,7 +27,7 @@ pub(super) async fn execute(args: PreviewArgs, loader: &Loader, console: &Consol
             counted(preview.rows.num_rows() as u64, "row")
         ))?;
     } else if preview.rows.num_rows() > 0 {
-        console.print(&json_lines(&preview.rows)?)?;
+        console.print(&String::from_utf8_lossy(&fanfold::output::json_lines(&preview.rows)?))?;
     }
     if preview.rejected.num_rows() > 0 {
         console.say(Tone::Note, "these rows were rejected on the way");
@@ -40,13 +39,6 @@ pub(super) async fn execute(args: PreviewArgs, loader: &Loader, console: &Consol
 fn shown_of_rejects(rejected: &RecordBatch) -> Result<RecordBatch> {
     let columns = SHOWN_OF_REJECTS.iter().map(|name| rejected.schema_ref().index_of(name));
     Ok(rejected.project(&columns.collect::<Result<Vec<_>, _>>()?)?)
-}
-
-fn json_lines(rows: &RecordBatch) -> Result<String> {
-    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-    writer.write(rows)?;
-    writer.finish()?;
-    Ok(String::from_utf8_lossy(&writer.into_inner()).into_owned())
 }
 
 fn table(rows: &RecordBatch, clean: &dyn Fn(&str) -> String) -> Result<String> {

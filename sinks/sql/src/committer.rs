@@ -1,6 +1,5 @@
 //! Takes a database's outputs through the commit.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -8,16 +7,17 @@ use fanfold::output::{JobContext, OutputCommitter, Plan, Receipt};
 use fanfold::{Error, ErrorKind, Result, fail_point};
 use fanfold_database::{Dialect, SqliteAccess};
 
-use crate::engine::{self, Limits, sqlite, unpublished};
+use crate::engine::{Limits, sqlite, unpublished};
 use crate::group::{LoadPlan, Member};
+use crate::judge::explain_refusal;
 use crate::keep_alive::KeptAlive;
-use crate::ledger::{self, Progress};
+use crate::ledger::Progress;
 use crate::load::{can_load_in_parts, insert_only, load};
 use crate::session::Session;
 use crate::staging::check_present;
 use crate::target::Target;
 use crate::writer::stage_replaced;
-use crate::{SqlOutput, sequences};
+use crate::{SqlOutput, engine, ledger, sequences};
 
 pub(crate) struct SqlCommitter {
     /// Gives the credentials, and nothing else: all the rest is as the run recorded it.
@@ -29,8 +29,8 @@ pub(crate) struct SqlCommitter {
     file: Option<sqlite::FileId>,
     /// The room on its disk that the COMMIT will need.
     reserved: Option<sqlite::Reservation>,
-    /// The attempts whose rows are in the open transaction, ahead of `prepare_job`.
-    preloaded: HashSet<String>,
+    /// Their rows are in the open transaction, ahead of `prepare_job`.
+    preloaded: Vec<Receipt>,
     /// Set once the table turns out not to suit preloading.
     is_loaded_whole: bool,
 }
@@ -60,9 +60,17 @@ impl OutputCommitter for SqlCommitter {
         let result = loading.await;
         if result.is_err() || self.is_loaded_whole {
             session.close().await;
-            return result;
+            let Err(error) = result else { return Ok(()) };
+            return Err(explain_refusal(
+                error,
+                &self.output,
+                job,
+                &[&self.preloaded, receipts].concat(),
+                self.preloaded.len(),
+            )
+            .await);
         }
-        self.preloaded.extend(receipts.iter().map(|receipt| receipt.attempt_id().to_owned()));
+        self.preloaded.extend_from_slice(receipts);
         self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
         Ok(())
     }
@@ -71,23 +79,35 @@ impl OutputCommitter for SqlCommitter {
         let (replaced, later_wins) = (stage_replaced(job).await?, job.run().is_incremental());
         let (mut session, _) = self.resume_or_begin(job).await?;
         let preloaded = std::mem::take(&mut self.preloaded);
-        let (loaded, left): (Vec<_>, Vec<_>) =
-            receipts.iter().partition(|receipt| preloaded.contains(receipt.attempt_id()));
+        let left = Vec::from_iter(
+            receipts
+                .iter()
+                .filter(|receipt| preloaded.iter().all(|other| other.attempt_id() != receipt.attempt_id()))
+                .cloned(),
+        );
         let loading = async {
-            let members = Member::all(job, LoadPlan { replaced: replaced.clone(), later_wins, ..LoadPlan::of(left)? })?;
+            let members =
+                Member::all(job, LoadPlan { replaced: replaced.clone(), later_wins, ..LoadPlan::of(&left)? })?;
             let deleted = load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
             if session.dialect() == Dialect::Sqlite {
                 self.reserved = Some(sqlite::reserve(&mut session, Path::new(&members[0].target.database)).await?);
             }
             // A recovery would load these again.
-            let loaded = Member::all(job, LoadPlan::of(loaded)?)?;
+            let loaded = Member::all(job, LoadPlan::of(&preloaded)?)?;
             check_present(&loaded[0].scratch, &loaded[0].staged).await.map(|()| deleted)
         };
         let deleted = match loading.await {
             Ok(deleted) => deleted,
             Err(error) => {
                 session.close().await;
-                return Err(error);
+                return Err(explain_refusal(
+                    error,
+                    &self.output,
+                    job,
+                    &[&preloaded[..], &left].concat(),
+                    preloaded.len(),
+                )
+                .await);
             }
         };
         self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
@@ -139,7 +159,7 @@ impl SqlCommitter {
             loaded: None,
             file: None,
             reserved: None,
-            preloaded: HashSet::new(),
+            preloaded: Vec::new(),
             is_loaded_whole: false,
         }
     }

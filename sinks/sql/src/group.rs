@@ -8,7 +8,7 @@ use fanfold::{Error, Place, Result};
 use fanfold_database::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::staging::{Staged, StagedFile};
+use crate::staging::{Frames, Staged, StagedFile};
 use crate::target::Target;
 
 /// What the accepted attempts staged, by output.
@@ -63,6 +63,11 @@ impl Member {
 
     pub(crate) fn place(&self) -> Place {
         Place::Output(self.name.clone())
+    }
+
+    /// Starts reading its staged rows.
+    pub(crate) fn frames(&self) -> Frames {
+        Frames::read(self.scratch.clone(), self.staged.iter().map(|staged| staged.rows.clone()).collect())
     }
 
     pub(crate) fn deletes(&self) -> bool {

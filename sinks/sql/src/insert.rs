@@ -15,9 +15,9 @@ use crate::{repeats, versions};
 
 /// Gives the number of rows that an upsert has deleted.
 pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<u64> {
-    let Load { member: Member { target, scratch, staged, mode, .. }, table, into, .. } = load;
+    let Load { member: Member { target, staged, mode, .. }, table, into, .. } = load;
     session.on_failure(format!("cannot load table `{}`", target.table));
-    let frames = Frames::read(scratch.clone(), staged.iter().map(|staged| staged.rows.clone()).collect());
+    let frames = load.member.frames();
     if *mode == Mode::Upsert {
         return upsert(session, load, frames).await;
     }

@@ -23,7 +23,7 @@ pub(crate) async fn destination(output: &SqlOutput, schema: &Schema) -> Result<D
     settings::check(output, schema)?;
     let url = output.url()?;
     let name = TableName::parse(&output.table, url.dialect())?;
-    let (server, target) = match url.sqlite_path()? {
+    let (server, target, parents) = match url.sqlite_path()? {
         None => inspect(output, schema, &url, &name).await?,
         Some(path) => {
             sqlite::check_writable(&path)?;
@@ -34,16 +34,17 @@ pub(crate) async fn destination(output: &SqlOutput, schema: &Schema) -> Result<D
                 let server = sqlite::identify(&url)?;
                 let found = Found { server: &server, ledger: ledger::name_in(None), name, table: None };
                 let target = found.into_target(output, schema, &url)?;
-                (server, target)
+                (server, target, Vec::new())
             }
         }
     };
-    let table = match url.dialect() {
-        Dialect::Sqlite => target.table.to_string().to_ascii_lowercase(),
-        _ => target.table.to_string(),
+    let identity = |table: &TableName| match url.dialect() {
+        Dialect::Sqlite => format!("{}/{}", server.database, table.to_string().to_ascii_lowercase()),
+        _ => format!("{}/{table}", server.database),
     };
     let destination = Destination::new(format!("{} table {}", target.address, target.table))
-        .identified_by(format!("{}/{table}", server.database))
+        .identified_by(identity(&target.table))
+        .pointing_at(parents.iter().map(identity).collect())
         .in_group(format!("{} {}", server.database, server.instance))
         .holding_locks()
         .with_details(&target)?;
@@ -56,7 +57,13 @@ pub(crate) async fn destination(output: &SqlOutput, schema: &Schema) -> Result<D
     Ok(if preloads { destination.preloading() } else { destination })
 }
 
-async fn inspect(output: &SqlOutput, schema: &Schema, url: &DatabaseUrl, name: &TableName) -> Result<(Server, Target)> {
+/// Also gives the tables that it points at.
+async fn inspect(
+    output: &SqlOutput,
+    schema: &Schema,
+    url: &DatabaseUrl,
+    name: &TableName,
+) -> Result<(Server, Target, Vec<TableName>)> {
     let catalog = engine::catalog(url.dialect());
     let mut session = Session::open(url, SqliteAccess::Write).await?;
     let inspecting = async {
@@ -64,6 +71,7 @@ async fn inspect(output: &SqlOutput, schema: &Schema, url: &DatabaseUrl, name: &
         let name = catalog.resolve(&mut session, name).await.map_err(|error| error.with_setting("table"))?;
         let table = catalog.describe(&mut session, &name).await.map_err(|error| error.with_setting("table"))?;
         let ledger = catalog.find_ledger(&mut session, &name).await?;
+        let parents = table.as_ref().map(|table| table.parents.clone()).unwrap_or_default();
         let mut target = Found { server: &server, ledger, name, table }.into_target(output, schema, url)?;
         if target.existed {
             catalog.check_rules(&mut session, &target, output.mode).await?;
@@ -73,7 +81,7 @@ async fn inspect(output: &SqlOutput, schema: &Schema, url: &DatabaseUrl, name: &
         if target.existed && matches!(output.mode, Mode::Replace | Mode::ReplacePartitions) {
             target.cascades_into = catalog.cascades_into(&mut session, &target.table).await?;
         }
-        Ok((server, target))
+        Ok((server, target, parents))
     };
     let result = tokio::time::timeout(TIME_LIMIT, inspecting).await;
     session.close().await;

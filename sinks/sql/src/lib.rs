@@ -15,12 +15,14 @@
 
 mod alter;
 mod committer;
+mod constraints;
 mod delete;
 mod encode;
 mod engine;
 mod group;
 mod insert;
 mod inspect;
+mod judge;
 mod keep_alive;
 mod kinds;
 mod ledger;

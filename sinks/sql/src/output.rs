@@ -7,11 +7,13 @@ use async_trait::async_trait;
 use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::{
-    Destination, Mode, NewColumns, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId, TaskContext,
+    Destination, Judge, JudgeContext, Mode, NewColumns, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId,
+    TaskContext,
 };
 use fanfold_database::{DatabaseUrl, Dialect};
 
 use crate::committer::SqlCommitter;
+use crate::judge::SqlJudge;
 use crate::warm::WarmSession;
 use crate::writer::SqlWriter;
 use crate::{inspect, published, settings};
@@ -144,6 +146,10 @@ impl OutputFormat for SqlOutput {
 
     async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
         published::published(self, job, &destination.details()?).await
+    }
+
+    async fn judge(&self, context: &JudgeContext) -> Result<Option<Box<dyn Judge>>> {
+        Ok(Some(Box::new(SqlJudge::start(self, context).await?)))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

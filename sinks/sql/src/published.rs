@@ -19,7 +19,9 @@ pub(crate) async fn published(output: &SqlOutput, job: &str, target: &Target) ->
     {
         return Ok(published);
     }
-    let Some(mut session) = open(output, target).await? else { return Ok(Some(Published::new(Vec::new()).missing())) };
+    let Some(mut session) = open_if_exists(output, target).await? else {
+        return Ok(Some(Published::new(Vec::new()).missing()));
+    };
     let result = read(&mut session, job.into(), target.clone()).await;
     session.close().await;
     result
@@ -27,7 +29,7 @@ pub(crate) async fn published(output: &SqlOutput, job: &str, target: &Target) ->
 
 /// Whether a job of this name has loaded the table under any journal, and the table is not empty.
 pub(crate) async fn holds_rows_of(output: &SqlOutput, job: &str, target: &Target) -> Result<bool> {
-    let Some(mut session) = open(output, target).await? else { return Ok(false) };
+    let Some(mut session) = open_if_exists(output, target).await? else { return Ok(false) };
     let asking = async {
         let published = read(&mut session, job.into(), target.clone()).await?;
         if !published.is_some_and(|published| published.exists() && !published.marks().is_empty()) {
@@ -50,7 +52,7 @@ pub(crate) async fn holds_rows_of(output: &SqlOutput, job: &str, target: &Target
 }
 
 /// Gives `None` for a SQLite file that does not exist.
-async fn open(output: &SqlOutput, target: &Target) -> Result<Option<Session>> {
+pub(crate) async fn open_if_exists(output: &SqlOutput, target: &Target) -> Result<Option<Session>> {
     let url = match target.dialect {
         Dialect::Sqlite if !Path::new(&target.database).exists() => return Ok(None),
         Dialect::Sqlite => DatabaseUrl::sqlite(Path::new(&target.database)),

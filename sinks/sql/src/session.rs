@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fanfold::{Error, Result};
 use fanfold_database::{Connection, DatabaseUrl, Dialect, SqliteAccess, database_error};
+use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection as _, Executor, Row as _};
 
 use crate::waits::Waits;
@@ -96,6 +97,23 @@ impl Session {
             })
         });
         result.map_err(|cause| self.error(cause))
+    }
+
+    /// Shows `visit` each row of a long result, whose every column is text.
+    pub(crate) async fn for_each(
+        &mut self,
+        sql: impl Into<String>,
+        mut visit: impl FnMut(&[Option<&str>]) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (sql, doing) = (AssertSqlSafe(sql.into()), &self.doing);
+        with_driver!(&mut self.connection, driver => {
+            let mut rows = driver.fetch(sql);
+            while let Some(row) = self.waits.on(rows.try_next()).await?.map_err(|cause| database_error(doing, cause))? {
+                let cells = (0..row.len()).map(|index| row.try_get_unchecked::<Option<&str>, _>(index));
+                visit(&cells.collect::<Result<Vec<_>, _>>().map_err(|cause| database_error(doing, cause))?)?;
+            }
+            Ok(())
+        })
     }
 
     /// The first row of a query, or a row of nulls.

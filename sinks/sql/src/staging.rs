@@ -102,7 +102,7 @@ pub(crate) struct Frames {
     /// `Ok(None)` marks the end, so that a reader that died is never taken for one that finished.
     receiver: mpsc::Receiver<Result<Option<Bytes>>>,
     has_ended: bool,
-    _reader: AbortOnDropHandle<()>,
+    _reader: Option<AbortOnDropHandle<()>>,
 }
 
 impl Frames {
@@ -112,7 +112,13 @@ impl Frames {
             let result = send_frames(&store, files, &sender).await;
             let _ = sender.send(result.map(|()| None)).await;
         });
-        Self { receiver, has_ended: false, _reader: AbortOnDropHandle::new(reader) }
+        Self { receiver, has_ended: false, _reader: Some(AbortOnDropHandle::new(reader)) }
+    }
+
+    /// Frames that are sent as they are made.
+    pub(crate) fn channel() -> (mpsc::Sender<Result<Option<Bytes>>>, Self) {
+        let (sender, receiver) = mpsc::channel(FRAMES_AHEAD);
+        (sender, Self { receiver, has_ended: false, _reader: None })
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>> {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use fanfold::Result;
 use fanfold::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use fanfold::arrow::compute::nullif;
 use fanfold::output::{JobContext, Receipt, RecordWriter, TaskContext};
+use fanfold::{Error, Result};
 
-use crate::encode::{Encoder, null_refusal};
+use crate::encode::{Encoder, Refusal, null_refusal};
 use crate::staging::{FrameWriter, Staged, StagedFile};
 use crate::target::{Column, Target};
 
@@ -17,6 +17,7 @@ use crate::target::{Column, Target};
 const FRAME_BYTES: std::ops::RangeInclusive<usize> = (64 << 10)..=(1 << 20);
 
 pub(crate) struct SqlWriter {
+    output: String,
     target: Target,
     staged: Vec<Column>,
     rows: FrameWriter,
@@ -46,6 +47,7 @@ impl SqlWriter {
             partitions = Some(Partitions { columns, file, seen: HashSet::new(), seen_bytes: 0 });
         }
         Ok(Self {
+            output: task.job().output().to_owned(),
             furthest: vec![None; target.sequences.len()],
             staged: target.staged_columns(),
             target,
@@ -59,10 +61,17 @@ impl SqlWriter {
 #[async_trait]
 impl RecordWriter for SqlWriter {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let batch = with_flag_last(&self.target, batch)?;
+        let (batch, mut nulls) = with_flag_last(&self.target, batch)?;
+        let explain = |row: usize, error: Error| {
+            let help = error.help().map(|help| format!("{help}; or ")).unwrap_or_default();
+            error.in_row(row).with_help(help + &fits_help(&self.output))
+        };
+        if let Some((row, (_, error))) = nulls.pop_first() {
+            return Err(explain(row, error));
+        }
         let mut encoder = Encoder::new(&self.target, &self.staged, &batch)?;
         for row in 0..batch.num_rows() {
-            encoder.encode(row, self.rows.buffer())?;
+            encoder.encode(row, self.rows.buffer()).map_err(|error| explain(row, error))?;
             if self.rows.is_full() {
                 self.rows.flush().await?;
             }
@@ -88,8 +97,10 @@ impl RecordWriter for SqlWriter {
 }
 
 /// Moves `deleted_if` to the end. A row that deletes its key loses its other values, which the table need not take.
-fn with_flag_last(target: &Target, batch: RecordBatch) -> Result<RecordBatch> {
-    let Some((place, _)) = &target.deleted_if else { return Ok(batch) };
+/// Also gives the other rows that have a null which it does not take.
+pub(crate) fn with_flag_last(target: &Target, batch: RecordBatch) -> Result<(RecordBatch, BTreeMap<usize, Refusal>)> {
+    let mut refused = BTreeMap::new();
+    let Some((place, _)) = &target.deleted_if else { return Ok((batch, refused)) };
     let mut arrays = batch.columns().to_vec();
     let is_deleted: BooleanArray =
         arrays.remove(*place).as_boolean().iter().map(|flag| Some(flag == Some(true))).collect();
@@ -97,14 +108,15 @@ fn with_flag_last(target: &Target, batch: RecordBatch) -> Result<RecordBatch> {
         if target.identifies_version(index) {
             continue;
         }
-        let nulls = array.logical_nulls().filter(|_| !column.nullable);
-        if nulls.is_some_and(|valid| (0..valid.len()).any(|row| valid.is_null(row) && !is_deleted.value(row))) {
-            return Err(null_refusal(target, column));
+        if let Some(valid) = array.logical_nulls().filter(|_| !column.nullable) {
+            for row in (0..valid.len()).filter(|&row| valid.is_null(row) && !is_deleted.value(row)) {
+                refused.entry(row).or_insert_with(|| (column.name.clone(), null_refusal(target, column)));
+            }
         }
         *array = nullif(array, &is_deleted)?;
     }
     arrays.push(Arc::new(is_deleted));
-    Ok(RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?)
+    Ok((RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?, refused))
 }
 
 /// Stages the partitions that the group's members were told to replace, so that a recovery finds them too.
@@ -158,4 +170,8 @@ impl Partitions {
         }
         Ok(())
     }
+}
+
+pub(crate) fn fits_help(output: &str) -> String {
+    format!("add fits = [{output:?}] to a `validate`, to send such rows to the quarantine")
 }

@@ -150,7 +150,7 @@ fn schedule(dag: Arc<Dag>, task_counts: &[usize]) -> Schedule {
     let mut schedule = Schedule { stages: Vec::new(), stage_of: vec![0; dag.nodes.len()], dag };
     for (stage, &tasks) in schedule.dag.stages().into_iter().zip(task_counts) {
         stage.nodes.iter().for_each(|&node| schedule.stage_of[node] = schedule.stages.len());
-        schedule.stages.push(ScheduledStage { stage, tasks, splits: Vec::new() });
+        schedule.stages.push(ScheduledStage::new(stage, tasks, Vec::new()));
     }
     schedule
 }

@@ -19,9 +19,18 @@ pub fn kinds() -> Registry {
 
 fn validate() -> Kind<Validate> {
     let rules = Key::named_texts("rules", "SQL conditions by name. A row for which one is false is rejected.").code();
-    Kind::new("validate", rules, |rules| {
-        rules.into_iter().fold(Validate::new(), |all, rule| all.rule_shown_as(rule.name, rule.text, rule.written))
-    })
+    let unique = Key::texts("unique", "Columns. A row with an earlier row's values in them is rejected.");
+    let references = Key::named_texts("references", "For a column, the `vertex.column` that must have its value.");
+    let fits = Key::texts("fits", "Names of outputs. A row that one of them would refuse is rejected here.");
+    Kind::new("validate", (), |()| Validate::new())
+        .key(rules, |validate, rules| {
+            rules.into_iter().fold(validate, |all, rule| all.rule_shown_as(rule.name, rule.text, rule.written))
+        })
+        .key(unique, Validate::unique)
+        .key(references, |validate, references| {
+            references.into_iter().fold(validate, |all, one| all.references(one.name, one.text))
+        })
+        .key(fits, Validate::fits)
 }
 
 fn route() -> Kind<Route> {

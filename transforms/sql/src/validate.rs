@@ -1,11 +1,12 @@
 //! The `validate` transform.
 
-use fanfold::arrow::array::{Array, BooleanArray, BooleanBufferBuilder};
-use fanfold::dag::{Blueprint, InputSchemas, Processor, Transform, Volatility};
-use fanfold::runtime::{Collector, Inputs, Rejection, Rows};
+use fanfold::arrow::array::{Array, BooleanBufferBuilder};
+use fanfold::constraints::{Constraints, RowRules};
+use fanfold::dag::{Blueprint, InputSchemas, Transform, Volatility};
+use fanfold::runtime::{Rejection, Rows};
 use fanfold::{Error, Result, async_trait};
 
-use crate::condition::{Condition, Conditions, Verdicts, definition, passing_on};
+use crate::condition::{Condition, Conditions, Verdicts, definition};
 use crate::errors::all_or_mistakes;
 
 /// Sends each row that breaks a rule to the port `rejected`, and passes the others on.
@@ -27,6 +28,7 @@ pub struct Validate {
     rules: Vec<(String, String)>,
     /// For each rule, how messages spell its condition.
     shown: Vec<String>,
+    constraints: Constraints,
 }
 
 impl Validate {
@@ -39,6 +41,25 @@ impl Validate {
     pub fn rule(self, name: impl Into<String>, condition: impl Into<String>) -> Self {
         let condition = condition.into();
         self.rule_shown_as(name, condition.clone(), condition)
+    }
+
+    /// Rejects, as `duplicate`, each row that has the values of an earlier one in all these columns. Nulls differ.
+    pub fn unique(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.constraints.unique = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Rejects, as `no_reference`, each row whose value in `column` is neither null nor in `target`, which is
+    /// `vertex.column`. That vertex need not be given as an input.
+    pub fn references(mut self, column: impl Into<String>, target: impl Into<String>) -> Self {
+        self.constraints.references.push((column.into(), target.into()));
+        self
+    }
+
+    /// Rejects, as `refused`, each row that one of these outputs would refuse. They must take this vertex's rows.
+    pub fn fits(mut self, outputs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.constraints.fits = outputs.into_iter().map(Into::into).collect();
+        self
     }
 
     /// As [`Validate::rule`], for a condition that holds a secret: the `message` of rejected rows has `shown` instead.
@@ -57,12 +78,12 @@ impl Validate {
 #[async_trait]
 impl Transform for Validate {
     async fn plan(&self, inputs: &InputSchemas) -> Result<Blueprint> {
-        if self.rules.is_empty() {
+        if self.rules.is_empty() && self.constraints.is_empty() {
             return Err(Error::invalid("it has no rules")
-                .with_help("add one, such as rules = { positive_amount = \"amount > 0\" }")
+                .with_help("add one, such as rules = { positive_amount = \"amount > 0\" }, or `fits`")
                 .with_setting("rules"));
         }
-        let schema = inputs.merged()?;
+        let schema = self.constraints.checked_inputs(inputs).merged()?;
         let conditions = Conditions::new(&schema, inputs)?;
         let rules = all_or_mistakes(self.rules.iter().enumerate().map(|(index, (name, sql))| {
             let setting = format!("rules.{name}");
@@ -73,8 +94,12 @@ impl Transform for Validate {
         }))?;
         let routes_by = rules.iter().find_map(|(_, condition, _)| condition.volatile_call.clone());
         let volatility = Volatility { routes_by, ..inputs.volatility() };
-        let blueprint = Blueprint::new(Validator { rules }).depends(passing_on(&schema)).volatility(volatility);
-        Ok(blueprint.defined_by(definition(&self.rules)).emits(schema).rejects())
+        let blueprint = self.constraints.plan(inputs, Validator { rules })?;
+        Ok(blueprint.volatility(volatility).defined_by(definition(&self.rules) + &self.constraints.definition()))
+    }
+
+    fn implied_inputs(&self) -> Vec<String> {
+        self.constraints.referenced()
     }
 }
 
@@ -82,25 +107,8 @@ struct Validator {
     rules: Vec<(String, Condition, String)>,
 }
 
-#[async_trait]
-impl Processor for Validator {
-    async fn run(&self, inputs: Inputs, out: Collector) -> Result<()> {
-        let mut input = inputs.merged()?;
-        while let Some(rows) = input.next_rows().await? {
-            let (keep, rejections) = self.check(&rows);
-            if rejections.is_empty() {
-                out.emit(rows).await?;
-            } else {
-                out.reject_rows(&rows, rejections).await?;
-                out.emit_where(&rows, &keep).await?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Validator {
-    fn check(&self, rows: &Rows) -> (BooleanArray, Vec<(usize, Rejection)>) {
+impl RowRules for Validator {
+    fn check(&self, rows: &Rows) -> Vec<(usize, Rejection)> {
         let mut keep = BooleanBufferBuilder::new(rows.len());
         keep.append_n(rows.len(), true);
         let mut rejections = Vec::new();
@@ -123,6 +131,6 @@ impl Validator {
             }
         }
         rejections.sort_by_key(|(row, _)| *row);
-        (BooleanArray::new(keep.finish(), None), rejections)
+        rejections
     }
 }

@@ -27,6 +27,9 @@ use crate::types::ColumnType;
 /// How much of a refused value an error shows.
 const SHOWN_CHARS: usize = 200;
 
+/// A column's name, and why it does not take a value.
+pub(crate) type Refusal = (String, Error);
+
 /// Encodes the rows of one batch.
 pub(crate) struct Encoder<'a> {
     target: &'a Target,
@@ -34,6 +37,8 @@ pub(crate) struct Encoder<'a> {
     /// For each column, if the database is PostgreSQL.
     unchanged: Vec<Option<Unchanged>>,
     scratch: Scratch,
+    /// Takes the values that are only tried.
+    discarded: Vec<u8>,
 }
 
 impl<'a> Encoder<'a> {
@@ -45,7 +50,7 @@ impl<'a> Encoder<'a> {
         let pairs = columns.iter().zip(batch.columns()).filter(|_| target.dialect == Dialect::Postgres);
         let unchanged = pairs.map(|(column, array)| Unchanged::of(array, column)).collect();
         let columns = columns.iter().zip(batch.columns()).map(read).collect::<Result<_>>()?;
-        Ok(Self { target, columns, unchanged, scratch: Scratch::default() })
+        Ok(Self { target, columns, unchanged, scratch: Scratch::default(), discarded: Vec::new() })
     }
 
     /// Appends one row.
@@ -75,6 +80,22 @@ impl<'a> Encoder<'a> {
                 self.each_value(row, |value, column, scratch| sqlite::put(fit(value, &column.holds, scratch)?, out))
             }
         }
+    }
+
+    /// The first value of a row that [`Self::encode`] would refuse.
+    pub(crate) fn refusal_of(&mut self, row: usize) -> Option<Refusal> {
+        let Self { target, columns, unchanged, scratch, discarded: out } = self;
+        out.clear();
+        let mut changed =
+            columns.iter().enumerate().filter(|(index, _)| unchanged.get(*index).is_none_or(Option::is_none));
+        changed.find_map(|(_, column)| {
+            let put = put_value(target, column, row, |value, column| match target.dialect {
+                Dialect::Postgres => postgres::put(value, &column.holds, scratch, out),
+                Dialect::MySql => mysql::put(fit(value, &column.holds, scratch)?, out),
+                Dialect::Sqlite => sqlite::put(fit(value, &column.holds, scratch)?, out),
+            });
+            put.err().map(|why| (column.0.name.clone(), why))
+        })
     }
 
     #[inline]
@@ -113,7 +134,7 @@ fn refusal(target: &Target, column: &Column, value: Value<'_>, mismatch: Mismatc
             "SQLite's numbers are exact to 15 digits; in a `sql` transform, round the value or cast the column to text \
              for a TEXT column"
         }
-        _ => "fix the value, add a `validate` rule that sends such rows to a quarantine, or change the column",
+        _ => "fix the value or the column",
     };
     let what = match mismatch {
         Mismatch::Null => return Error::data(format!("{place} cannot be null, but a row has a null")).with_help(help),

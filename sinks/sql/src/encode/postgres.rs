@@ -44,6 +44,9 @@ pub(super) fn put(
         Value::Text(text) if text.as_bytes().contains(&0) => return Err(Mismatch::Nul),
         Value::Text(text) => {
             let is_jsonb = matches!(column, ColumnType::Json { storage: JsonStorage::Jsonb });
+            if is_jsonb && text.contains("\\u0000") && text.replace("\\\\", "").contains("\\u0000") {
+                return Err(Mismatch::Nul);
+            }
             out.extend_from_slice(&length(text.len() + usize::from(is_jsonb))?);
             if is_jsonb {
                 // The version of the format.

@@ -12,7 +12,7 @@ use fanfold::arrow::datatypes::DataType;
 use fanfold::output::{JobContext, Mode};
 use fanfold_database::{Dialect, TableName};
 
-pub(crate) use self::mysql::unpublished;
+use crate::constraints::Constraints;
 use crate::group::Member;
 use crate::sequences::Sequence;
 use crate::session::{Row, Session};
@@ -20,6 +20,8 @@ use crate::staging::Frames;
 use crate::target::{Column, Target, each, names};
 use crate::types::ColumnType;
 use crate::versions::DELETED;
+
+pub(crate) use self::mysql::unpublished;
 
 /// The temporary table through which rows pass when they cannot go straight to theirs.
 pub(crate) const INCOMING: &str = "_fanfold_incoming";
@@ -120,6 +122,9 @@ pub(crate) trait Catalog: Sync {
     /// Gives `None` for a missing table, and refuses one that cannot be loaded in a transaction.
     async fn describe(&self, session: &mut Session, name: &TableName) -> Result<Option<Table>>;
 
+    /// What an existing table demands of its rows.
+    async fn constraints(&self, session: &mut Session, name: &TableName, table: &Table) -> Result<Constraints>;
+
     /// The tables in which deleting rows of this one would delete or change others. It may search the whole server.
     async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>>;
 
@@ -157,6 +162,9 @@ pub(crate) trait Loader: Sync {
     /// Begins the transaction, once no other of the same journal is open. The ledger exists afterwards.
     /// `driver_id` tells this committer's sessions from those of another that is finishing the same run.
     async fn begin(&self, session: &mut Session, job: &JobContext, members: &[Member], driver_id: u32) -> Result<()>;
+
+    /// Begins a transaction that only reads, or writes temporary tables, and blocks no writer.
+    async fn begin_reading(&self, session: &mut Session, limits: &Limits) -> Result<()>;
 
     /// Keeps others from creating or altering the table, and from replacing it at the same time.
     async fn lock(&self, _session: &mut Session, _member: &Member) -> Result<()> {
@@ -226,7 +234,11 @@ pub(crate) struct Limits {
 impl Limits {
     /// With its retries, a wait for a lock outlasts a frozen driver that holds it.
     pub(crate) fn of(job: &JobContext) -> Self {
-        let lease = job.run().lease().clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        Self::of_lease(job.run().lease())
+    }
+
+    pub(crate) fn of_lease(lease: Duration) -> Self {
+        let lease = lease.clamp(Duration::from_secs(1), Duration::from_secs(3600));
         Self { lock_wait: lease * 2, idle: lease * 3, ping_every: lease / 3 }
     }
 }

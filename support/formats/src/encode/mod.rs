@@ -3,21 +3,23 @@
 pub mod csv;
 mod format;
 mod formula;
-mod jsonl;
 mod parquet;
 mod text;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use fanfold::Result;
-use fanfold::arrow::array::{ArrayRef, RecordBatch};
-use fanfold::arrow::datatypes::{FieldRef, SchemaRef};
+use fanfold::arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use fanfold::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+
+use self::parquet::{ParquetEncoder, ParquetSettings};
+use self::text::TextEncoder;
 
 pub use self::format::{Compression, Format};
 pub use self::formula::Marking;
-use self::parquet::{ParquetEncoder, ParquetSettings};
-use self::text::TextEncoder;
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -76,7 +78,7 @@ impl Encoders {
                 Box::new(TextEncoder::new(compression, &csv::header(&self.schema, marking), rows)?)
             }
             Kind::Jsonl(compression) => {
-                let rows = |batch: &RecordBatch| Ok((jsonl::lines_of(batch)?, 0));
+                let rows = |batch: &RecordBatch| Ok((fanfold::output::json_lines(batch)?, 0));
                 Box::new(TextEncoder::new(compression, b"", rows)?)
             }
         })
@@ -88,7 +90,11 @@ pub fn can_store(format: Format, field: &FieldRef) -> bool {
     match format {
         Format::Parquet => parquet::can_store(field),
         Format::Csv => csv::can_store(field),
-        Format::Jsonl => jsonl::can_store(field),
+        Format::Jsonl => {
+            let schema = Arc::new(Schema::new(vec![Field::clone(field).with_nullable(true)]));
+            let row = RecordBatch::try_new(schema, vec![new_null_array(field.data_type(), 1)]);
+            row.is_ok_and(|row| fanfold::output::json_lines(&row).is_ok())
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use sqlx::mysql::MySqlDatabaseError;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr};
 
 use super::{MySql, sequences, types};
+use crate::constraints::Constraints;
 use crate::engine::{Catalog, INCOMING, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
 use crate::sequences::Sequence;
@@ -95,6 +96,10 @@ impl Catalog for MySql {
             parents: session.query(parents, &table).await?.iter().map(table_name).collect(),
             ..Table::default()
         }))
+    }
+
+    async fn constraints(&self, session: &mut Session, name: &TableName, _: &Table) -> Result<Constraints> {
+        super::constraints::read(session, name).await
     }
 
     async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {
@@ -201,7 +206,7 @@ fn column(row: &Row) -> TableColumn {
 }
 
 /// A table's or database's name, in lower case if the server ignores its case.
-fn folded(name: &str) -> String {
+pub(super) fn folded(name: &str) -> String {
     format!("IF(@@lower_case_table_names = 0, {name}, lower({name}))")
 }
 

@@ -56,6 +56,19 @@ impl Loader for MySql {
         session.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION").await
     }
 
+    /// At this level a statement that fills a temporary table locks none of the rows that it reads.
+    async fn begin_reading(&self, session: &mut Session, limits: &Limits) -> Result<()> {
+        session
+            .execute(format!(
+                "SET SESSION sql_mode = '{SQL_MODE}', autocommit = 1, sql_safe_updates = 0, max_sort_length = 3072, \
+     auto_increment_increment = 1, auto_increment_offset = 1, net_write_timeout = 3600, lock_wait_timeout = {}; \
+     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+                limits.lock_wait.as_secs()
+            ))
+            .await?;
+        session.be_patient().await
+    }
+
     async fn create(&self, _session: &mut Session, job: &JobContext, target: &Target) -> Result<TableName> {
         Ok(unpublished::name(job, target))
     }

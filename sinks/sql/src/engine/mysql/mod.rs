@@ -1,6 +1,7 @@
 //! MySQL and MariaDB.
 
 mod catalog;
+mod constraints;
 mod load;
 mod sequences;
 mod types;

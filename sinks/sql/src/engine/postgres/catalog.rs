@@ -6,8 +6,9 @@ use fanfold::output::Mode;
 use fanfold::{Error, Result};
 use fanfold_database::TableName;
 
-use super::rules::{self, Event};
-use super::{Postgres, privileges, sequences, types};
+use super::rules::Event;
+use super::{Postgres, privileges, rules, sequences, types};
+use crate::constraints::Constraints;
 use crate::engine::{Catalog, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
 use crate::sequences::Sequence;
@@ -96,6 +97,10 @@ impl Catalog for Postgres {
             needs_single_insert: relation.is_true(1),
             resolves_conflicts: false,
         }))
+    }
+
+    async fn constraints(&self, session: &mut Session, name: &TableName, table: &Table) -> Result<Constraints> {
+        super::constraints::read(session, name, table).await
     }
 
     async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {

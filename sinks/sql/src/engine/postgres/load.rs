@@ -39,10 +39,22 @@ impl Loader for Postgres {
         session.be_patient().await?;
         end_stale_sessions(session, job, driver_id).await?;
         let lock = advisory_lock(&format!("journal {}", job.run().journal_id()));
-        // Defaults and triggers then give what they do for the database's other clients.
-        let (url, (connection, waits)) = (session.url.clone(), driver(session)?);
-        let locale = waits.on(Locale::of(&url, connection)).await?.map_err(|cause| session.error(cause))?;
-        session.execute(format!("{lock}; SET CONSTRAINTS ALL DEFERRED; {}", locale.statements())).await
+        let locale = locale(session).await?;
+        session.execute(format!("{lock}; SET CONSTRAINTS ALL DEFERRED; {locale}")).await
+    }
+
+    async fn begin_reading(&self, session: &mut Session, limits: &Limits) -> Result<()> {
+        let wait = limits.lock_wait.as_millis();
+        // Each statement runs once, so compiling it would not pay.
+        session
+            .execute(format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait}; SET LOCAL jit = off; \
+     SET LOCAL client_min_messages = error; SET LOCAL work_mem = '64MB'; SET LOCAL extra_float_digits = 3"
+            ))
+            .await?;
+        session.be_patient().await?;
+        let locale = locale(session).await?;
+        session.execute(locale).await
     }
 
     async fn create(&self, session: &mut Session, _: &JobContext, target: &Target) -> Result<TableName> {
@@ -140,6 +152,12 @@ impl Loader for Postgres {
         // COMMIT on a failed transaction rolls back and reports success, whereas the SELECT fails.
         session.execute("SELECT 1; COMMIT").await
     }
+}
+
+/// The statements after which defaults, checks and triggers give what they do for the database's other clients.
+async fn locale(session: &mut Session) -> Result<String> {
+    let (url, (connection, waits)) = (session.url.clone(), driver(session)?);
+    Ok(waits.on(Locale::of(&url, connection)).await?.map_err(|cause| session.error(cause))?.statements())
 }
 
 /// Every setting is local to the transaction, so a pooler may hand the connection on afterwards.

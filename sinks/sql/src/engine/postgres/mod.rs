@@ -1,6 +1,7 @@
 //! PostgreSQL.
 
 mod catalog;
+mod constraints;
 mod load;
 mod privileges;
 mod replicas;

@@ -7,6 +7,7 @@ use fanfold::{Error, Result};
 use fanfold_database::TableName;
 
 use super::Sqlite;
+use crate::constraints::Constraints;
 use crate::engine::{Catalog, Located, Server, Table, TableColumn, unique_keys};
 use crate::ledger;
 use crate::session::{Row, Session};
@@ -61,6 +62,10 @@ impl Catalog for Sqlite {
             delete_triggers: triggers,
             ..Table::default()
         }))
+    }
+
+    async fn constraints(&self, session: &mut Session, name: &TableName, table: &Table) -> Result<Constraints> {
+        super::constraints::read(session, name, table).await
     }
 
     async fn cascades_into(&self, session: &mut Session, name: &TableName) -> Result<Vec<TableName>> {

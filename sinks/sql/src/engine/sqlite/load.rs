@@ -39,6 +39,15 @@ impl Loader for Sqlite {
         session.execute(sql).await
     }
 
+    async fn begin_reading(&self, session: &mut Session, limits: &Limits) -> Result<()> {
+        session
+            .execute(format!(
+                "PRAGMA busy_timeout = {}; PRAGMA temp.cache_size = -{CACHE_KIB}",
+                limits.lock_wait.as_millis()
+            ))
+            .await
+    }
+
     async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
         session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} AS {}", no_rows_of(DIALECT, table, columns))).await
     }

@@ -1,6 +1,8 @@
 //! SQLite.
 
 mod catalog;
+mod constraints;
+mod definition;
 mod file;
 mod load;
 mod space;

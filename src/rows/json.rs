@@ -1,24 +1,20 @@
-//! JSON Lines, on Arrow's writer.
+//! Rows as JSON that loses no value.
 
 use std::sync::Arc;
 
-use fanfold::Result;
-use fanfold::arrow::array::{Array, RecordBatch, new_empty_array};
-use fanfold::arrow::datatypes::FieldRef;
-use fanfold::arrow::error::ArrowError;
-use fanfold::arrow::json::writer::{
-    Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
-};
-use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::FieldRef;
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-pub(super) fn can_store(field: &FieldRef) -> bool {
-    let options = EncoderOptions::default().with_encoder_factory(Arc::new(Lossless));
-    make_encoder(field, &new_empty_array(field.data_type()), &options).is_ok()
-}
+use crate::Result;
 
-pub(super) fn lines_of(batch: &RecordBatch) -> Result<Vec<u8>> {
+/// One object on each line, as in the `record` of a rejected row. Bytes are written as `"\\x00ff"`, and NaN and the
+/// infinities as strings.
+pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless));
-    let mut writer = builder.build::<_, LineDelimited>(Vec::with_capacity(2 * crate::encode::bytes_in(batch)));
+    let mut writer = builder.build::<_, LineDelimited>(Vec::new());
     writer.write(batch)?;
     Ok(writer.into_inner())
 }
