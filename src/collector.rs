@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use crate::input::SpillFolder;
 use crate::keyed::{KeyedTask, TaskState};
-use crate::output::{JudgeContext, OutputFormat, PartitionKey};
+use crate::output::{JudgeContext, OutputFormat, PartitionKey, Payload};
 use crate::rows::{Rejection, Rows, describe_rows};
 use crate::table::{Changes, Table, encode};
 use crate::{Error, Result};
@@ -43,6 +43,7 @@ pub(crate) trait RunningVertex: Send + Sync {
     fn advance(&self, amount: u64);
     fn add_fingerprint(&self, location: &str, part: u128);
     fn remember(&self, memory_json: Vec<u8>);
+    fn note_layout(&self, location: &str, layout: Payload);
     fn needs_origins(&self) -> bool;
     /// `None` unless the vertex is keyed.
     fn keyed_task(&self) -> Option<KeyedTask>;
@@ -155,6 +156,12 @@ impl Collector {
     /// the place of the discovery's memory.
     pub fn remember(&self, memory: &impl serde::Serialize) -> Result<()> {
         encode(memory).map(|json| self.running.remember(json))
+    }
+
+    /// For a source: keeps what it must know of an input to [replay](crate::source::Source::replay) its rejected records
+    /// once it is gone, such as a header. The history stores it, so it holds no rows and no secrets.
+    pub fn note_layout(&self, location: &str, layout: &impl serde::Serialize) -> Result<()> {
+        Payload::new(layout).map(|layout| self.running.note_layout(location, layout))
     }
 
     /// The vertex's name.

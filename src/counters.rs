@@ -45,6 +45,10 @@ impl Counters {
         entry(&mut self.0, name)
     }
 
+    pub(crate) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|vertex, _| keep(vertex));
+    }
+
     pub(super) fn merge(&mut self, other: &Self) {
         for (vertex, counters) in other.iter() {
             let own = self.vertex_mut(vertex);

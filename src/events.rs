@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Report;
 use crate::Error;
 use crate::counters::Counters;
+use crate::output::{Listener, Wait};
 
 /// Something that has happened in a job.
 #[derive(Debug)]
@@ -47,6 +48,22 @@ pub enum Event<'a> {
     Retrying {
         /// Why it failed.
         error: &'a Error,
+    },
+    /// A step is waiting for an output; told twice a second for as long as that lasts.
+    #[non_exhaustive]
+    Awaiting {
+        /// The output's name.
+        output: &'a str,
+        /// The time since it was called.
+        lasted: Duration,
+        /// If it is loading rows: how much is done, and of how much.
+        loaded: Option<(u64, u64)>,
+    },
+    /// That wait is over, in whatever way.
+    #[non_exhaustive]
+    Answered {
+        /// The output's name.
+        output: &'a str,
     },
     /// Something that the user should know, which does not fail the run.
     Warning(&'a str),
@@ -125,6 +142,18 @@ impl Observer {
             (None, Event::Outage { error, .. }) => tracing::warn!("trying again after an outage: {error}"),
             (None, _) => {}
         }
+    }
+
+    pub(crate) fn listener(&self) -> Listener {
+        Listener(self.0.clone().map(|callback| {
+            Arc::new(move |Wait { output, loaded }: &Wait, lasted: Option<Duration>| {
+                callback(&lasted.map_or(Event::Answered { output }, |lasted| Event::Awaiting {
+                    output,
+                    lasted,
+                    loaded: *loaded,
+                }));
+            }) as _
+        }))
     }
 
     pub(crate) fn warn(&self, warning: impl AsRef<str>) {

@@ -83,6 +83,7 @@ mod names;
 mod options;
 pub mod output;
 mod reconcile;
+mod replay;
 mod report;
 mod rows;
 pub mod runtime;
@@ -95,17 +96,20 @@ mod state;
 pub mod store;
 mod table;
 pub mod testing;
+mod verify;
 
 pub use dag::vertex::Vertex;
 pub use error::{Error, ErrorKind, Place, Result};
 pub use events::{Event, Phase};
 pub use fail_point::fail_point;
 pub use graph::Graph;
-pub use job::{Checked, CheckedPart, FollowHandle, Job, Preview, Status, StopHandle};
+pub use job::{Checked, CheckedPart, FollowHandle, Job, PastCommit, Preview, Status, StopHandle};
 pub use options::RunOptions;
 pub use output::Output;
+pub use replay::ReplayOptions;
 pub use report::{Outcome, OutputReport, Report};
 pub use state::StateSummary;
+pub use verify::{Check, Verification};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

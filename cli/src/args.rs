@@ -41,6 +41,13 @@ pub(crate) enum Command {
     Preview(PreviewArgs),
     /// Show recent runs, what they published, and what is unfinished
     Status(StatusArgs),
+    /// Show every commit, with its input files and what each output gained and lost
+    History(HistoryArgs),
+    /// Read the outputs back, and compare them with the history and with each other
+    Verify(VerifyArgs),
+    /// Take the quarantined rows through the job again, and commit those that now pass
+    #[command(after_help = EXIT_STATUSES)]
+    Replay(ReplayArgs),
     /// Show the job's vertices, ports and outputs, or its stages
     Graph(GraphArgs),
     /// Print a starter job for a data file
@@ -61,6 +68,9 @@ impl Command {
             | Self::Check(CheckArgs { job, .. })
             | Self::Preview(PreviewArgs { job, .. })
             | Self::Status(StatusArgs { job, .. })
+            | Self::History(HistoryArgs { job, .. })
+            | Self::Verify(VerifyArgs { job, .. })
+            | Self::Replay(ReplayArgs { job, .. })
             | Self::Graph(GraphArgs { job, .. }) => Some(job),
             Self::Init(_) | Self::Schema | Self::Completions(_) | Self::Task(_) => None,
         }
@@ -148,6 +158,48 @@ pub(crate) struct StatusArgs {
     #[command(flatten)]
     pub(crate) job: JobArgs,
     /// Print one line of JSON per run, oldest first
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct HistoryArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Show only the commits that loaded this file, given by its path or its name
+    #[arg(long, value_name = "PATH")]
+    pub(crate) file: Option<String>,
+    /// Print one line of JSON per commit, oldest first
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct VerifyArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Print one line of JSON per comparison
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ReplayArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Replay the rows of this copy of the quarantine, with the `record` that each has there
+    #[arg(long, value_name = "FILE")]
+    pub(crate) from: Option<String>,
+    /// Say how that copy is saved, with a file source's key such as encoding=windows-1252; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, requires = "from")]
+    pub(crate) set: Vec<(String, String)>,
+    /// Let a replayed row overwrite its key in an upsert that has no `latest_by`
+    #[arg(long)]
+    pub(crate) force: bool,
+    /// Prepare every output, then undo it all
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Print the replay as a line of JSON on stdout
     #[arg(long)]
     pub(crate) json: bool,
 }

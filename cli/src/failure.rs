@@ -45,6 +45,10 @@ impl Failure {
         Self { state: Some(state.into()), ..self }
     }
 
+    pub(crate) fn first_error(&self) -> Option<&Error> {
+        self.problems.first().map(|problem| &problem.error)
+    }
+
     pub(crate) fn from_panic(payload: &(dyn Any + Send), may_have_published: bool) -> Self {
         let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
         let message = format!("fanfold has a bug, and stopped: {}", text.unwrap_or("no message"));

@@ -67,7 +67,7 @@ pub fn main(registry: Registry) -> ExitCode {
     let loader = Loader::new(registry);
     let console = Console::new(loader.secrets().clone());
     logging::start(&console, args.verbose);
-    let may_publish = matches!(args.command, Command::Run(_) | Command::Recover(_));
+    let may_publish = matches!(args.command, Command::Run(_) | Command::Recover(_) | Command::Replay(_));
     let result = catch_unwind(AssertUnwindSafe(|| execute(args.command, &loader, &console)));
     console.hide_progress();
     match result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic, may_publish))) {

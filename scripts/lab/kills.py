@@ -2,6 +2,7 @@
 
 steps    kills a debug build at each step of a run; after each, kills one recovery after another, each a step later
 pairs    kills a debug build at each step of a run and then at each step of its first recovery, which takes hours
+replay   kills a debug build at each step of a replay
 random   kills any build at random moments of a run, and often of its recovery too
 """
 
@@ -138,6 +139,45 @@ def survive_random_kill(trial: Trial, setting: Setting, rng: random.Random, seco
     return "missed" if not was_killed else "after the outcome" if committed else "before the outcome"
 
 
+def arrange_replay(trial: Trial, journal_on_s3: bool) -> None:
+    trial.reset(journal_on_s3)
+    # A replay refuses an output that is replaced.
+    trial.fanfold.env["FOLDER_MODE"] = "append"
+    trial.use_batch(0)
+    trial.run()
+
+
+def replay_steps(trial: Trial, journal_on_s3: bool) -> list[str]:
+    arrange_replay(trial, journal_on_s3)
+    return sorted(steps_of(trial.replay(FANFOLD_FAIL_POINT="list")))
+
+
+def survive_killed_replay(trial: Trial, journal_on_s3: bool, step: str) -> None:
+    """Check that each row is in the quarantine or in all outputs, once, after a recovery and after another replay."""
+    arrange_replay(trial, journal_on_s3)
+    ended = trial.replay(status=None, FANFOLD_FAIL_POINT=f"kill@{step}")
+    ended.expect(0 if ended.status == 0 and not is_certain(step) else KILLED)
+    committed = trial.has_outcome(2)
+    if not committed:
+        trial.check([0])
+    trial.recover()
+    trial.check([0], is_replayed=committed)
+    trial.check_nothing_left_over()
+    trial.replay()
+    trial.check([0], is_replayed=True)
+    trial.fanfold("verify", JOB)
+
+
+def sweep_replay(share: int, shares: int, journals: list[bool]) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    with new_trial() as trial:
+        for on_s3 in journals:
+            for step in replay_steps(trial, on_s3)[share::shares]:
+                survive_killed_replay(trial, on_s3, step)
+                tally["steps of replays"] += 1
+    return tally
+
+
 def sweep_steps(share: int, shares: int, settings: list[Setting], pairs: bool) -> Counter[str]:
     tally: Counter[str] = Counter()
     with new_trial() as trial:
@@ -179,7 +219,7 @@ def sweep_moments(seed: int, kills: int, settings: list[Setting]) -> Counter[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("mode", choices=["steps", "pairs", "random"])
+    parser.add_argument("mode", choices=["steps", "pairs", "replay", "random"])
     parser.add_argument("--kills", type=int, default=1000, help="for random; kills that come too late do not count")
     parser.add_argument("--seed", type=int, default=0, help="for random")
     parser.add_argument("--journal", choices=["local", "s3"], help="default: both")
@@ -193,7 +233,9 @@ def main() -> None:
     settings = [Setting(on_s3, later, rows) for on_s3 in journals for later in runs]
     with ProcessPoolExecutor(args.workers) as pool:
         work = [
-            pool.submit(sweep_steps, share, args.workers, settings, args.mode == "pairs")
+            pool.submit(sweep_replay, share, args.workers, journals)
+            if args.mode == "replay"
+            else pool.submit(sweep_steps, share, args.workers, settings, args.mode == "pairs")
             if args.mode != "random"
             else pool.submit(sweep_moments, args.seed + share, len(range(share, args.kills, args.workers)), settings)
             for share in range(args.workers)

@@ -36,6 +36,10 @@ def query(name: str, text: str, inputs: Sequence[str] = ("raw",)) -> str:
     return part("transforms", name, type="sql", inputs=inputs, query=text)
 
 
+def validate(name: str = "clean", inputs: Sequence[str] = ("raw",), **keys: object) -> str:
+    return part("transforms", name, type="validate", inputs=inputs, **keys)
+
+
 def mode_keys(by: Sequence[str]) -> dict[str, object]:
     return {"mode": "replace_partitions", "partition_by": by} if by else {}
 
@@ -72,10 +76,16 @@ class Project:
     def run(self, *flags: str) -> dict[str, Any]:
         return self.fanfold("run", self.job, "--json", *flags).runs[-1]
 
-    def refused(self, *flags: str, status: int = 1) -> str:
+    def replay(self, *flags: str | Path) -> dict[str, Any]:
+        return self.fanfold("replay", self.job, "--json", *flags).runs[-1]
+
+    def verify(self, status: int = 0) -> str:
+        return " ".join(self.fanfold("verify", self.job, status=status).stdout.split())
+
+    def refused(self, *flags: str | Path, status: int = 1, command: str = "run") -> str:
         """The message of a run that must fail and change no output."""
         before = self.stored("out")
-        ended: Ended = self.fanfold("run", self.job, *flags, status=status)
+        ended: Ended = self.fanfold(command, self.job, *flags, status=status)
         if self.stored("out") != before:
             raise AssertionError(f"a refused run changed the outputs\n{ended.stderr}")
         return " ".join(ended.stderr.split())

@@ -24,7 +24,7 @@ PUBLISHED_FILE = re.compile(
 )
 PUBLISHED_FOLDER = re.compile(r"folder(/shop=\w+)?|quarantine")
 # Notes name the uploads of attempts that never reported back, and stay for a grace period.
-JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.(json|table)|notes/.*)")
+JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.(json|table)|history/\w+/[-\d]+\.gz|notes/.*)")
 
 
 class Trial:
@@ -44,7 +44,7 @@ class Trial:
                 sql(url, f"drop table {table}")
         self.prefix, self.journal_on_s3, self.rows_per_file = secrets.token_hex(6), journal_on_s3, rows_per_file
         journal = f"{self.bucket.url}/{self.prefix}/journal" if journal_on_s3 else str(self.folder / "journal")
-        self.fanfold.env |= {"JOURNAL": journal, "LAKE": f"{self.bucket.url}/{self.prefix}/lake"}
+        self.fanfold.env |= {"JOURNAL": journal, "LAKE": f"{self.bucket.url}/{self.prefix}/lake", "FOLDER_MODE": ""}
 
     def use_batch(self, batch: int) -> None:
         """Point the job at a batch's two files."""
@@ -62,14 +62,18 @@ class Trial:
     def recover(self, *flags: str, status: int | None = 0, **env: str) -> Ended:
         return self.fanfold("recover", JOB, "--json", *flags, status=status, env=env)
 
-    def expected(self, batches: Sequence[int]) -> Contents:
+    def replay(self, status: int | None = 0, **env: str) -> Ended:
+        """Replay under a rule that lets the negative amounts pass."""
+        return self.fanfold("replay", JOB, "--json", status=status, env={"FLOOR": "-5"} | env)
+
+    def expected(self, batches: Sequence[int], is_replayed: bool = False) -> Contents:
         """What the outputs hold once exactly these batches are committed, in this order."""
         clean: dict[int, list[tuple[Any, ...]]] = {batch: [] for batch in batches}
         rejected = []
         for batch in batches:
             for file in (0, 1):
                 for line, (number, shop, amount) in enumerate(self._records(batch, file), start=2):
-                    if amount in ("n/a", "-1.00"):
+                    if amount == "n/a" or (amount == "-1.00" and not is_replayed):
                         rejected.append((f"{batch}/{file}.csv", line))
                     else:
                         clean[batch].append((number, shop, Decimal(amount)))
@@ -94,9 +98,9 @@ class Trial:
         ]
         return {name: sorted(rows) for name, rows in found.items()}
 
-    def check(self, batches: Sequence[int]) -> None:
+    def check(self, batches: Sequence[int], is_replayed: bool = False) -> None:
         """Fail unless every output holds exactly these batches."""
-        found, expected = self.contents(), self.expected(batches)
+        found, expected = self.contents(), self.expected(batches, is_replayed)
         wrong = {
             name: f"{len(rows)} rows, not the {len(expected[name])} expected"
             for name, rows in found.items()

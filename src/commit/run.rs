@@ -10,7 +10,7 @@ use super::deletions::{PreparedRun, count_deleted};
 use super::strategy::{RunStrategy, StateUpdate};
 use crate::constraints::VERDICTS;
 use crate::dag::Dag;
-use crate::journal::{Begin, Commit, RunRecords, State};
+use crate::journal::{Begin, Commit, Provenance, RunRecords, State};
 use crate::options::RunKind;
 use crate::output::{GroupMember, Mode, MultipleOutputsCommitter, Replaced, RunContext, merge_replaced};
 use crate::reconcile::Reconciliation;
@@ -59,8 +59,9 @@ impl Driver<'_> {
         let schedule = self.schedule(ready.dag.clone(), &ready.members, &ready.task_config).await?;
         let tables = self.tables().await?;
         self.skip_to(ready.reconciliation.least_sequence).await?;
+        let restarts = self.restarts(&ready, options).await?;
         let mut run = self.begin(id, &ready, options).await?;
-        let report = match self.stage_and_prepare(&mut run, ready, schedule, tables).await {
+        let report = match self.stage_and_prepare(&mut run, ready, schedule, tables, restarts).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,
             // A stop cuts retries short, and the error that they were for is then not the cause.
@@ -75,6 +76,22 @@ impl Driver<'_> {
         Ok(report)
     }
 
+    /// As in [`Provenance`].
+    async fn restarts(&self, ready: &ReadyRun, options: &RunOptions) -> Result<BTreeMap<String, bool>> {
+        let mut restarts = BTreeMap::new();
+        for (member, output) in ready.members.iter().zip(&ready.reconciliation.outputs) {
+            let is_empty = match (&output.restore, member.mode) {
+                _ if output.unknown.is_some() => false,
+                (Some(restore), _) => restore.kept == 0,
+                (None, _) if !self.starts_over && self.history.latest_commit().is_some() => continue,
+                (None, Mode::Append) => !options.force || !self.job.holds_earlier_rows(member).await?,
+                (None, _) => !self.starts_over,
+            };
+            restarts.insert(member.name.clone(), is_empty);
+        }
+        Ok(restarts)
+    }
+
     async fn begin(&self, id: &str, ready: &ReadyRun, options: &RunOptions) -> Result<OpenRun> {
         self.check_stopped()?;
         let begin = Begin {
@@ -87,9 +104,16 @@ impl Driver<'_> {
         };
         let records = RunRecords::begun(self.history.next_sequence(), begin);
         self.journal.begin(records.sequence, &records.begin).await?;
-        let is_incremental = ready.task_config.run_kind != RunKind::Full;
+        let is_replay = ready.task_config.replay.is_some();
+        let is_incremental = ready.task_config.run_kind != RunKind::Full && !is_replay;
         let is_epoch = ready.task_config.run_kind == RunKind::Epoch;
-        let context = RunContext { is_incremental, is_epoch, is_dry_run: options.dry_run, ..self.context_of(&records) };
+        let context = RunContext {
+            is_incremental,
+            is_epoch,
+            is_dry_run: options.dry_run,
+            may_be_stale: is_replay && !options.force,
+            ..self.context_of(&records)
+        };
         let committer =
             MultipleOutputsCommitter::for_new_run(&context, &ready.members, &ready.outputs, self.job.host.clone());
         Ok(OpenRun { records, context, committer })
@@ -101,6 +125,7 @@ impl Driver<'_> {
         mut ready: ReadyRun,
         schedule: Schedule,
         tables: Tables,
+        restarts: BTreeMap<String, bool>,
     ) -> Result<Commit> {
         let ledger = Ledger::new(&tables, &self.journal, &self.history)?;
         for files in [&ready.entries.files, &ready.strategy.files_to_record()] {
@@ -114,6 +139,7 @@ impl Driver<'_> {
         self.job.observer.notify(&Event::Phase(Phase::Preparing));
         let mut replaced = std::mem::take(&mut ready.replaced);
         let (dag, members, run_kind) = (ready.dag.clone(), ready.members.clone(), ready.task_config.run_kind);
+        let replay = ready.task_config.replay.clone();
         let redeliveries = self.job.unless_stopped(ready.strategy.redeliveries(&done)).await?;
         let state = self.store_state(&run.records, ready, ledger, &mut done).await?;
         merge_replaced(&mut replaced, done.replaced);
@@ -127,8 +153,17 @@ impl Driver<'_> {
             *marked_cells.entry(receipt.output().to_owned()).or_default() += receipt.marked_cells;
         }
         marked_cells.retain(|_, cells| *cells > 0);
-        let deleted = count_deleted(&members, &plans, (&rows, &replaced), &self.history);
-        let commit = Commit { plans, state, rows, deleted, marked_cells, counters: done.counters };
+        let mut deleted = count_deleted(&members, &plans, (&rows, &replaced), &self.history);
+        let provenance =
+            Provenance { files: done.files, layouts: done.rejects.layouts(), restarts, is_replay: replay.is_some() };
+        if let Some(replay) = &replay {
+            replay.count_deleted(&mut deleted);
+        }
+        let commit =
+            Commit { plans, state, rows, deleted, marked_cells, counters: done.counters, provenance: Some(provenance) };
+        if replay.is_some() {
+            return Ok(commit);
+        }
         let prepared = PreparedRun {
             vertices: &self.job.vertices,
             dag: &dag,

@@ -97,6 +97,33 @@ pub(crate) struct Stage {
 }
 
 impl Node {
+    /// A node that is no vertex of the job: one task that passes on single rows.
+    pub(crate) fn plain(name: &str, work: Work, ports: Vec<Port>, inputs: Vec<Link>) -> Self {
+        Self {
+            name: name.to_owned(),
+            work,
+            is_combiner: false,
+            ports,
+            inputs,
+            parallelism: Some(1),
+            is_fused: false,
+            max_rejected: None,
+            holds_rows: false,
+            reads_only: None,
+            keyed: None,
+            constraints: None,
+            source_bytes: None,
+            is_lookup: false,
+            dependence: Dependence::row_by_row(),
+            origins_kept: OriginsKept::All,
+            volatility: Volatility::default(),
+            definition: String::new(),
+            files: Vec::new(),
+            metadata: Vec::new(),
+            on_change: OnChange::Refuse,
+        }
+    }
+
     /// A source's files.
     pub(crate) fn listing(&self) -> &[SourceInput] {
         match &self.work {

@@ -2,6 +2,7 @@
 
 use super::{Dag, Feed, PortKind, Work};
 use crate::output::Mode;
+use crate::source::Source;
 
 impl Dag {
     /// Whether a node's rows can reach an output that appends.
@@ -26,6 +27,17 @@ impl Dag {
             Work::Read { discovery, lookup: false, .. } if upstream[index] => Some((index, discovery)),
             _ => None,
         })
+    }
+
+    /// The source upstream of a node that lists this file, with its name. It knows the file by the shortest name.
+    pub(crate) fn source_of_file(&self, node: usize, location: &str) -> Option<(&str, &dyn Source)> {
+        let upstream = self.nodes.iter().zip(self.upstream_of_node(node)).filter(|(_, is_upstream)| *is_upstream);
+        let sources = upstream.filter_map(|(node, _)| match &node.work {
+            Work::Read { source, .. } => Some((node, source.as_ref())),
+            Work::Process(_) => None,
+        });
+        let (node, source) = sources.min_by_key(|(node, source)| (node.is_lookup, source.file_name(location).len()))?;
+        Some((&node.name, source))
     }
 
     /// Whether an output gets rejected rows as they are, and no others.

@@ -7,14 +7,11 @@ use std::time::SystemTime;
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 
 use super::constraints::fits_mistakes;
-use super::origins::OriginsKept;
 use super::transform::InputSchema;
 use super::vertex::{OnChange, Role};
 use super::volatility::{VolatileCall, Volatility};
 use super::wiring::{planning_order, split_input};
-use super::{
-    Blueprint, Dag, Dependence, Edge, Feed, InputSchemas, Link, Node, Port, PortId, PortKind, Transform, Vertex, Work,
-};
+use super::{Blueprint, Dag, Edge, Feed, InputSchemas, Link, Node, Port, PortId, PortKind, Transform, Vertex, Work};
 use crate::collector::MAIN_PORT;
 use crate::error::catch_panic;
 use crate::input::unknown_input;
@@ -118,28 +115,24 @@ impl Resolver<'_> {
             // With a declared schema, the vertices downstream can still be checked.
             found.map_err(|mistake| self.mistakes.push(mistake.at(vertex.place()))).ok().or(declared)
         };
-        Ok(discovery.map(|discovery| Node {
-            name: vertex.name.clone(),
-            is_combiner: false,
-            ports: vec![Port::main(with_metadata(discovery.schema(), vertex)), Port::rejected()],
-            inputs: Vec::new(),
-            parallelism: vertex.parallelism,
-            is_fused: false,
-            max_rejected: vertex.max_rejected,
-            holds_rows: false,
-            reads_only: None,
-            keyed: None,
-            constraints: None,
-            source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
-            is_lookup: vertex.lookup,
-            dependence: Dependence::row_by_row(),
-            origins_kept: OriginsKept::All,
-            volatility: volatility_of_source(vertex),
-            files: Vec::new(),
-            metadata: vertex.metadata.iter().map(|(_, holds)| *holds).collect(),
-            on_change: vertex.on_change,
-            definition: format!("{}\n{}", vertex.revision, source.definition()),
-            work: Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
+        Ok(discovery.map(|discovery| {
+            let ports = vec![Port::main(with_metadata(discovery.schema(), vertex)), Port::rejected()];
+            Node {
+                parallelism: vertex.parallelism,
+                max_rejected: vertex.max_rejected,
+                source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
+                is_lookup: vertex.lookup,
+                volatility: volatility_of_source(vertex),
+                metadata: vertex.metadata.iter().map(|(_, holds)| *holds).collect(),
+                on_change: vertex.on_change,
+                definition: format!("{}\n{}", vertex.revision, source.definition()),
+                ..Node::plain(
+                    &vertex.name,
+                    Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
+                    ports,
+                    Vec::new(),
+                )
+            }
         }))
     }
 

@@ -5,6 +5,7 @@
 //! for those that replace partitions every file that the dependency graph says feeds them.
 //! [`rules`] refuses a job for which that would not give what a full run does.
 
+mod as_committed;
 mod drift;
 mod file_changes;
 mod full_runs;
@@ -16,6 +17,7 @@ mod rebuild;
 mod redelivery;
 mod rules;
 
+pub(crate) use as_committed::resolve_as_committed;
 pub(crate) use full_runs::{committed_definition, full_run_definitions, note_partitions, plan_full_run_records};
 pub(crate) use passes::{IncrementalRun, narrow};
 pub(crate) use planner::{PlanCache, check_increments, plan_increment, take_first_look};

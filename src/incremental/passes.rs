@@ -175,6 +175,7 @@ impl IncrementalRun {
             done.counters.vertex_mut(&self.dag.nodes[source].name).set_files(files.len() as u64);
         }
         done.receipts.extend(pass.receipts);
+        done.files.extend(pass.files);
         done.fingerprints.extend(pass.fingerprints);
         done.traces.merge(pass.traces);
         crate::table::merge_changes(&mut done.changes, pass.changes);

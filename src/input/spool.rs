@@ -22,6 +22,10 @@ impl Spool {
         Self { schema, space, held: Vec::new(), spilled: Vec::new(), file: None, rows: 0 }
     }
 
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
     pub(crate) fn push(&mut self, rows: Rows) -> Result<()> {
         self.rows += rows.len() as u64;
         match (&self.file, self.space.memory.checked_sub(rows.footprint())) {

@@ -2,15 +2,21 @@
 
 mod check;
 mod follow;
+mod history;
 mod preview;
+mod replay;
 mod run;
 mod status;
+mod verify;
+#[cfg(feature = "internal-api")]
+mod wiring;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use check::{Checked, CheckedPart};
 pub use follow::FollowHandle;
+pub use history::PastCommit;
 pub use preview::Preview;
 pub use status::Status;
 use tokio_util::sync::CancellationToken;

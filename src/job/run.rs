@@ -20,11 +20,24 @@ impl Job {
 
     /// As [`Job::run`], with options.
     pub async fn run_with(&self, options: RunOptions) -> Result<Report> {
+        let (unbegun, mut driver) = (self.unbegun(&options), None);
+        let result = Box::pin(self.recover_and_run(&mut driver, &unbegun, &options)).await;
+        self.conclude(driver, unbegun, result).await
+    }
+
+    pub(super) fn unbegun(&self, options: &RunOptions) -> Report {
         let unbegun =
             Report::unbegun(&self.spec.name, &self.spec.host.new_id(), self.spec.host.now(), Outcome::Aborted);
-        let unbegun = Report { key: options.key.clone(), ..unbegun };
-        let mut driver = None;
-        let result = Box::pin(self.recover_and_run(&mut driver, &unbegun, &options)).await;
+        Report { key: options.key.clone(), ..unbegun }
+    }
+
+    /// Releases the job's lock, and tells how the run ended.
+    pub(super) async fn conclude(
+        &self,
+        driver: Option<Driver<'_>>,
+        unbegun: Report,
+        result: Result<Report>,
+    ) -> Result<Report> {
         if let Some(driver) = driver {
             driver.release().await;
         }
@@ -107,7 +120,7 @@ impl Job {
 }
 
 /// Ends the earlier runs. A dry run publishes nothing, not even theirs.
-async fn recover_earlier_runs(driver: &mut Driver<'_>, options: &RunOptions) -> Result<()> {
+pub(super) async fn recover_earlier_runs(driver: &mut Driver<'_>, options: &RunOptions) -> Result<()> {
     if options.dry_run && driver.history.has_unfinished_run() {
         let error =
             Error::new(ErrorKind::Unfinished, "an earlier run is unfinished, and a dry run does not recover it");

@@ -134,8 +134,15 @@ impl Journal {
         if kinds.contains(&Kind::Published) {
             let PublishedCommit { state, rows, deleted, marked_cells, counters } =
                 self.require(Kind::Outcome.at(sequence)).await?;
-            run.outcome =
-                Some(Verdict::Commit(Commit { plans: Vec::new(), state, rows, deleted, marked_cells, counters }));
+            run.outcome = Some(Verdict::Commit(Commit {
+                plans: Vec::new(),
+                state,
+                rows,
+                deleted,
+                marked_cells,
+                counters,
+                provenance: None,
+            }));
         } else if has_successor || kinds.iter().any(|kind| *kind != Kind::Begin) {
             run.outcome = Some(self.require(Kind::Outcome.at(sequence)).await?);
         }

@@ -3,11 +3,13 @@
 //! ```text
 //! records/   the journal's id, the floor, and each run's begin, outcome, published and done
 //! state/     the immutable files that commits name
+//! history/   the commits that pruning has taken out of records/
 //! staging/   a folder per run, for its outputs' scratch
 //! notes/     a folder per sink
 //! lock       or, where the store has no file locks, lease/
 //! ```
 
+mod archive;
 mod envelope;
 mod history;
 mod lease;
@@ -22,7 +24,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::history::{History, RunRecords};
 pub(crate) use self::lock::JobLock;
-pub(crate) use self::records::{Abandoned, Begin, Commit, Kind, Mark, Verdict};
+pub(crate) use self::records::{Abandoned, Begin, Commit, Kind, Mark, Provenance, Verdict};
 use self::records::{FIRST_SEQUENCE, Identity, Key};
 use crate::error::damaged;
 use crate::fail_point::fail_point;
@@ -38,6 +40,7 @@ pub(crate) struct Journal {
 
 /// The outcome that stands for a run.
 #[must_use]
+#[expect(clippy::large_enum_variant, reason = "there is one for a run")]
 pub(crate) enum Decision {
     Stands(Verdict),
     /// The run has been pruned, so whatever now lies under its key may not be what others acted on.

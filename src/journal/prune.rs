@@ -1,4 +1,4 @@
-//! Keeps the journal small: forgets old runs, and removes what no run needs.
+//! Keeps the records few: moves old commits to the history, forgets other old runs, and removes what no run needs.
 
 use futures::future::try_join_all;
 
@@ -15,13 +15,24 @@ impl Journal {
         let (runs, keep) =
             (Vec::from_iter(history.runs.range(history.floor..).map(|(_, run)| run)), keep.max(1) as usize);
         let forgotten = runs.iter().take(runs.len().saturating_sub(keep)).take_while(|run| run.done).count();
+        let old_floor = history.floor;
         let latest_commit = history.latest_commit().map(|run| run.sequence);
         without!(KeepingTheLatestCommit, let latest_commit = None);
         if let Some(floor) = runs.get(forgotten).map(|run| run.sequence).filter(|_| forgotten >= keep) {
+            let archived = Vec::from_iter(history.runs.range(..floor).map(|(_, run)| run));
+            self.archive(&archived, history.floor, floor - 1).await?;
             without!(FloorBeforeDelete, self.delete_below(floor, latest_commit).await?);
             let keeps = latest_commit.filter(|&commit| commit < floor);
             self.write_once(Kind::Floor.at(floor), Floor { keeps }).await?;
             history.floor = floor;
+        }
+        // A commit that lies below the floor for its state was archived with its neighbours, unless that was in format 1.
+        for (&sequence, run) in history
+            .runs
+            .range(..history.floor)
+            .filter(|(sequence, _)| Some(**sequence) != latest_commit && **sequence < old_floor)
+        {
+            self.archive(&[run], sequence, sequence).await?;
         }
         history.runs.retain(|&sequence, _| sequence >= history.floor || Some(sequence) == latest_commit);
         self.delete_below(history.floor, latest_commit).await?;
@@ -67,7 +78,10 @@ impl Journal {
             }
         }
         // A local journal's lock is certain, so no other process is writing these.
-        for folder in [self.records(), self.state_files()].iter().filter(|folder| folder.local_path().is_some()) {
+        for folder in [self.records(), self.state_files(), self.recent(), self.older()]
+            .iter()
+            .filter(|folder| folder.local_path().is_some())
+        {
             for file in folder.list().await?.iter().filter(|file| file.key.starts_with(PARTIAL_PREFIX)) {
                 folder.delete(&file.key).await?;
             }

@@ -1,13 +1,13 @@
 //! What the journal stores. Every field here is a stored format: add to it, and change nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
-use crate::output::{Deleted, GroupMember, Plan};
+use crate::output::{Deleted, GroupMember, Payload, Plan};
 
 pub(super) const FIRST_SEQUENCE: u64 = 1;
 
@@ -115,6 +115,24 @@ pub(crate) struct Commit {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) marked_cells: BTreeMap<String, u64>,
     pub(crate) counters: Counters,
+    /// Format version 1 has none, and it is not kept in memory for an earlier process's runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) provenance: Option<Provenance>,
+}
+
+/// What only the lasting history needs of a commit.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    /// The locations of the files that it read, lookups aside.
+    pub(crate) files: BTreeSet<String>,
+    /// By source, how the files that had rejected rows were written, each way with its files.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) layouts: BTreeMap<String, Vec<(Payload, Vec<String>)>>,
+    /// The outputs for which earlier commits no longer account, each with whether it had none of the job's rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) restarts: BTreeMap<String, bool>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_replay: bool,
 }
 
 /// A [`Commit`] read without its plans, which grow with the files and are of no more use once they are published.

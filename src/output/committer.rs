@@ -8,6 +8,7 @@ use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::delegate::{Call, Delegate, format_for};
+use super::waits::Listener;
 use crate::error::catch_panic;
 use crate::host::{Backoff, Host};
 use crate::output::{
@@ -29,12 +30,16 @@ pub struct MultipleOutputsCommitter {
 }
 
 /// Asks each output where its rows would go, and reports every refusal.
-pub(crate) async fn find_destinations(job: &str, outputs: &[(Output, SchemaRef)]) -> Result<Vec<GroupMember>> {
+pub(crate) async fn find_destinations(
+    job: &str,
+    outputs: &[(Output, SchemaRef)],
+    listener: &Listener,
+) -> Result<Vec<GroupMember>> {
     let mut members = Vec::new();
     let mut refusals = Vec::new();
     for (number, (output, schema)) in outputs.iter().enumerate() {
         let (sink, mode) = (output.format.sink(), output.format.mode());
-        match catch_panic(output.format.destination(job, schema)).await {
+        match listener.waiting(&output.name, catch_panic(output.format.destination(job, schema))).await {
             Ok(destination) => members.push(GroupMember { name: output.name.clone(), sink, mode, destination, number }),
             Err(refusal) => refusals.push(refusal.at(output.place())),
         }
@@ -48,7 +53,7 @@ impl MultipleOutputsCommitter {
         for (output, schema) in outputs {
             output.format.check_settings(schema).map_err(|error| error.at(output.place()))?;
         }
-        let members = find_destinations(run.job(), outputs).await?;
+        let members = find_destinations(run.job(), outputs, &run.listener).await?;
         Ok(Self::for_new_run(&run, &members, outputs, Host::default()))
     }
 

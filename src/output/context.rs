@@ -8,7 +8,11 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
+use super::waits::{Listener, Progress, Wait};
 use super::{Destination, GroupMember, Mode};
+use crate::Result;
+use crate::error::catch_panic;
+use crate::host::lock;
 use crate::store::Store;
 
 /// The identity of one run.
@@ -23,6 +27,8 @@ pub struct RunContext {
     pub(crate) is_epoch: bool,
     pub(crate) is_incremental: bool,
     pub(crate) is_dry_run: bool,
+    pub(crate) may_be_stale: bool,
+    pub(crate) listener: Listener,
 }
 
 impl RunContext {
@@ -42,6 +48,8 @@ impl RunContext {
             is_epoch: false,
             is_incremental: false,
             is_dry_run: false,
+            may_be_stale: false,
+            listener: Listener::default(),
         }
     }
 
@@ -87,6 +95,12 @@ impl RunContext {
         self.is_dry_run
     }
 
+    /// Whether the rows may be older than the destination's, as those of a replay are. An upsert that cannot tell must
+    /// refuse a key that it has. Only the driver is told.
+    pub fn may_be_stale(&self) -> bool {
+        self.may_be_stale
+    }
+
     /// Where all runs stage data in the journal's store, each in a folder named by its sequence number.
     pub(crate) fn staging_root(store: &Store) -> Store {
         store.child("staging")
@@ -112,6 +126,7 @@ pub struct JobContext {
     pub(crate) schema: SchemaRef,
     /// By output. It is filled in just before the run is prepared.
     pub(crate) replaced: Arc<BTreeMap<String, RecordBatch>>,
+    progress: Progress,
 }
 
 impl JobContext {
@@ -122,6 +137,7 @@ impl JobContext {
             group: all.iter().filter(|other| member.shares_group_with(other)).cloned().collect(),
             schema: schema.unwrap_or_else(|| Arc::new(Schema::empty())),
             replaced: Arc::default(),
+            progress: Progress::default(),
         }
     }
 
@@ -165,6 +181,17 @@ impl JobContext {
     /// The [partitions to replace](Self::partitions_to_replace) of a member of the group.
     pub fn partitions_to_replace_of(&self, member: &GroupMember) -> Option<&RecordBatch> {
         self.replaced.get(&member.name)
+    }
+
+    /// Says which member of the group a long call is at and, if it is loading, how much of how much is done, in any unit.
+    /// The monitor and the progress line show that.
+    pub fn report_progress(&self, output: &str, loaded: Option<(u64, u64)>) {
+        *lock(&self.progress) = Some(Wait { output: output.to_owned(), loaded });
+    }
+
+    /// Awaits a call to the committer, with its panics caught.
+    pub(super) async fn waiting<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.run.listener.waiting_with(self.output(), &self.progress, catch_panic(call)).await
     }
 
     /// This output's folder in the journal's store, for this run. The commit deletes it once the run has ended and

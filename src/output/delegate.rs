@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::error::catch_panic;
 use crate::fail_point::fail_point;
 use crate::host::Backoff;
 use crate::output::{GroupMember, JobContext, OutputCommitter, OutputFormat, Plan, Receipt};
@@ -38,10 +37,10 @@ impl Delegate {
         let (committer, job, place) = self.parts()?;
         loop {
             let (step, result) = match call {
-                Call::Setup => ("output.set_up", catch_panic(committer.setup_job(job)).await),
-                Call::Abort => ("output.aborted", catch_panic(committer.abort_job(job)).await),
-                Call::Cleanup => ("output.cleaned", catch_panic(committer.cleanup_job(job)).await),
-                Call::Sweep => ("output.swept", catch_panic(committer.sweep(job)).await),
+                Call::Setup => ("output.set_up", job.waiting(committer.setup_job(job)).await),
+                Call::Abort => ("output.aborted", job.waiting(committer.abort_job(job)).await),
+                Call::Cleanup => ("output.cleaned", job.waiting(committer.cleanup_job(job)).await),
+                Call::Sweep => ("output.swept", job.waiting(committer.sweep(job)).await),
             };
             fail_point(step);
             if !backoff.wait_to_retry(&result).await {
@@ -55,7 +54,7 @@ impl Delegate {
         if !receipts.is_empty() {
             self.preloaded.extend_from_slice(&receipts);
             let (committer, job, place) = self.parts()?;
-            let loaded = catch_panic(committer.preload(job, &receipts)).await;
+            let loaded = job.waiting(committer.preload(job, &receipts)).await;
             loaded.map_err(|error| with_origin(error.at(place), &self.preloaded))?;
             fail_point("output.preloaded");
         }
@@ -67,7 +66,7 @@ impl Delegate {
         let (committer, job, place) = self.parts()?;
         let receipts = of_group(job, receipts);
         let mut plan = loop {
-            let result = catch_panic(committer.prepare_job(job, &receipts)).await;
+            let result = job.waiting(committer.prepare_job(job, &receipts)).await;
             if !backoff.wait_to_retry(&result).await {
                 break result.map_err(|error| with_origin(error.at(place), &receipts))?;
             }
@@ -80,7 +79,7 @@ impl Delegate {
     pub(super) async fn publish(&mut self, plan: &Plan, mut backoff: Backoff<'_>) -> Result<()> {
         let (committer, job, place) = self.parts()?;
         loop {
-            let result = catch_panic(committer.commit_job(job, plan)).await;
+            let result = job.waiting(committer.commit_job(job, plan)).await;
             fail_point("output.published");
             if !backoff.wait_to_retry(&result).await {
                 return result.map_err(|error| error.at(place));

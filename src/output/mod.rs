@@ -16,11 +16,20 @@ mod origin_log;
 mod partition;
 mod payload;
 mod published;
+mod read_back;
+mod waits;
 
-pub use crate::rows::json_lines;
+pub use self::read_back::{Finding, ReadBack, StoredAs};
+pub use crate::rows::{json_lines, json_texts};
+
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+
+use crate::Result;
+
 pub(crate) use committer::find_destinations;
 pub use context::{JobContext, RunContext, TaskContext};
 pub use deleted::Deleted;
@@ -32,10 +41,10 @@ pub(crate) use partition::{PartitionKey, Partitioning, Replaced, merge_replaced}
 pub(crate) use payload::Payload;
 pub use payload::{Plan, Receipt};
 pub use published::{CommitMark, Published};
+pub(crate) use waits::{Listener, Wait};
 
 pub use self::committer::MultipleOutputsCommitter;
 pub use self::named::Output;
-use crate::Result;
 
 /// A sink's settings, and the maker of its writers and committers.
 ///
@@ -170,6 +179,23 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// task. A sink that takes any row, or cannot tell, gives `None`.
     async fn judge(&self, _context: &JudgeContext) -> Result<Option<Box<dyn Judge>>> {
         Ok(None)
+    }
+
+    /// Makes what reads back the rows that a job of this name has published. A sink that cannot gives `None`, and `verify`
+    /// then says that it was not checked.
+    async fn read_back(
+        &self,
+        _job: &str,
+        _destination: &Destination,
+        _schema: &SchemaRef,
+    ) -> Result<Option<Box<dyn ReadBack>>> {
+        Ok(None)
+    }
+
+    /// This output as a replay writes to it, to take rows out of a quarantine. Its mode is either [`Mode::Replace`], of just
+    /// the rows that are [read back](Self::read_back), or [`Mode::ReplacePartitions`] by these columns.
+    fn rewriting(&self, _columns: &[String]) -> Option<Arc<dyn OutputFormat>> {
+        None
     }
 
     /// Makes the writer of one attempt, when the attempt has its first row for this output.

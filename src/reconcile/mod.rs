@@ -58,6 +58,15 @@ impl Reconciliation {
         self.outputs.iter().filter_map(|output| output.restore.clone()).collect()
     }
 
+    /// For a run in which only some outputs take part. The others' state stays as it is.
+    pub(crate) fn keep_only(&mut self, pick: impl FnOnce(Vec<ReconciledOutput>) -> Vec<ReconciledOutput>) {
+        let all = self.outputs.len();
+        self.outputs = pick(std::mem::take(&mut self.outputs));
+        if self.outputs.len() < all {
+            self.left.clear();
+        }
+    }
+
     /// What a forced run cannot give back to the outputs that have lost it.
     pub(crate) fn warnings(&self, dag: &Dag, members: &[GroupMember]) -> Vec<String> {
         let mut warnings = Vec::new();

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+    Array, ArrayRef, BooleanArray, DictionaryArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
+    new_null_array,
 };
 use arrow::compute::{FilterBuilder, concat, interleave, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 
 use super::footprint::{compact, footprint};
 use super::origins::{Origin, Origins};
@@ -37,6 +38,21 @@ impl Rows {
     /// Rows read from one input in which records may share a line; `positions` tells them apart.
     pub fn from_positions(batch: RecordBatch, source: &str, lines: Int64Array, positions: Int64Array) -> Result<Self> {
         Self::checked(batch, Some(Origins::new(source, lines, positions)?))
+    }
+
+    /// Rows of any inputs, or of none that is known.
+    pub(crate) fn from_origins<'a>(
+        batch: RecordBatch,
+        origins: impl Iterator<Item = Option<Origin<'a>>> + Clone,
+    ) -> Result<Self> {
+        let sources: DictionaryArray<Int32Type> = origins.clone().map(|origin| Some(origin?.source)).collect();
+        let numbers = |of: fn(Origin<'_>) -> i64| {
+            Arc::new(Int64Array::from_iter_values(origins.clone().map(|origin| origin.map_or(0, of))))
+        };
+        Self::checked(
+            batch,
+            Some(Origins([Arc::new(sources), numbers(|origin| origin.line), numbers(|origin| origin.position)])),
+        )
     }
 
     /// The rows' columns.

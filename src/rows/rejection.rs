@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::Rows;
 use super::json::json_lines;
+use super::text::texts;
 use crate::Result;
 use crate::names::printable;
 
@@ -94,6 +95,12 @@ impl Rejection {
         self
     }
 
+    /// With the place and the record of another.
+    pub(crate) fn in_place_of(mut self, other: &Self) -> Self {
+        (self.0.source, self.0.line, self.0.record) = (other.0.source.clone(), other.0.line, other.0.record.clone());
+        self
+    }
+
     pub(crate) fn lacks_source(&self) -> bool {
         self.0.source.is_none()
     }
@@ -105,6 +112,15 @@ impl Rejection {
     /// The rule's name or the code.
     pub fn reason(&self) -> &str {
         &self.0.reason
+    }
+
+    pub(crate) fn line(&self) -> Option<i64> {
+        self.0.line
+    }
+
+    /// The record's text.
+    pub fn text(&self) -> &str {
+        &self.0.record
     }
 
     pub(crate) fn source(&self) -> Option<&str> {
@@ -150,14 +166,18 @@ pub(crate) fn show_row(rows: &Rows, row: usize) -> Option<String> {
     Some(printable(&(place.unwrap_or_default() + &record)))
 }
 
-pub(crate) fn rejected_batch(run: &str, vertex: &str, rejections: &[Rejection]) -> Result<RecordBatch> {
-    let repeated = |text| -> ArrayRef { Arc::new(StringArray::new_repeated(text, rejections.len())) };
+/// `rejecters` gives each row's run and vertex.
+pub(crate) fn rejected_batch<'a>(
+    rejecters: impl Iterator<Item = (&'a str, &'a str)>,
+    rejections: &[Rejection],
+) -> Result<RecordBatch> {
+    let (runs, vertices): (Vec<_>, Vec<_>) = rejecters.take(rejections.len()).unzip();
     let text = |field: fn(&Rejection) -> Option<&str>| -> ArrayRef {
         Arc::new(rejections.iter().map(field).collect::<StringArray>())
     };
-    let columns = vec![
-        repeated(run),
-        repeated(vertex),
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(StringArray::from(runs)),
+        Arc::new(StringArray::from(vertices)),
         text(|rejection| rejection.0.source.as_deref()),
         Arc::new(rejections.iter().map(|rejection| rejection.0.line).collect::<Int64Array>()),
         text(|rejection| rejection.0.column.as_deref()),
@@ -166,4 +186,44 @@ pub(crate) fn rejected_batch(run: &str, vertex: &str, rejections: &[Rejection]) 
         text(|rejection| Some(&rejection.0.record)),
     ];
     Ok(RecordBatch::try_new(rejected_schema(), columns)?)
+}
+
+/// One row of a quarantine.
+#[derive(Debug, Clone)]
+pub(crate) struct Quarantined {
+    pub(crate) run: String,
+    pub(crate) vertex: String,
+    pub(crate) why: Rejection,
+}
+
+impl Quarantined {
+    /// Takes the columns by name, in any type that has their text. One that is missing is null.
+    pub(crate) fn all(batch: &RecordBatch) -> Result<Vec<Self>> {
+        let column =
+            |name| batch.column_by_name(name).map_or_else(|| Ok(StringArray::new_null(batch.num_rows())), texts);
+        let (runs, vertices, sources, lines) = (column("run")?, column("vertex")?, column("source")?, column("line")?);
+        let (columns, reasons, messages, records) =
+            (column("column")?, column("reason")?, column("message")?, column("record")?);
+        let row = |row| {
+            let cell = |texts: &StringArray| texts.is_valid(row).then(|| texts.value(row).to_owned());
+            let text = |texts| cell(texts).unwrap_or_default();
+            let details = Details {
+                source: cell(&sources),
+                line: cell(&lines).and_then(|line| line.parse().ok()),
+                column: cell(&columns),
+                reason: text(&reasons),
+                message: text(&messages),
+                record: text(&records),
+            };
+            Self { run: text(&runs), vertex: text(&vertices), why: Rejection(Box::new(details)) }
+        };
+        Ok((0..batch.num_rows()).map(row).collect())
+    }
+
+    pub(crate) fn batch(rows: &[Self]) -> Result<RecordBatch> {
+        rejected_batch(
+            rows.iter().map(|row| (row.run.as_str(), row.vertex.as_str())),
+            &Vec::from_iter(rows.iter().map(|row| row.why.clone())),
+        )
+    }
 }

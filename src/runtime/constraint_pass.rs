@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use super::pass::Gate;
 use crate::collector::{ConstraintPass, KeyMemory};
 use crate::constraints::file_key;
-use crate::dag::{Dag, OrderedConstraints, Work};
+use crate::dag::{Dag, OrderedConstraints};
 use crate::options::RunKind;
 use crate::output::{JobContext, JudgeContext};
 use crate::{Error, Result};
@@ -35,6 +35,7 @@ pub(super) fn constraint_pass(attempt: &Attempt, index: usize) -> Result<Constra
         outputs: judging.map(|target| (target.format.clone(), context(&target.context))).collect(),
         recalls: !is_judged || (is_whole && fits.iter().any(|output| is_shut(output))),
         remembers: is_judged
+            && config.replay.is_none()
             && dag
                 .feeds
                 .iter()
@@ -48,13 +49,7 @@ pub(super) fn constraint_pass(attempt: &Attempt, index: usize) -> Result<Constra
     })
 }
 
-/// Goes by the source upstream of the node that knows the file by the shortest name, which is the one that lists it.
 pub(super) fn key_of_file(dag: &Dag, node: usize, location: &str) -> String {
-    let upstream = dag.nodes.iter().zip(dag.upstream_of_node(node)).filter(|(_, is_upstream)| *is_upstream);
-    let sources = upstream.filter_map(|(node, _)| match &node.work {
-        Work::Read { source, .. } => Some((node, source.as_ref())),
-        Work::Process(_) => None,
-    });
-    let nearest = sources.min_by_key(|(node, source)| (node.is_lookup, source.file_name(location).len()));
-    nearest.map_or_else(|| location.to_owned(), |(node, source)| file_key(&node.name, source, location))
+    dag.source_of_file(node, location)
+        .map_or_else(|| location.to_owned(), |(name, source)| file_key(name, source, location))
 }

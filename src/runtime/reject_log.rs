@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reject_share::RejectShare;
 use super::{Rejection, Rows};
+use crate::output::Payload;
 use crate::rows::{BAD_FILE, WHOLE_FILE_REASONS};
 
 /// How many rejected rows of a vertex an error shows.
@@ -24,6 +25,8 @@ struct VertexLog {
     files: BTreeMap<String, FileLog>,
     /// The locations of the files that a source could not read.
     bad_files: BTreeSet<String>,
+    /// By location, what a source needs to read its rejected records again.
+    layouts: BTreeMap<String, Payload>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -48,7 +51,9 @@ impl RejectLog {
     /// Takes in a later pass of the same run. As with counters, the last pass that a vertex took part in counts.
     pub(crate) fn supersede(&mut self, later: Self) {
         for (vertex, mut log) in later.0 {
-            log.bad_files.extend(self.0.remove(&vertex).into_iter().flat_map(|earlier| earlier.bad_files));
+            let earlier = self.0.remove(&vertex).unwrap_or_default();
+            log.bad_files.extend(earlier.bad_files);
+            log.layouts.extend(earlier.layouts);
             self.0.insert(vertex, log);
         }
     }
@@ -62,10 +67,31 @@ impl RejectLog {
         self.0.entry(source.to_owned()).or_default().bad_files.extend(bad.map(str::to_owned));
     }
 
+    pub(super) fn note_layout(&mut self, source: &str, location: &str, layout: Payload) {
+        self.0.entry(source.to_owned()).or_default().layouts.insert(location.to_owned(), layout);
+    }
+
+    /// By source, each layout with its files. Neighbours mostly share theirs.
+    pub(crate) fn layouts(&self) -> BTreeMap<String, Vec<(Payload, Vec<String>)>> {
+        let mut all = BTreeMap::<String, Vec<(Payload, Vec<String>)>>::new();
+        for (source, log) in &self.0 {
+            for (location, layout) in &log.layouts {
+                let known = all.entry(source.clone()).or_default();
+                match known.last_mut().filter(|(last, _)| last == layout) {
+                    Some((_, files)) => files.push(location.clone()),
+                    None => known.push((layout.clone(), vec![location.clone()])),
+                }
+            }
+        }
+        all
+    }
+
     pub(super) fn merge(&mut self, other: Self) {
         for (vertex, log) in other.0 {
             self.add_samples(&vertex, &log.samples);
-            self.0.entry(vertex.clone()).or_default().bad_files.extend(log.bad_files);
+            let own = self.0.entry(vertex.clone()).or_default();
+            own.bad_files.extend(log.bad_files);
+            own.layouts.extend(log.layouts);
             for (location, file) in log.files {
                 let own = self.file_mut(&vertex, &location);
                 own.share = own.share + file.share;

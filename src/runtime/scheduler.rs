@@ -1,7 +1,7 @@
 //! Starts tasks as their inputs become ready, retries them, and accepts one attempt of each.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +50,8 @@ pub(crate) struct TasksDone {
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) counters: Counters,
     pub(crate) rejects: RejectLog,
+    /// The locations of the files that were read, lookups aside.
+    pub(crate) files: BTreeSet<String>,
     /// By the source's node and the input's location.
     pub(crate) fingerprints: BTreeMap<(usize, String), u128>,
     pub(crate) changes: StateChanges,
@@ -257,11 +259,17 @@ pub(super) fn retry_pause(host: &Host, attempt: u32, error: &Error) -> Duration 
 
 fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
     let TaskResult { receipts, mut counters, rejects, fingerprints: parts, changes, replaced, traces, .. } = total;
+    let mut files = BTreeSet::new();
     for node in &schedule.dag.nodes {
-        if let Work::Read { discovery, .. } = &node.work
+        if let Work::Read { discovery, lookup, .. } = &node.work
             && discovery.lists_inputs()
         {
             counters.vertex_mut(&node.name).add(FILES, discovery.inputs().len() as u64);
+            let read = discovery
+                .inputs()
+                .iter()
+                .filter(|input| !lookup && (input.start() == 0 || input.start() < input.size()));
+            files.extend(read.map(|input| input.location().to_owned()));
         }
     }
     let mut fingerprints = BTreeMap::<_, u128>::new();
@@ -269,5 +277,5 @@ fn summarize(schedule: &Schedule, total: TaskResult) -> TasksDone {
         let sum = fingerprints.entry((node, location)).or_default();
         *sum = sum.wrapping_add(part);
     }
-    TasksDone { receipts, counters, rejects, fingerprints, changes, replaced, traces }
+    TasksDone { receipts, counters, rejects, files, fingerprints, changes, replaced, traces }
 }

@@ -1,9 +1,11 @@
 //! The facts of one run that its tasks need, wherever they run.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::replay::Replay;
 use super::{Pass, PendingRejectCounts};
 use crate::options::RunKind;
 
@@ -17,10 +19,20 @@ pub(crate) struct TaskConfig {
     pub(crate) parallelism: Option<usize>,
     /// Which part of the DAG runs, unless the run reads all its input.
     pub(crate) pass: Option<Pass>,
+    /// A replay runs in one process.
+    #[serde(skip)]
+    pub(crate) replay: Option<Arc<Replay>>,
 }
 
 impl TaskConfig {
     pub(crate) fn new(run_kind: RunKind, now: SystemTime) -> Self {
-        Self { run_kind, now, pending_counts: PendingRejectCounts::default(), parallelism: None, pass: None }
+        Self {
+            run_kind,
+            now,
+            pending_counts: PendingRejectCounts::default(),
+            parallelism: None,
+            pass: None,
+            replay: None,
+        }
     }
 }

@@ -14,13 +14,15 @@ use super::pass_filter::PartitionFilter;
 use super::{Rejection, Rows, TaskConfig};
 use crate::collector::{ConstraintPass, MAIN_PORT, RunningVertex, TaskInfo};
 use crate::counters::{PORTS, REASONS, REJECTED, ROWS};
-use crate::dag::{Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, judge_program_files, verdicts_table};
+use crate::dag::{
+    Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, judge_program_files, split_input, verdicts_table,
+};
 use crate::host::lock;
 use crate::input::SpillFolder;
 use crate::keyed::KeyedTask;
 use crate::names::known_names;
 use crate::options::RunKind;
-use crate::output::PartitionKey;
+use crate::output::{PartitionKey, Payload};
 use crate::rows::{align_columns, describe_rows, rejected_batch};
 use crate::state::{remembering, source_table};
 use crate::table::{Changes, Table};
@@ -117,6 +119,10 @@ impl RunningVertex for VertexAttempt {
         if !self.node().is_lookup {
             self.change_table(&source_table(self.vertex()), remembering(memory_json));
         }
+    }
+
+    fn note_layout(&self, location: &str, layout: Payload) {
+        lock(&self.attempt.result).rejects.note_layout(self.vertex(), location, layout);
     }
 
     fn spills(&self) -> Arc<SpillFolder> {
@@ -287,7 +293,10 @@ impl VertexAttempt {
                 result.check_rejected(&self.attempt.schedule().dag, self.node, self.task_config())?;
             }
         }
-        self.send(index, rejected_batch(&self.attempt.worker.run_id, self.vertex(), &rejections)?.into()).await
+        let (replay, own) = (self.task_config().replay.as_ref(), self.attempt.worker.run_id.as_str());
+        let runs = rejections.iter().map(|rejection| replay.and_then(|replay| replay.run_of(rejection)).unwrap_or(own));
+        let batch = rejected_batch(runs.zip(std::iter::repeat(split_input(self.vertex()).0)), &rejections)?;
+        self.send(index, batch.into()).await
     }
 
     async fn send(&self, port: usize, rows: Rows) -> Result<()> {

@@ -8,6 +8,7 @@ mod files;
 mod iter;
 mod memory;
 mod metadata;
+mod replay;
 mod since;
 
 use arrow::datatypes::SchemaRef;
@@ -17,6 +18,7 @@ pub use files::{DuplicateFiles, InputFiles, Prefix, RemovedFiles};
 pub use iter::IterSource;
 pub use memory::MemorySource;
 pub use metadata::Metadata;
+pub use replay::{Replayed, ReplayedRecord};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use since::Since;
@@ -157,6 +159,16 @@ pub trait Source: Send + Sync + 'static {
     ///
     /// A [rejection](crate::runtime::Rejection::bad_file) may stand for a whole file, which must then give no row.
     async fn read(&self, split: &Split, out: &Collector) -> Result<()>;
+
+    /// Emits or rejects each of some records that it rejected earlier, under today's settings. Their input may be gone.
+    async fn replay(&self, records: Replayed, out: &Collector) -> Result<()> {
+        records.send_as_json(out).await
+    }
+
+    /// Whether each row of the input at this location has its line as its position, so that a replay can give it the same.
+    fn has_row_per_line(&self, _location: &str) -> bool {
+        true
+    }
 
     /// The fingerprint of the first `length` bytes of an input, by which a rerun knows a committed file that was
     /// touched or has grown. It is stored, so the way of computing it may never change.

@@ -17,12 +17,15 @@ impl JobSpec {
 
     pub(crate) async fn published(&self, member: &GroupMember) -> Result<Option<Published>> {
         let output = &self.outputs[member.number];
-        let ask = || catch_panic(output.format.published(&self.name, &member.destination));
+        let listener = self.observer.listener();
+        let ask =
+            || listener.waiting(&output.name, catch_panic(output.format.published(&self.name, &member.destination)));
         self.host.retry(ask).await.map_err(|error| error.at(output.place()))
     }
 
     pub(crate) async fn find_members(&self, dag: &Dag) -> Result<Vec<GroupMember>> {
-        let members = find_destinations(&self.name, &dag.with_schemas(&self.outputs)).await?;
+        let members =
+            find_destinations(&self.name, &dag.with_schemas(&self.outputs), &self.observer.listener()).await?;
         let journal = self.journal_store()?.location();
         Error::all(members.iter().filter_map(|member| {
             overlap(member, &members, dag, &journal)

@@ -156,6 +156,18 @@ impl Ledger {
         named(&self.table, FILE).map(|(location, versions)| Ok((location, decode(versions)?)))
     }
 
+    /// The locations of the committed files, by the sequence number of their commit.
+    pub(crate) fn files_by_commit(&self) -> Result<BTreeMap<u64, Vec<String>>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for file in self.files() {
+            let (location, versions) = file?;
+            for sequence in BTreeSet::from_iter(versions.iter().map(|version| version.by.sequence)) {
+                all.entry(sequence).or_default().push(location.clone());
+            }
+        }
+        Ok(all)
+    }
+
     /// Whether anything was ever committed to this destination.
     pub(crate) fn names(&self, destination: &str) -> bool {
         self.routes.values().any(|route| route.destinations.contains(destination))

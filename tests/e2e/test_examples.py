@@ -55,6 +55,7 @@ def test_cleanse_gives_the_same_rows_twice_with_no_server(fanfold, examples):
         assert rows(read_folder(out / "orders", "parquet"), ORDER_COLUMNS) == CLEAN_ORDERS
         assert totals(f"sqlite://{out}/report.db") == TOTALS
         assert rows(read_folder(out / "quarantine", "jsonl"), "line, vertex") == BAD_ORDERS
+    fanfold("verify", examples / "cleanse/job.toml")
 
 
 def test_fanout_loads_s3_and_postgres_once(fanfold, examples, bucket, postgres):
@@ -65,6 +66,7 @@ def test_fanout_loads_s3_and_postgres_once(fanfold, examples, bucket, postgres):
         assert sql(postgres, f"select {ORDER_COLUMNS} from orders order by order_id") == CLEAN_ORDERS
         assert totals(postgres) == TOTALS
         assert rows(bucket.read("quarantine", "jsonl"), "line, vertex") == BAD_ORDERS
+    fanfold("verify", examples / "fanout/job.toml")
 
 
 def test_events_reach_a_log_a_keyed_table_and_s3(fanfold, examples, bucket, postgres):
@@ -83,6 +85,7 @@ def test_events_reach_a_log_a_keyed_table_and_s3(fanfold, examples, bucket, post
         ("bruno", datetime(2026, 3, 2, 12, 45, tzinfo=UTC)),
         ("chen", datetime(2026, 3, 2, 8, 0, tzinfo=UTC)),
     ]
+    fanfold("verify", job)
 
 
 def test_events_also_run_with_no_server(fanfold, examples):
@@ -90,12 +93,14 @@ def test_events_also_run_with_no_server(fanfold, examples):
     out = examples / "events/out"
     assert sql(f"sqlite://{out}/events.db", "select id, visitor, kind, page from events order by id") == EVENTS
     assert rows(read_folder(out / "events", "parquet"), "id, visitor, kind, page") == EVENTS
+    fanfold("verify", examples / "events/job.toml", env={"LAKE": "", "DATABASE_URL": ""})
 
 
 def test_companion_scores_every_review(fanfold, examples):
     fanfold("run", examples / "companion/job.toml", env={"PYTHON": sys.executable})
     scores = rows(read_folder(examples / "companion/out/scores", "csv"), "review_id, score")
     assert scores == [(1, 4), (2, -2), (3, 0), (4, -2), (5, None)]
+    fanfold("verify", examples / "companion/job.toml", env={"PYTHON": sys.executable})
 
 
 @pytest.mark.parametrize("job", sorted(ROOT.glob("examples/*/job.toml")), ids=lambda job: job.parent.name)

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from lab.following import drop_file, following
-from lab.project import Project, csv_text, files, folder, part, query, table
+from lab.project import Project, csv_text, files, folder, query, table, validate
 from lab.readers import sql
 
 QUARANTINE = folder("bad", "raw.rejected", "clean.rejected")
@@ -15,10 +15,6 @@ FULL = ""
 @pytest.fixture
 def project(fanfold, tmp_path):
     return Project(fanfold, tmp_path)
-
-
-def validate(name="clean", inputs=("raw",), **keys):
-    return part("transforms", name, type="validate", inputs=inputs, **keys)
 
 
 def create(url, *statements):
@@ -240,8 +236,8 @@ def test_a_row_that_points_at_a_refused_row_of_its_own_table_is_refused(project,
 def test_columns_that_the_rows_lack_count_with_their_default_or_computed_values(project, database):
     create(
         database,
-        """create table t (id int, day text, shop text, amount int, region varchar(9) default 'it''s', vat int default 2,
-        gross int generated always as (amount * vat) stored, check (gross < 100), unique (region, id))""",
+        """create table t (id int, day text, shop text, amount int, region varchar(9) default 'it''s',
+        vat int default 2, gross int generated always as (amount * vat) stored, check (gross < 100), unique (region, id))""",
     )
     fitted(project, database)
     project.put("raw/a.csv", (1, "", "", 49), (2, "", "", 50), (1, "", "", 1))

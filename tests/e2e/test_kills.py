@@ -5,7 +5,16 @@ import time
 
 import pytest
 
-from lab.kills import Setting, is_certain, run_steps, survive_kill, survive_killed_recovery, survive_random_kill
+from lab.kills import (
+    Setting,
+    is_certain,
+    replay_steps,
+    run_steps,
+    survive_kill,
+    survive_killed_recovery,
+    survive_killed_replay,
+    survive_random_kill,
+)
 
 FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
 LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
@@ -20,6 +29,15 @@ def test_kill_at_every_step_leaves_all_or_none(trial, share):
     for step in sorted(steps)[share :: len(SHARES)]:
         print(step)
         survive_kill(trial, LATER_RUN, step)
+
+
+@pytest.mark.parametrize("share", SHARES)
+def test_replay_killed_at_every_step_leaves_each_row_in_the_quarantine_or_in_all_outputs(trial, share):
+    steps = replay_steps(trial, journal_on_s3=False)
+    assert {"journal.outcome#1", "file.deleted#1", "sql.committed#3"} <= set(steps)
+    for step in steps[share :: len(SHARES)]:
+        print(step)
+        survive_killed_replay(trial, False, step)
 
 
 def test_first_run_killed_while_it_creates_things_leaves_all_or_none(trial):

@@ -34,12 +34,12 @@ format = "jsonl"
 
 # Dashboards and alerts are written against these, so none may be renamed or removed.
 KEYS = {
-    "": "current edges following healthy job lag_seconds last_commit outcomes outputs phase problem retries runs time "
-    "unfinished uptime_seconds version vertices",
+    "": "current edges exit_status following healthy job lag_seconds last_commit outcomes outputs phase problem "
+    "retries runs time unfinished uptime_seconds version vertices waiting_for",
     "edges": "from port rows rows_per_second to to_role",
     "outputs": "deleted name rows type",
     "runs": "error outcome outputs recovered rejected run seconds sequence started",
-    "vertices": "backlog name reasons rejected role rows type",
+    "vertices": "backlog lookup name reasons rejected role rows type",
 }
 METRICS = """
 backlog healthy info lag_seconds last_commit_timestamp_seconds last_run_seconds output_deleted_rows_total

@@ -57,6 +57,19 @@ def test_a_pruned_journal_remembers_its_keys_and_files(stored):
         assert in_folder() == in_table(SQLITE) == SALES + LATER_SALES
 
 
+def test_history_starts_from_what_a_pruned_journal_still_holds(stored):
+    with stored("finished") as site:
+        held = [run["sequence"] for run in site("status").runs if run["outcome"] == "committed"]
+        past = site("history").runs
+        assert [commit["sequence"] for commit in past] == held and held[0] > 1
+        assert past[-1]["files"] == [f"{HOME}/in/2.csv"]
+        (HOME / "in/2.csv").unlink()
+        add_batch(3)
+        site("run")
+        assert site("history").runs[:-1] == past
+        assert "differs" not in {check["result"] for check in site("verify").runs}
+
+
 def test_a_run_with_no_outcome_is_undone(stored):
     with stored("undecided") as site:
         assert site("recover").outcomes == ["aborted"]

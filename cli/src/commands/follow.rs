@@ -7,7 +7,7 @@ use fanfold_jobfile::JobFile;
 
 use crate::console::{Console, Tone};
 use crate::failure::Failure;
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, drawing};
 use crate::report::progress::Watcher;
 use crate::signals::{Hangups, on_signal};
 
@@ -28,10 +28,13 @@ pub(super) async fn follow(
 
     let reload = async || {
         let (file, job) = load().await?;
-        let description = describe(&job);
+        let (description, drawing) = (describe(&job), drawing(&file, &job));
         handle.reload(job).await.map_err(|error| file.explain(&error))?;
         file.warnings.iter().for_each(|warning| console.say(Tone::Warning, warning));
         console.say(Tone::Note, &format!("reloaded {description}"));
+        if let Some(monitor) = monitor {
+            monitor.show(drawing);
+        }
         Ok::<_, Failure>(file)
     };
     let result = {
@@ -39,10 +42,7 @@ pub(super) async fn follow(
             loop {
                 hangups.next().await;
                 match reload().await {
-                    Ok(reloaded) => {
-                        monitor.inspect(|monitor| monitor.show(&reloaded));
-                        file = reloaded;
-                    }
+                    Ok(reloaded) => file = reloaded,
                     Err(failure) => failure.with_state("the job was not reloaded, and goes on as it was").show(console),
                 }
             }

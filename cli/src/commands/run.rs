@@ -38,7 +38,7 @@ pub(super) async fn execute(args: RunArgs, loader: &Loader, console: &Console) -
     };
     spark.stop().await;
     if let Some(monitor) = monitor {
-        monitor.close().await;
+        monitor.close(result.as_ref().err()).await;
     }
     result
 }

@@ -26,7 +26,7 @@ pub(super) async fn execute(args: StatusArgs, loader: &Loader, console: &Console
     harm.map_or(Ok(()), |error| Err(file.explain(&error).into()))
 }
 
-fn describe(run: &Report, is_locked: bool, console: &Console) -> String {
+pub(super) fn describe(run: &Report, is_locked: bool, console: &Console) -> String {
     let outcome =
         if is_locked && run.outcome == Outcome::Unfinished { "running".into() } else { run.outcome.to_string() };
     let sequence = run.sequence.map(|sequence| format!("#{sequence}")).unwrap_or_default();

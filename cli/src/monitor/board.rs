@@ -1,6 +1,6 @@
 //! What is known of the job, kept up to date from its events. Its size does not grow with the number of runs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use fanfold::runtime::Counters;
@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::health::{Fault, Health, seconds};
 use super::totals::{REJECTED, Rates, Totals};
+use crate::failure::Failure;
 use crate::report::words;
 
 const RUNS_KEPT: usize = 20;
@@ -18,6 +19,8 @@ pub(super) struct Board {
     pub(super) job: String,
     pub(super) is_following: bool,
     pub(super) outline: Outline,
+    pub(super) lookups: BTreeSet<String>,
+    pub(super) exit_status: Option<u8>,
     pub(super) started: Instant,
     pub(super) phase: &'static str,
     pub(super) health: Health,
@@ -82,6 +85,8 @@ impl Board {
             job: job.to_owned(),
             is_following,
             outline: Outline::default(),
+            lookups: BTreeSet::new(),
+            exit_status: None,
             started: now,
             phase: "starting",
             health: Health::new(is_following, stuck_after, now),
@@ -105,6 +110,7 @@ impl Board {
     }
 
     pub(super) fn apply(&mut self, event: &Event<'_>, now: Instant) {
+        let has_got_further = self.health.waits.apply(event);
         match event {
             Event::Phase(phase) => self.enter(*phase, now),
             Event::Planned { run, tasks, size, .. } => self.plan(run, *tasks, *size, now),
@@ -120,6 +126,7 @@ impl Board {
                 return self.health.outage = Some((now.checked_sub(*lasted).unwrap_or(now), Fault::of(error)));
             }
             Event::Resumed { .. } => return self.health.outage = None,
+            _ if has_got_further => {}
             _ => return,
         }
         self.health.working = Some(now);
@@ -130,10 +137,16 @@ impl Board {
         if report.outcome == Outcome::Committed {
             self.last_commit = Some(report.started);
         }
+        if report.outcome == Outcome::Unfinished {
+            self.health.unfinished = Some((self.started, None));
+        }
         self.list(report, None);
     }
 
-    pub(super) fn end(&mut self) {
+    pub(super) fn end(&mut self, failure: Option<&Failure>, now: Instant) {
+        self.exit_status = Some(failure.map_or(0, |failure| failure.exit as u8));
+        self.health.failure = failure.and_then(Failure::first_error).map(|error| (now, Fault::of(error)));
+        self.rates = Rates::default();
         (self.phase, self.current, self.health.working) = ("ended", None, None);
     }
 
@@ -183,7 +196,7 @@ impl Board {
         }
         if report.outcome == Outcome::Committed {
             self.last_commit = Some(SystemTime::now());
-            planned.into_iter().for_each(|planned| self.commit(report, planned));
+            self.commit(report, planned);
         }
         self.count(&Counters::default(), now);
         self.list(report, planned.map(|planned| now.duration_since(planned)));
@@ -192,7 +205,8 @@ impl Board {
         (self.phase, self.health.working) = if report.recovered { ("checking", Some(now)) } else { ("idle", None) };
     }
 
-    fn commit(&mut self, report: &Report, planned: Instant) {
+    /// `planned` is `None` for the run of an earlier process, which this one has recovered.
+    fn commit(&mut self, report: &Report, planned: Option<Instant>) {
         self.own_run = None;
         self.health.outage = None;
         self.committed.add(&report.counters);
@@ -200,7 +214,7 @@ impl Board {
             *self.written.entry(output.name.clone()).or_default() += output.rows;
             *self.deleted.entry(output.name.clone()).or_default() += output.deleted.unwrap_or(0);
         }
-        if self.backlog.values().all(|left| *left == 0) {
+        if let Some(planned) = planned.filter(|_| self.backlog.values().all(|left| *left == 0)) {
             self.caught_up = planned;
         }
     }

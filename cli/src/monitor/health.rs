@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use fanfold::{Error, ErrorKind, Place};
 use serde::Serialize;
 
+use crate::report::waits::Waits;
+
 /// An epoch is bounded, but a batch may sort, or load a table, for long without a sign.
 const SILENT_EPOCH: Duration = Duration::from_secs(30);
 const SILENT_BATCH: Duration = Duration::from_secs(10 * 60);
@@ -47,14 +49,17 @@ pub(super) struct Health {
     pub(super) working: Option<Instant>,
     /// Since when tries have failed, and the latest one's fault.
     pub(super) outage: Option<(Instant, Fault)>,
-    /// Since when this process has failed to finish a run.
+    /// Since when this process has known of an unfinished run, and why it failed to finish it.
     pub(super) unfinished: Option<(Instant, Option<Fault>)>,
+    /// The error with which the process is ending.
+    pub(super) failure: Option<(Instant, Fault)>,
+    pub(super) waits: Waits,
 }
 
 impl Health {
     pub(super) fn new(is_following: bool, stuck_after: Option<Duration>, now: Instant) -> Self {
         let stuck_after = stuck_after.unwrap_or(if is_following { SILENT_EPOCH } else { SILENT_BATCH });
-        Self { stuck_after, working: Some(now), outage: None, unfinished: None }
+        Self { stuck_after, working: Some(now), outage: None, unfinished: None, failure: None, waits: Waits::default() }
     }
 
     pub(super) fn problem(&self, now: Instant) -> Option<Problem> {
@@ -65,12 +70,15 @@ impl Health {
             let message =
                 format!("a run is unfinished{}, and the outputs may differ until it is recovered", at(fault.as_ref()));
             ("unfinished", *since, message)
+        } else if let Some((since, fault)) = &self.failure {
+            ("failed", *since, format!("the job has failed{}", at(Some(fault))))
         } else if let Some((since, fault)) = &self.outage {
             ("outage", *since, format!("commits are failing{}, and are being tried again", at(Some(fault))))
         } else {
             let since = self.working.filter(|since| now.duration_since(*since) >= self.stuck_after)?;
             let limit = humantime::format_duration(self.stuck_after);
-            ("stalled", since, format!("the job has made no progress for over {limit}"))
+            let waits = self.waits.in_words().map(|outputs| format!(", waiting for {outputs}")).unwrap_or_default();
+            ("stalled", since, format!("the job has made no progress for over {limit}{waits}"))
         };
         Some(Problem { reason, message, seconds: seconds(now.duration_since(since)) })
     }

@@ -12,11 +12,12 @@ mod server;
 mod snapshot;
 mod totals;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fanfold::{Error, ErrorKind, Event, Job, Result};
-use fanfold_jobfile::JobFile;
+use fanfold_jobfile::{JobFile, Outlet, Outline};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -67,7 +68,7 @@ impl Monitor {
         let address = listener.local_addr().map_err(cannot_listen)?;
 
         let mut board = Board::new(job.name(), is_following, args.stuck_after, Instant::now());
-        board.outline = file.outline();
+        (board.outline, board.lookups) = drawing(file, job);
         history.iter().flat_map(|history| &history.runs).for_each(|run| board.remember(run));
         let monitor = Self { board: Arc::new(Mutex::new(board)), looked: watch::Sender::new(None) };
 
@@ -85,13 +86,14 @@ impl Monitor {
     }
 
     /// Draws a job file that was reloaded.
-    pub(crate) fn show(&self, file: &JobFile) {
-        lock(&self.board).outline = file.outline();
+    pub(crate) fn show(&self, drawing: Drawing) {
+        let mut board = lock(&self.board);
+        (board.outline, board.lookups) = drawing;
     }
 
     /// Lets a page that is open see how the job ended.
-    pub(crate) async fn close(&self) {
-        lock(&self.board).end();
+    pub(crate) async fn close(&self, failure: Option<&Failure>) {
+        lock(&self.board).end(failure, Instant::now());
         let mut looked = self.looked.subscribe();
         let is_watched = looked.borrow().is_some_and(|time| time.elapsed() < PAGE_INTERVAL);
         if is_watched && tokio::time::timeout(PAGE_INTERVAL, looked.changed()).await.is_ok() {
@@ -103,6 +105,25 @@ impl Monitor {
     fn snapshot(&self) -> Snapshot {
         Snapshot::of(&lock(&self.board), Instant::now())
     }
+}
+
+/// The job's outline, and the sources whose rows are only looked up.
+type Drawing = (Outline, BTreeSet<String>);
+
+pub(crate) fn drawing(file: &JobFile, job: &Job) -> Drawing {
+    let mut outline = file.outline();
+    let listed = outline.transforms.iter().chain(&outline.outputs).flat_map(|part| &part.inputs);
+    let listed = BTreeSet::from_iter(listed.filter(|outlet| outlet.port.is_none()).map(|outlet| outlet.vertex.clone()));
+    let mut lookups = BTreeSet::new();
+    for (name, is_lookup, implied) in job.wiring() {
+        lookups.extend(is_lookup.then(|| name.to_owned()));
+        let Some(part) = outline.transforms.iter_mut().find(|part| part.name == name) else { continue };
+        for outlet in implied.into_iter().map(Outlet::named) {
+            lookups.extend((!listed.contains(&outlet.vertex)).then(|| outlet.vertex.clone()));
+            part.inputs.extend((!part.inputs.contains(&outlet)).then_some(outlet));
+        }
+    }
+    (outline, lookups)
 }
 
 /// A second process of one job has the same `--listen` too, and must end as it would have without it.

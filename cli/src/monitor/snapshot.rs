@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
 
+use crate::report::waits::Wait;
 use fanfold_jobfile::Part;
 use serde::Serialize;
 
@@ -20,6 +21,8 @@ pub(super) struct Snapshot {
     healthy: bool,
     pub(super) problem: Option<Problem>,
     current: Option<Progress>,
+    waiting_for: Vec<Wait>,
+    exit_status: Option<u8>,
     pub(super) lag_seconds: Option<f64>,
     last_commit: Option<String>,
     outcomes: BTreeMap<String, u64>,
@@ -40,6 +43,7 @@ struct Vertex {
     rejected: u64,
     reasons: BTreeMap<String, u64>,
     backlog: Option<u64>,
+    lookup: bool,
 }
 
 #[derive(Serialize)]
@@ -84,6 +88,8 @@ impl Snapshot {
             healthy: problem.is_none(),
             problem,
             current: board.current.clone(),
+            waiting_for: board.health.waits.all(),
+            exit_status: board.exit_status,
             lag_seconds: board.is_following.then(|| seconds(now.duration_since(board.caught_up))),
             last_commit: board.last_commit.map(timestamp),
             outcomes: board.outcomes.clone(),
@@ -107,6 +113,7 @@ fn vertex(board: &Board, part: &Part, role: &'static str) -> Vertex {
         r#type: part.kind.clone(),
         rows,
         rejected,
+        lookup: board.lookups.contains(&part.name),
         reasons: reasons.map(|((_, reason), rows)| (reason.clone(), *rows)).collect(),
         backlog: has_backlog.then(|| board.backlog.get(&part.name).copied().unwrap_or(0)),
     }

@@ -1,5 +1,6 @@
 //! A run as one line of JSON. Keys are only ever added.
 
+use fanfold::PastCommit;
 use fanfold::runtime::VertexCounters;
 use fanfold::{Outcome, OutputReport, Report};
 use serde::{Serialize, Serializer};
@@ -22,11 +23,28 @@ struct Line<'a> {
     counters: Map<String, Value>,
     note: Option<String>,
     error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    files: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replay: Option<bool>,
 }
 
 /// `is_locked` says that a process holds the job's lock, so that an unfinished run is still under way.
 pub(crate) fn line(report: &Report, is_locked: bool, console: &Console) -> String {
-    let line = Line {
+    text(&line_of(report, is_locked, console))
+}
+
+/// With the keys of a run, and more.
+pub(crate) fn past_commit(commit: &PastCommit, console: &Console) -> String {
+    text(&Line {
+        files: Some(&commit.files),
+        replay: Some(commit.is_replay),
+        ..line_of(&commit.report, false, console)
+    })
+}
+
+fn line_of<'a>(report: &'a Report, is_locked: bool, console: &Console) -> Line<'a> {
+    Line {
         job: &report.job,
         run: &report.run,
         outcome: report.outcome.to_string(),
@@ -39,9 +57,14 @@ pub(crate) fn line(report: &Report, is_locked: bool, console: &Console) -> Strin
         counters: report.counters.iter().map(|(vertex, counters)| (vertex.to_owned(), flatten(counters))).collect(),
         note: report.note.as_deref().map(|note| console.scrub(note)),
         error: report.error.as_ref().map(|error| console.scrub(&error.to_string())),
-    };
+        files: None,
+        replay: None,
+    }
+}
+
+fn text(line: &Line<'_>) -> String {
     // Only a map with keys that are not strings could fail.
-    serde_json::to_string(&line).unwrap_or_default()
+    serde_json::to_string(line).unwrap_or_default()
 }
 
 fn by_name<S: Serializer>(outputs: &[OutputReport], serializer: S) -> Result<S::Ok, S::Error> {

@@ -4,4 +4,5 @@ mod epochs;
 pub(crate) mod json;
 pub(crate) mod progress;
 pub(crate) mod summary;
+pub(crate) mod waits;
 pub(crate) mod words;

@@ -7,6 +7,7 @@ use fanfold::{Event, Job, Phase, Place, Report};
 use indicatif::ProgressStyle;
 
 use super::epochs::EpochLog;
+use super::waits::Waits;
 use super::{json, summary, words};
 use crate::console::{Console, Tone, lock};
 use crate::monitor::Monitor;
@@ -22,6 +23,8 @@ pub(crate) struct Watcher {
     ended: Mutex<Vec<Report>>,
     /// For a following job, which has neither a bar nor a summary of each run.
     epochs: Mutex<Option<EpochLog>>,
+    waits: Mutex<Waits>,
+    doing: Mutex<&'static str>,
 }
 
 impl Watcher {
@@ -33,8 +36,9 @@ impl Watcher {
         console: &Console,
     ) -> (Job, Arc<Self>) {
         let (console, vertices) = (console.clone(), vertices.to_vec());
-        let (ended, epochs) = Default::default();
-        let watcher = Arc::new(Self { console, as_json, vertices, started: Instant::now(), ended, epochs });
+        let (ended, epochs, waits, doing) = Default::default();
+        let watcher =
+            Arc::new(Self { console, as_json, vertices, started: Instant::now(), ended, epochs, waits, doing });
         let observer = watcher.clone();
         let job = job.on_event(move |event| {
             monitor.iter().for_each(|monitor| monitor.observe(event));
@@ -58,6 +62,12 @@ impl Watcher {
     }
 
     fn on_event(&self, event: &Event<'_>) {
+        let due = {
+            let mut waits = lock(&self.waits);
+            waits.apply(event);
+            waits.due()
+        };
+        due.iter().for_each(|line| self.console.say(Tone::Note, line));
         if let Some(epochs) = lock(&self.epochs).as_mut() {
             if let Event::RunEnded(report) = event {
                 *lock(&self.ended) = vec![Report::clone(report)];
@@ -72,6 +82,7 @@ impl Watcher {
                 self.console.progress().inspect(|bar| bar.set_length(*size));
             }
             Event::Read { done, .. } => drop(self.console.progress().inspect(|bar| bar.set_position(*done))),
+            Event::Awaiting { .. } | Event::Answered { .. } => self.show_doing(),
             Event::TaskDone { done, .. } => tracing::debug!("{done} tasks are done"),
             Event::Retrying { error, .. } => self.console.say(Tone::Warning, &format!("trying a task again: {error}")),
             Event::Warning(warning) => self.console.say(Tone::Warning, warning),
@@ -88,7 +99,15 @@ impl Watcher {
         if let Ok(style) = ProgressStyle::with_template(if has_size { BAR } else { SPINNER }) {
             bar.set_style(style.progress_chars("=> "));
         }
-        bar.set_message(doing);
+        *lock(&self.doing) = doing;
+        self.show_doing();
+    }
+
+    fn show_doing(&self) {
+        let waits = lock(&self.waits).in_words().map(|outputs| format!(", waiting for {outputs}")).unwrap_or_default();
+        self.console
+            .progress()
+            .inspect(|bar| bar.set_message(self.console.scrub(&format!("{}{waits}", lock(&self.doing)))));
     }
 
     fn end(&self, report: &Report) {

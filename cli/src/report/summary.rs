@@ -18,7 +18,9 @@ pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>
     let took = took.map(|took| format!(" in {:.2} s", took.as_secs_f64())).unwrap_or_default();
     let run = format!("run {} of job `{}`", report.run, report.job);
     let headline = match report.outcome {
-        Outcome::Skipped if note.starts_with("waiting for") => return format!("skipped: {note}"),
+        Outcome::Skipped if note.starts_with("waiting for") || note.starts_with("nothing to replay") => {
+            return format!("skipped: {note}");
+        }
         Outcome::Skipped => return format!("skipped: {note}; `--force` runs the job anyway"),
         Outcome::Committed if report.recovered => {
             format!("recovered: {run} had committed, and is now finished; no row was written twice")

@@ -14,6 +14,7 @@ mod kinds;
 mod layout;
 mod names;
 mod output;
+mod read;
 mod spellings;
 mod target;
 mod write;

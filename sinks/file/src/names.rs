@@ -102,6 +102,13 @@ pub(crate) fn partition_columns(key: &str) -> Option<Vec<String>> {
     folder_of(key).split_terminator('/').map(column).collect()
 }
 
+/// The values that a file's folders give, by column.
+pub(crate) fn partition_values(key: &str) -> impl Iterator<Item = (String, Option<String>)> {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let folders = folder_of(key).split_terminator('/').filter_map(|folder| folder.split_once('='));
+    folders.map(move |(column, value)| (decode(column), (value != NULL_PARTITION).then(|| decode(value))))
+}
+
 /// `column=value`, escaped so that it is one folder and readers get the value back.
 pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<String> {
     let refuse = |problem: String, help| {

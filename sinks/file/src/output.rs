@@ -16,9 +16,11 @@ use fanfold::{Error, Result, async_trait};
 use crate::commit::{Contents, FileCommitter, KnownFit, MarkCache, Marks};
 use crate::layout::Layout;
 use crate::names::{PartName, hash};
+use crate::read::FileReadBack;
 use crate::target::{self, Target};
 use crate::write::FileWriter;
 use crate::{Compression, Format};
+use fanfold::output::ReadBack;
 
 /// Writes files to a folder or an `s3://` prefix.
 ///
@@ -57,6 +59,8 @@ pub struct FileOutput {
     pub(crate) spreadsheet_safe: Option<bool>,
     pub(crate) mode: Mode,
     pub(crate) replace_foreign: bool,
+    /// Whether a replace leaves the files that the job did not write.
+    pub(crate) spares_foreign: bool,
     pub(crate) new_columns: NewColumns,
     #[cfg(feature = "s3")]
     s3: S3Settings,
@@ -78,6 +82,7 @@ impl FileOutput {
             spreadsheet_safe: None,
             mode: Mode::Append,
             replace_foreign: false,
+            spares_foreign: false,
             new_columns: NewColumns::Fail,
             #[cfg(feature = "s3")]
             s3: S3Settings::from_env(),
@@ -257,6 +262,21 @@ impl OutputFormat for FileOutput {
     async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
         let target = target::reopen(self.open(destination.location())?, destination).await?;
         Ok(Some(Marks::new(self, &*target, job, destination).published().await?.with_removable_marks()))
+    }
+
+    async fn read_back(
+        &self,
+        job: &str,
+        destination: &Destination,
+        schema: &SchemaRef,
+    ) -> Result<Option<Box<dyn ReadBack>>> {
+        let target = target::reopen(self.open(destination.location())?, destination).await?;
+        Ok(Some(Box::new(FileReadBack::new(target, Layout::new(self, schema)?, self.format, job))))
+    }
+
+    fn rewriting(&self, _columns: &[String]) -> Option<Arc<dyn OutputFormat>> {
+        let (known_fit, mark_cache) = Default::default();
+        Some(Arc::new(Self { mode: Mode::Replace, spares_foreign: true, known_fit, mark_cache, ..self.clone() }))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

@@ -17,7 +17,8 @@ use crate::{repeats, versions};
 pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<u64> {
     let Load { member: Member { target, staged, mode, .. }, table, into, .. } = load;
     session.on_failure(format!("cannot load table `{}`", target.table));
-    let frames = load.member.frames();
+    load.job.report_progress(&load.member.name, None);
+    let frames = load.member.frames().reporting(load.job, &load.member.name, staged);
     if *mode == Mode::Upsert {
         return upsert(session, load, frames).await;
     }
@@ -51,6 +52,7 @@ async fn upsert(session: &mut Session, load: &Load<'_>, frames: Frames) -> Resul
     }
     loader.copy(session, "INSERT", INCOMING, &staged, frames).await?;
     repeats::settle(session, target, table, later_wins).await?;
+    versions::check_not_stale(session, load).await?;
     let deleted = versions::apply(session, load).await?;
     let target = &with_fixed_columns(session, load).await?;
     if table.is_inherited {

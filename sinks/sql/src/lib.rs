@@ -29,6 +29,7 @@ mod ledger;
 mod load;
 mod output;
 mod published;
+mod read_back;
 mod repeats;
 mod sequences;
 mod session;

@@ -23,6 +23,7 @@ pub(crate) struct Load<'a> {
     pub(crate) into: String,
     /// The tables that lose rows when this one does.
     reaches: Vec<TableName>,
+    pub(crate) job: &'a JobContext,
 }
 
 /// Loads the `chosen` ones of the group's members, and gives what that deleted, by output.
@@ -37,6 +38,7 @@ pub(crate) async fn load(
     let mut by_name = chosen.to_vec();
     by_name.sort_by_key(|member| &member.target.table);
     for member in by_name {
+        job.report_progress(&member.name, None);
         session.on_failure(format!("cannot lock table `{}`", member.target.table));
         loader.lock(session, member).await.map_err(|error| error.at(member.place()))?;
     }
@@ -88,6 +90,7 @@ async fn delete_all(session: &mut Session, loads: &[&Load<'_>]) -> Result<BTreeM
         }
     }
     for load in loads {
+        load.job.report_progress(&load.member.name, None);
         let counted = delete(session, load).await.map_err(|error| error.at(load.member.place()))?;
         deleted.entry(load.member.name.clone()).or_insert(counted);
         fail_point("sql.deleted");
@@ -115,7 +118,7 @@ pub(crate) async fn insert_only(session: &mut Session, job: &JobContext, member:
 }
 
 impl<'a> Load<'a> {
-    async fn new(session: &mut Session, job: &JobContext, ledger: &TableName, member: &'a Member) -> Result<Self> {
+    async fn new(session: &mut Session, job: &'a JobContext, ledger: &TableName, member: &'a Member) -> Result<Self> {
         let target = &member.target;
         let catalog = engine::catalog(target.dialect);
         session.on_failure(format!("cannot open or create table `{}`", target.table));
@@ -140,7 +143,7 @@ impl<'a> Load<'a> {
                 .with_help("put it back, with the same columns"));
         };
         catalog.check_rules(session, target, member.mode).await?;
-        let load = Self { member, table, into: name.quoted(target.dialect), reaches: Vec::new() };
+        let load = Self { member, table, into: name.quoted(target.dialect), reaches: Vec::new(), job };
         load.check_unchanged().map(|()| load)
     }
 

@@ -14,9 +14,12 @@ use fanfold_database::{DatabaseUrl, Dialect};
 
 use crate::committer::SqlCommitter;
 use crate::judge::SqlJudge;
+use crate::read_back::SqlReadBack;
 use crate::warm::WarmSession;
 use crate::writer::SqlWriter;
 use crate::{inspect, published, settings};
+use fanfold::output::ReadBack;
+use std::sync::Arc;
 
 /// A table in SQLite, PostgreSQL, MySQL or MariaDB.
 ///
@@ -150,6 +153,19 @@ impl OutputFormat for SqlOutput {
 
     async fn judge(&self, context: &JudgeContext) -> Result<Option<Box<dyn Judge>>> {
         Ok(Some(Box::new(SqlJudge::start(self, context).await?)))
+    }
+
+    async fn read_back(
+        &self,
+        _job: &str,
+        destination: &Destination,
+        schema: &SchemaRef,
+    ) -> Result<Option<Box<dyn ReadBack>>> {
+        Ok(Some(Box::new(SqlReadBack::new(self, destination.details()?, schema))))
+    }
+
+    fn rewriting(&self, columns: &[String]) -> Option<Arc<dyn OutputFormat>> {
+        Some(Arc::new(self.clone().mode(Mode::ReplacePartitions).partition_by(columns)))
     }
 
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {

@@ -5,6 +5,7 @@
 //! in the database's own form.
 
 use bytes::{Buf, Bytes, BytesMut};
+use fanfold::output::JobContext;
 use fanfold::store::{ObjectWriter, Store};
 use fanfold::{Error, Result, fail_point};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -102,6 +103,8 @@ pub(crate) struct Frames {
     /// `Ok(None)` marks the end, so that a reader that died is never taken for one that finished.
     receiver: mpsc::Receiver<Result<Option<Bytes>>>,
     has_ended: bool,
+    /// Is told the size of each frame that is taken.
+    meter: Option<Box<dyn FnMut(u64) + Send + Sync>>,
     _reader: Option<AbortOnDropHandle<()>>,
 }
 
@@ -112,13 +115,24 @@ impl Frames {
             let result = send_frames(&store, files, &sender).await;
             let _ = sender.send(result.map(|()| None)).await;
         });
-        Self { receiver, has_ended: false, _reader: Some(AbortOnDropHandle::new(reader)) }
+        Self { receiver, has_ended: false, meter: None, _reader: Some(AbortOnDropHandle::new(reader)) }
+    }
+
+    /// Reports the progress of an output that has staged these.
+    pub(crate) fn reporting(self, job: &JobContext, output: &str, staged: &[Staged]) -> Self {
+        let (job, output, size, mut done) =
+            (job.clone(), output.to_owned(), staged.iter().map(|staged| staged.rows.bytes).sum(), 0);
+        let meter = move |bytes| {
+            done += bytes;
+            job.report_progress(&output, Some((done, size)));
+        };
+        Self { meter: Some(Box::new(meter)), ..self }
     }
 
     /// Frames that are sent as they are made.
     pub(crate) fn channel() -> (mpsc::Sender<Result<Option<Bytes>>>, Self) {
         let (sender, receiver) = mpsc::channel(FRAMES_AHEAD);
-        (sender, Self { receiver, has_ended: false, _reader: None })
+        (sender, Self { receiver, has_ended: false, meter: None, _reader: None })
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>> {
@@ -128,6 +142,9 @@ impl Frames {
         let frame =
             self.receiver.recv().await.ok_or_else(|| Error::transient("the reader of the staged rows stopped"))??;
         self.has_ended = frame.is_none();
+        if let Some((meter, frame)) = self.meter.as_mut().zip(frame.as_ref()) {
+            meter((HEADER_BYTES + frame.len()) as u64);
+        }
         Ok(frame)
     }
 }

@@ -7,6 +7,7 @@ use fanfold::{Error, Result, fail_point};
 use fanfold_database::{Dialect, TableName};
 
 use crate::engine::{self, INCOMING, Table};
+use crate::ledger::as_text;
 use crate::load::Load;
 use crate::session::Session;
 use crate::settings::{RESERVED_PREFIX, listed};
@@ -51,6 +52,33 @@ pub(crate) async fn apply(session: &mut Session, load: &Load<'_>) -> Result<u64>
     }
     fail_point("sql.keys_deleted");
     session.execute(format!("DELETE FROM {INCOMING} WHERE {DELETED}")).await.map(|()| deleted)
+}
+
+/// Refuses rows that may be older than what became of their keys since, where no `latest_by` tells.
+pub(crate) async fn check_not_stale(session: &mut Session, load: &Load<'_>) -> Result<()> {
+    let target = &load.member.target;
+    if !load.job.run().may_be_stale() || !target.latest_by.is_empty() {
+        return Ok(());
+    }
+    // A key that the table lacks may have been deleted since.
+    let (known, what) = match target.deleted_if {
+        Some(_) => (String::new(), "may have changed or deleted"),
+        None => (format!("JOIN {} t ON {}", load.into, same_key(load, "t")), "already has"),
+    };
+    let shown = each(target.dialect, &target.key_columns(), ", ", |name| {
+        as_text(&format!("{INCOMING}.{name}"), target.dialect)
+    });
+    let Some(row) = session.query(format!("SELECT {shown} FROM {INCOMING} {known} LIMIT 1"), &[]).await?.pop() else {
+        return Ok(());
+    };
+    Err(Error::refused(format!(
+        "table `{}` {what} the key of a replayed row, and nothing tells which is the newer\nthe key is {}",
+        target.table,
+        row.texts().join(", ")
+    ))
+    .with_help(
+        "set `latest_by`; or replay a copy without that row, with `--from`; `--force` lets the replayed rows win",
+    ))
 }
 
 /// Creates the table of tombstones if it is needed and missing. Its columns are copies of those of `from`, so that

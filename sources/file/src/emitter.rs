@@ -66,6 +66,10 @@ impl<'a> Emitter<'a> {
         out.reject_rows(rows, rejections).await
     }
 
+    pub(crate) fn note_layout(&self, location: &str, layout: &impl serde::Serialize) -> Result<()> {
+        self.out.map_or(Ok(()), |out| out.note_layout(location, layout))
+    }
+
     pub(crate) fn count(&self, name: &str, amount: u64) {
         self.out.inspect(|out| out.count(name, amount));
     }

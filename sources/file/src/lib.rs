@@ -30,6 +30,7 @@ mod partitions;
 mod plan;
 mod records;
 mod renames;
+mod replay;
 mod settings;
 mod since;
 mod source;

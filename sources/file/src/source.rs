@@ -11,8 +11,10 @@ use fanfold::store::S3Settings;
 use fanfold::{Error, ErrorKind, Result};
 
 use crate::input::{self, Storage};
+use crate::replay;
 use crate::settings::Settings;
 use crate::{BadFiles, Format, NewColumns, listing, plan};
+use fanfold::source::Replayed;
 
 /// Reads the files at a path. The methods are named as the job file's keys; whatever is not given is detected.
 #[derive(Debug, Clone)]
@@ -252,6 +254,16 @@ impl Source for FileSource {
 
     async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
         plan::read(self, split.decode()?, out).await
+    }
+
+    async fn replay(&self, records: Replayed, out: &Collector) -> Result<()> {
+        replay::replay(self, records, out).await
+    }
+
+    fn has_row_per_line(&self, location: &str) -> bool {
+        let format = replay::file_at(self, location).and_then(|file| replay::format_of(&self.settings, &file));
+        self.settings.record.is_none()
+            && matches!(format, Ok(Format::Csv | Format::Jsonl | Format::Parquet | Format::Avro))
     }
 
     async fn fingerprint(&self, input: &SourceInput, length: u64) -> Result<u128> {

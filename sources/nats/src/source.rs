@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::Collector;
 use fanfold::source::{Discovery, Since, Source, Split};
+use fanfold::source::{Replayed, ReplayedRecord};
 use fanfold::{Error, ErrorKind, Result};
 use fanfold_formats::json::JsonMessages;
 
@@ -194,6 +195,16 @@ impl Source for NatsSource {
     async fn discover(&self) -> Result<Discovery> {
         let (discovery, address) = (self.discover_since(&Since::start()).await?, Address::parse(&self.url)?);
         Ok(discovery.identified_by(&format!("{address}\n{}\n{}", self.stream, self.subject.as_deref().unwrap_or(">"))))
+    }
+
+    async fn replay(&self, records: Replayed, out: &Collector) -> Result<()> {
+        // Its record shows the broken bytes as escapes.
+        let is_lossy = |record: &ReplayedRecord| !record.is_edited && record.rejection.reason() == "invalid_encoding";
+        let Some(records) = records.without(is_lossy, out).await? else { return Ok(()) };
+        let decoder = JsonMessages::new(self.schema.clone());
+        let mut batch = decoder.batch(records.location());
+        records.records().iter().for_each(|record| batch.push(record.line, record.rejection.text().as_bytes()));
+        batch.send(out).await
     }
 
     async fn discover_since(&self, since: &Since) -> Result<Discovery> {

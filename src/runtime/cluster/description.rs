@@ -124,7 +124,20 @@ impl RunIdentity {
     pub(super) fn open(&self) -> Result<RunContext> {
         let Self { job, journal, journal_id, sequence, run_id, lease, is_epoch, is_incremental } = self.clone();
         let store = Store::open(&journal)?.private();
-        Ok(RunContext { job, journal_id, sequence, run_id, store, lease, is_epoch, is_incremental, is_dry_run: false })
+        let listener = Default::default();
+        Ok(RunContext {
+            listener,
+            job,
+            journal_id,
+            sequence,
+            run_id,
+            store,
+            lease,
+            is_epoch,
+            is_incremental,
+            is_dry_run: false,
+            may_be_stale: false,
+        })
     }
 }
 

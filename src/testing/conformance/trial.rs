@@ -96,7 +96,7 @@ impl<'a> Trial<'a> {
         let context = RunContext::new(job, &journal_id, sequence, &self.host.new_id(), store);
         let outputs: Vec<_> = self.outputs().into_iter().map(|output| (output, rows::schema())).collect();
         outputs.iter().try_for_each(|(output, schema)| output.format.check_settings(schema))?;
-        let members = find_destinations(job, &outputs).await?;
+        let members = find_destinations(job, &outputs, &Default::default()).await?;
         if !members.iter().all(|member| member.shares_group_with(&members[0])) {
             return Err(Error::invalid("the two destinations are not in one commit group"));
         }

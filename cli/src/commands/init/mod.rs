@@ -23,12 +23,7 @@ or list the value in `null_values`.";
 
 pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
     let path = source_path(&args.file)?;
-    let mut keys = format!("type = \"file\"\npath = {}\n", string(&path));
-    let declared = loader.registry().sources().iter().filter(|kind| kind.name() == "file").flat_map(Kind::specs);
-    for (key, value) in &args.set {
-        let shape = declared.clone().find(|spec| spec.name == key).map(|spec| &spec.shape);
-        keys.push_str(&format!("{key} = {}\n", as_toml(shape, value)));
-    }
+    let mut keys = source_keys(&path, &args.set, loader);
     let source = loader.source(&keys)?;
     let mut found = source.discover().await.map_err(|errors| point_to_set(&errors))?;
     if args.set.iter().all(|(key, _)| key != "currency" && key != "schema")
@@ -42,6 +37,17 @@ pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) 
         keys.push_str(&schema_key(found.schema()));
     }
     Ok(console.print(&starter_job(&job_name(&args.file), &output_folder(&path, &*source), &keys))?)
+}
+
+/// The lines of a file source's table.
+pub(super) fn source_keys(path: &str, set: &[(String, String)], loader: &Loader) -> String {
+    let mut keys = format!("type = \"file\"\npath = {}\n", string(path));
+    let declared = loader.registry().sources().iter().filter(|kind| kind.name() == "file").flat_map(Kind::specs);
+    for (key, value) in set {
+        let shape = declared.clone().find(|spec| spec.name == key).map(|spec| &spec.shape);
+        keys.push_str(&format!("{key} = {}\n", as_toml(shape, value)));
+    }
+    keys
 }
 
 /// Any other mistake becomes a string, for which the reader says what the key takes.

@@ -7,12 +7,12 @@ const CROSSING = { height: 4 };
 const GAP = { x: 38, y: 14 };
 
 // `links` are pairs of indices into `isOutput`. Gives a box for each node, and the boxes along each link.
-function layOut(isOutput, links) {
+function layOut(isOutput, links, nodeWidth, labelWidth) {
   const ranks = rank(isOutput, links);
   const columns = Array.from({ length: 2 * Math.max(0, ...ranks) + 1 }, () => []);
   const place = (column, { height }) => {
-    const x = Math.ceil(column / 2) * (NODE.width + GAP.x) + Math.floor(column / 2) * (LABEL.width + GAP.x);
-    const box = { x, y: 0, width: (column % 2 ? LABEL : NODE).width, height, before: [], after: [] };
+    const x = Math.ceil(column / 2) * (nodeWidth + GAP.x) + Math.floor(column / 2) * (labelWidth + GAP.x);
+    const box = { x, y: 0, width: column % 2 ? labelWidth : nodeWidth, height, before: [], after: [] };
     columns[column].push(box);
     return box;
   };

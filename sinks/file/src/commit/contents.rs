@@ -95,8 +95,8 @@ impl<'a> Contents<'a> {
         let spellings = Spellings::new(self.layout);
         let folders = written.iter().copied().chain(named.iter().map(String::as_str));
         let replaced: HashSet<_> = folders.filter_map(|folder| spellings.meaning(folder)).collect();
-        let is_replaced = |Found { entry, .. }: &&Found<'_>| match self.output.mode {
-            Mode::Replace => true,
+        let is_replaced = |file @ Found { entry, .. }: &&Found<'_>| match self.output.mode {
+            Mode::Replace => !self.output.spares_foreign || self.own(file).is_some(),
             Mode::ReplacePartitions => {
                 spellings.meaning(folder_of(&entry.key)).is_some_and(|partition| replaced.contains(&partition))
             }

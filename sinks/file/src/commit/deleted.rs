@@ -1,9 +1,10 @@
 //! Counts what a plan deletes. Rows are counted only while that costs little beside writing their replacements.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::{fs, io};
 
 use fanfold::Result;
 use fanfold::output::Deleted;
@@ -13,6 +14,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 
 use super::footer::read_footer;
 use crate::names::{PartName, folder_of, has_rows, partition_columns};
+use crate::read::decompressed;
 use crate::target::{AT_ONCE, Entry, Target};
 use crate::{Compression, Format};
 
@@ -94,13 +96,9 @@ async fn rows_on_s3(store: &Store, file: Entry) -> Option<u64> {
     }
 }
 
-fn rows_in_text(mut stored: impl Read, format: Format, compression: Compression) -> io::Result<u64> {
+fn rows_in_text(stored: impl Read, format: Format, compression: Compression) -> io::Result<u64> {
     let mut lines = LineCounter { has_quotes: format == Format::Csv, is_quoted: false, count: 0 };
-    match compression {
-        Compression::Gzip => io::copy(&mut flate2::read::MultiGzDecoder::new(stored), &mut lines),
-        Compression::Zstd => io::copy(&mut zstd::Decoder::new(stored)?, &mut lines),
-        _ => io::copy(&mut stored, &mut lines),
-    }?;
+    io::copy(&mut decompressed(stored, compression)?, &mut lines)?;
     Ok(lines.count.saturating_sub(u64::from(format == Format::Csv)))
 }
 

@@ -13,14 +13,15 @@ use fanfold::output::{Deleted, JobContext, Mode, OutputCommitter, Plan, Receipt,
 use fanfold::{Error, Result, async_trait};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::contents::Contents;
-pub(crate) use self::known_fit::KnownFit;
-pub(crate) use self::marks::{MarkCache, Marks};
 use crate::FileOutput;
 use crate::layout::Layout;
 use crate::names::{Marker, PartName, folder_of, has_rows, hash};
-use crate::target::{Entry, Scope, StagedFile, Target};
+use crate::target::{Entry, Scope, StagedFile, Target, WrittenFile};
 use crate::write::{folders_of, stage_schema_file};
+
+pub(crate) use self::contents::Contents;
+pub(crate) use self::known_fit::KnownFit;
+pub(crate) use self::marks::{MarkCache, Marks};
 
 pub(crate) struct FileCommitter {
     output: FileOutput,
@@ -28,10 +29,13 @@ pub(crate) struct FileCommitter {
 
 /// The journal stores this, so later versions must keep reading it.
 #[derive(Serialize, Deserialize)]
-struct FilePlan {
-    publish: Vec<StagedFile>,
+pub(crate) struct FilePlan {
+    pub(crate) publish: Vec<StagedFile>,
+    /// One for each of those, or none in format version 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) checksums: Vec<String>,
     /// Part files and markers, whose names are never used again.
-    delete: Vec<String>,
+    pub(crate) delete: Vec<String>,
     /// Others' files, which are deleted only while they are the ones that were seen.
     delete_foreign: Vec<Entry>,
     /// A file of this job with a higher sequence number is from a later run. It is above the run's own number where
@@ -58,7 +62,9 @@ impl OutputCommitter for FileCommitter {
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
         let target = self.output.recorded_target(job).await?;
         let layout = Layout::at(&self.output, job.schema(), job.destination())?;
-        let mut publish = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<StagedFile>>>>()?.concat();
+        let apart = |files: Vec<WrittenFile>| files.into_iter().map(|written| (written.file, written.checksum)).unzip();
+        let (mut publish, mut checksums): (Vec<_>, _) =
+            apart(receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<_>>>>()?.concat());
         let marks = Marks::new(&self.output, &*target, job.run().job(), job.destination());
         let marker = Marker::of(job.run()).name;
         let writes_nothing = publish.is_empty() && self.output.known_fit.latest_sequence(job).is_some();
@@ -68,7 +74,13 @@ impl OutputCommitter for FileCommitter {
         if let Some(latest) = self.output.known_fit.latest_sequence(job) {
             target.verify(&publish, &[], &marker).await?;
             let latest_sequence = latest.max(job.run().sequence());
-            return Plan::new(&FilePlan { publish, delete: Vec::new(), delete_foreign: Vec::new(), latest_sequence });
+            return Plan::new(&FilePlan {
+                publish,
+                checksums,
+                delete: Vec::new(),
+                delete_foreign: Vec::new(),
+                latest_sequence,
+            });
         }
 
         let contents = Contents::list(&*target, &self.output, &layout, job.run().job()).await?;
@@ -76,7 +88,7 @@ impl OutputCommitter for FileCommitter {
         let named = job.partitions_to_replace().map(|values| folders_of(values, &layout)).transpose()?;
         let change = contents.change_for(&written, &named.into_iter().flatten().collect()).await?;
         if change.needs_schema_file {
-            publish = stage_schema_file(&self.output, &layout, &*target, job).await?;
+            (publish, checksums) = apart(stage_schema_file(&self.output, &layout, &*target, job).await?);
         }
         let doomed: Vec<_> = change.doomed.iter().map(|entry| entry.key.as_str()).collect();
         target.verify(&publish, &doomed, &marker).await?;
@@ -96,7 +108,8 @@ impl OutputCommitter for FileCommitter {
             delete.extend(marks.of_other_journals(job).await?);
         }
         let latest_sequence = change.latest_sequence.max(job.run().sequence());
-        Ok(Plan::new(&FilePlan { publish, delete, delete_foreign, latest_sequence })?.deleting(job.output(), deleted))
+        Ok(Plan::new(&FilePlan { publish, checksums, delete, delete_foreign, latest_sequence })?
+            .deleting(job.output(), deleted))
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {

@@ -8,6 +8,7 @@ mod folder_list;
 mod folder_stage;
 mod notes;
 
+use std::hash::Hasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -18,6 +19,7 @@ use fanfold::store::{PendingUpload, Store};
 use fanfold::{Error, ErrorKind, Result, async_trait};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use crate::names::hash;
 
@@ -51,6 +53,27 @@ pub(crate) struct LocalFile {
     /// Relative to the recorded staging place.
     staged_as: String,
     size: u64,
+}
+
+/// What a receipt says of one file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct WrittenFile {
+    pub(crate) file: StagedFile,
+    pub(crate) checksum: String,
+}
+
+/// Of a file's bytes. The history stores it, so it may never change.
+#[derive(Default)]
+pub(crate) struct Checksum(XxHash3_64);
+
+impl Checksum {
+    pub(crate) fn add(&mut self, bytes: &[u8]) {
+        self.0.write(bytes);
+    }
+
+    pub(crate) fn finish(&self) -> String {
+        format!("{:016x}", self.0.finish())
+    }
 }
 
 impl StagedFile {

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::FileOutput;
 use crate::layout::slices;
 use crate::names::PartName;
-use crate::target::{Stage, StagedFile, StagingFile, Target};
+use crate::target::{Checksum, Stage, StagingFile, Target, WrittenFile};
 
 const MOST_FILES_ENDING: usize = 16;
 const MOST_BYTES_ENDING: usize = 24 << 20;
@@ -30,9 +30,9 @@ pub(super) struct Files {
     announced: HashMap<String, String>,
     open: Option<OpenFile>,
     /// Each with its size.
-    ending: VecDeque<(u64, AbortOnDropHandle<Result<StagedFile>>)>,
+    ending: VecDeque<(u64, AbortOnDropHandle<Result<WrittenFile>>)>,
     most_bytes_ending: u64,
-    ended: Vec<StagedFile>,
+    ended: Vec<WrittenFile>,
     /// In the files that are no longer open.
     marked_cells: u64,
 }
@@ -40,6 +40,7 @@ pub(super) struct Files {
 struct OpenFile {
     encoder: Box<dyn Encoder>,
     staging: Box<dyn StagingFile>,
+    checksum: Checksum,
 }
 
 impl Files {
@@ -88,6 +89,7 @@ impl Files {
                 is_full = file.encoder.size() >= self.file_size - self.file_size / 5;
             }
             for chunk in file.encoder.take() {
+                file.checksum.add(&chunk);
                 file.staging.write(chunk).await?;
             }
             self.open = Some(file);
@@ -105,10 +107,11 @@ impl Files {
 
     /// Leaves the open file to become durable in the background.
     pub(super) async fn end_file(&mut self) -> Result<()> {
-        let Some(OpenFile { encoder, mut staging }) = self.open.take() else { return Ok(()) };
+        let Some(OpenFile { encoder, mut staging, mut checksum }) = self.open.take() else { return Ok(()) };
         let size = encoder.size();
         self.marked_cells += encoder.marked_cells();
         for chunk in encoder.finish()? {
+            checksum.add(&chunk);
             staging.write(chunk).await?;
         }
         while !self.ending.is_empty()
@@ -117,7 +120,8 @@ impl Files {
         {
             self.wait_for_oldest().await?;
         }
-        self.ending.push_back((size, AbortOnDropHandle::new(tokio::spawn(staging.finish()))));
+        let ending = async move { Ok(WrittenFile { file: staging.finish().await?, checksum: checksum.finish() }) };
+        self.ending.push_back((size, AbortOnDropHandle::new(tokio::spawn(ending))));
         Ok(())
     }
 
@@ -126,7 +130,7 @@ impl Files {
     }
 
     /// Makes every file durable if `written` is a success, and otherwise leaves nothing running.
-    pub(super) async fn close_after(mut self, written: Result<()>) -> Result<Vec<StagedFile>> {
+    pub(super) async fn close_after(mut self, written: Result<()>) -> Result<Vec<WrittenFile>> {
         let closed = async {
             written?;
             self.end_file().await?;
@@ -160,7 +164,11 @@ impl Files {
                 key
             }
         };
-        Ok(OpenFile { encoder: self.encoders.start()?, staging: self.stage.create(&key)? })
+        Ok(OpenFile {
+            encoder: self.encoders.start()?,
+            staging: self.stage.create(&key)?,
+            checksum: Checksum::default(),
+        })
     }
 
     fn next_key(&mut self, folder: &str) -> String {

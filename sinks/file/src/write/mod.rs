@@ -10,13 +10,14 @@ use fanfold::{Result, async_trait};
 
 use self::files::Files;
 use self::partitions::Partitions;
-pub(crate) use self::partitions::folders_of;
 use self::pending::PendingRows;
 use crate::FileOutput;
 use crate::layout::{Layout, slices};
 use crate::names::NO_ROWS;
 use crate::spellings::ExistingFolders;
-use crate::target::{StagedFile, Target};
+use crate::target::{Target, WrittenFile};
+
+pub(crate) use self::partitions::folders_of;
 
 /// Below this, files and spills would be cut uselessly small.
 const LEAST_MEMORY: usize = 1 << 20;
@@ -94,7 +95,7 @@ pub(crate) async fn stage_schema_file(
     layout: &Layout,
     target: &dyn Target,
     job: &JobContext,
-) -> Result<Vec<StagedFile>> {
+) -> Result<Vec<WrittenFile>> {
     let mut files = Files::new(output, (&layout.all, layout.marking), target, (job, NO_ROWS), LEAST_MEMORY);
     let written = files.write_empty().await;
     files.close_after(written).await

@@ -15,6 +15,7 @@ mod marks;
 pub(crate) mod names;
 mod prefix;
 mod quotes;
+pub(crate) mod replay;
 mod sample;
 mod scan;
 mod sniff;
@@ -152,6 +153,9 @@ impl Reader for CsvReader {
                 out.count("repeated_headers", block.records.repeated_headers);
             }
             let (rows, rejections) = decoder.decode(&block, totals.ends(&block).await?)?;
+            if !rejections.is_empty() {
+                out.note_layout(file.location(), &replay::Written::of(layout))?;
+            }
             out.reject(rejections).await?;
             out.emit(folders.add_to(rows)?).await?;
             reader.advance(out);

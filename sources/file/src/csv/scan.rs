@@ -187,6 +187,23 @@ impl<'a> Scanner<'a> {
         Ok(Some(Block { location: self.rules.location, text: &text[..scanned], records: &self.records }))
     }
 
+    /// Scans a text on its own, as if it were the file's last and began on this line.
+    pub(super) fn alone(&mut self, text: &str, line: u64) -> Result<Block<'_>> {
+        self.lossy = format!("{text}{}", char::from(self.rules.layout.dialect.newline));
+        self.records.next_line = line;
+        let (text, length) = (self.lossy.as_str(), self.lossy.len());
+        let window = Window {
+            original: text.as_bytes(),
+            text,
+            has_broken_bytes: false,
+            known: length,
+            stop: length,
+            is_last: true,
+        };
+        self.rules.scan(&window, &mut self.records)?;
+        Ok(Block { location: self.rules.location, text, records: &self.records })
+    }
+
     async fn fill(&mut self, reader: &mut TextReader) -> Result<()> {
         while self.buffer.len() < self.consumed + self.wanted && !reader.is_done() {
             let dropped = self.consumed.min(self.buffer.len());

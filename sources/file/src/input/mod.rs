@@ -105,6 +105,12 @@ impl Storage {
         Ok(files)
     }
 
+    /// The file as it is now, if it is there.
+    pub(crate) async fn find(file: &InputFile) -> Option<InputFile> {
+        let found = file.store.head(&file.key).await.ok().flatten();
+        found.map(|now| InputFile { input: SourceInput::new(file.location(), now.size, now.stamp), ..file.clone() })
+    }
+
     fn open_stored(&self, input: SourceInput) -> Result<InputFile> {
         let location = input.location();
         let (store, key) = if location.contains("://") {

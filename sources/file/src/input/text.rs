@@ -26,6 +26,10 @@ pub(crate) struct TextForm {
 }
 
 impl TextForm {
+    pub(crate) fn plain() -> Self {
+        Self { compression: None, encoding: UTF_8.name().to_owned(), bom_length: 0 }
+    }
+
     /// Where the text starts in the file, if it is stored as it is and so can be read from any offset.
     pub(crate) fn plain_start(&self) -> Option<u64> {
         (self.compression.is_none() && self.encoding == UTF_8.name()).then_some(self.bom_length as u64)

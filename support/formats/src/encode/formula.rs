@@ -32,11 +32,20 @@ impl Marking {
         text.as_bytes().first().is_some_and(|first| !first.is_ascii_alphanumeric()) && self.marks_unusual(text)
     }
 
+    /// A cell's text before it was marked. Under [`Self::Calls`] that cannot be told, and the cell stays as it is.
+    pub fn unmarked(self, cell: &str) -> &str {
+        cell.strip_prefix('\'').filter(|text| self == Self::Formulas && self.marks(text)).unwrap_or(cell)
+    }
+
     fn marks_unusual(self, text: &str) -> bool {
         match self {
             Self::Nothing => false,
             Self::Calls => text.trim_start().starts_with(FORMULA_STARTS) && calls_out(text.trim_start()),
-            Self::Formulas => text.starts_with(['\t', '\r']) || text.trim_start().starts_with(FORMULA_STARTS),
+            Self::Formulas => {
+                // Text that only looks marked is marked too, so that every mark can be taken off again.
+                let text = text.trim_start_matches('\'');
+                text.starts_with(['\t', '\r']) || text.trim_start().starts_with(FORMULA_STARTS)
+            }
         }
     }
 }
