@@ -9,11 +9,12 @@ from convert import convert, wide_file
 from follow import measure_following
 from formats import measure_formats
 from increments import measure_increments
+from quarantine import measure_fits, measure_verify
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
 from windows import measure_windows
 
-PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "windows", "formats", "spark"]
+PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "windows", "formats", "fits", "verify", "spark"]
 
 
 def main() -> None:
@@ -67,6 +68,12 @@ def main() -> None:
 
     if "formats" in parts:
         measure_formats(fanfold, args.runs)
+
+    if "fits" in parts:
+        measure_fits(fanfold, args.rows // 5, args.runs)
+
+    if "verify" in parts:
+        measure_verify(fanfold, args.rows, args.runs)
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)

@@ -21,14 +21,14 @@ class Cost:
         return f"{self.seconds:.2f} s, {self.mib:.0f} MiB"
 
 
-def timed(command: Sequence[str | Path], env: Mapping[str, str]) -> Cost:
+def timed(command: Sequence[str | Path], env: Mapping[str, str], status: int = 0) -> Cost:
     # GNU time, because a child forked from this process would start with this process's peak memory.
     with tempfile.NamedTemporaryFile("r") as report:
         started = time.perf_counter()
-        timer = ["/usr/bin/time", "-f", "%M %U %S", "-o", report.name]
+        timer = ["/usr/bin/time", "-q", "-f", "%M %U %S", "-o", report.name]
         done = subprocess.run([*timer, *command], env={**os.environ, **env}, capture_output=True, text=True)
         seconds = time.perf_counter() - started
-        if done.returncode:
+        if done.returncode != status:
             sys.exit(f"{done.stderr}\n{command} failed")
         kib, user, system = map(float, report.read().split())
         return Cost(seconds, kib / 1024, user + system)

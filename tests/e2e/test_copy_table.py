@@ -43,6 +43,7 @@ def test_both_copies_follow_the_table(fanfold, bucket, request, kinds):
     sql(source, "delete from customers where id = 1")
     fanfold("run", JOB)
     check_copies(bucket, target, CUSTOMERS[1:])
+    fanfold("verify", JOB)
 
 
 def test_keyless_append_of_the_same_rows_is_refused_and_a_key_is_skipped(fanfold, bucket, sqlite, postgres):

@@ -237,7 +237,8 @@ def test_columns_that_the_rows_lack_count_with_their_default_or_computed_values(
     create(
         database,
         """create table t (id int, day text, shop text, amount int, region varchar(9) default 'it''s',
-        vat int default 2, gross int generated always as (amount * vat) stored, check (gross < 100), unique (region, id))""",
+        vat int default 2, gross int generated always as (amount * vat) stored,
+        check (gross < 100), unique (region, id))""",
     )
     fitted(project, database)
     project.put("raw/a.csv", (1, "", "", 49), (2, "", "", 50), (1, "", "", 1))

@@ -48,6 +48,7 @@ def test_the_daily_totals_example_does_what_its_comment_says(fanfold, tmp_path):
         ("2026-03-04", "north", "41.00"),
     ]
     assert sql(f"sqlite://{project.root}/out/report.db", "select line from quarantine") == [(3,)]
+    project.verify()
 
 
 @pytest.mark.parametrize(

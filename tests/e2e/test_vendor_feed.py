@@ -94,6 +94,7 @@ def test_the_week_needs_no_edit_but_an_alias_and_survives_kills(fanfold, feed, d
     assert rejected(feed) == REJECTED
     (first,) = duckdb.sql(f"select epoch(min(updated_at)), count(coupon) from {lake(feed)}").fetchall()
     assert first == (datetime(2026, 3, 2, 14, 10, tzinfo=UTC).timestamp(), 3)
+    fanfold("verify", job)
 
 
 def test_files_that_are_archived_each_day_give_the_same_week(fanfold, feed, sqlite):

@@ -22,6 +22,7 @@ macro_rules! named {
 pub(super) const CASES: &[Case] = named![
     nothing_is_visible_before_commit_job,
     a_real_job_publishes_its_rows,
+    the_published_rows_are_read_back,
     a_run_without_rows_commits,
     one_task_and_one_output_with_rows_commit,
     only_accepted_attempts_are_published,
@@ -313,4 +314,11 @@ async fn cut_short(mut waits: u32, call: impl Future) {
         if call.as_mut().poll(context).is_ready() || waits == 0 { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
+}
+
+async fn the_published_rows_are_read_back(trial: &mut Trial<'_>) -> Result<()> {
+    trial.plain_run().await?;
+    let mut aborted = trial.staged_run().await?;
+    trial.check_read_back().await?;
+    trial.abort(&mut aborted).await
 }

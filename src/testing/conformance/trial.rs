@@ -11,9 +11,11 @@ use crate::output::{
     CommitMark, GroupMember, Mode, MultipleOutputs, MultipleOutputsCommitter, PartitionKey, Plan, Receipt, RunContext,
     find_destinations,
 };
+use crate::rows::texts;
 use crate::source::MemorySource;
 use crate::store::Store;
 use crate::{Error, Job, Output, Place, Result, Vertex};
+use arrow::array::RecordBatch;
 
 pub(super) const JOB: &str = "conformance";
 const RETRY_FOR: Duration = Duration::from_secs(3);
@@ -224,6 +226,28 @@ impl<'a> Trial<'a> {
         for (index, (fixture, expected)) in self.fixtures.iter().zip(&self.expected).enumerate() {
             let seen = fixture.rows().await.and_then(|seen| rows::compare(seen, expected));
             seen.map_err(|error| error.prefixed(when).at(Place::Output(name(index))))?;
+        }
+        Ok(())
+    }
+
+    /// A sink that cannot read back passes.
+    pub(super) async fn check_read_back(&self) -> Result<()> {
+        for (output, expected) in self.outputs().iter().zip(&self.expected) {
+            let destination = output.format.destination(JOB, &rows::schema()).await?;
+            let Some(mut reader) = output.format.read_back(JOB, &destination, &rows::schema()).await? else { continue };
+            let mut seen = Vec::new();
+            let mut take = |batch: RecordBatch| {
+                let column = |name| {
+                    texts(batch.column_by_name(name).ok_or_else(|| Error::data(format!("a batch lacks `{name}`")))?)
+                };
+                let (ids, labels) = (column("id")?, column("label")?);
+                seen.extend(
+                    ids.iter().zip(&labels).filter_map(|(id, label)| Some((id?.parse().ok()?, label?.to_owned()))),
+                );
+                Ok(())
+            };
+            reader.read(&mut take).await?;
+            rows::compare(seen, expected).map_err(|error| error.prefixed("as read back").at(output.place()))?;
         }
         Ok(())
     }

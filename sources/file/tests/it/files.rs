@@ -272,6 +272,8 @@ fn a_misspelled_json_column_is_refused_and_an_absent_one_is_null() {
     let source = folder.write("a.jsonl", "{\"id\":1,\"amount\":2,\"line1\":\"x\"}\n");
     let error = refusal(declared(source.clone(), "id int, amont int"));
     assert!(error.help().unwrap().starts_with("did you mean `amount`?"), "{error}");
-    assert_eq!(read(declared(source.clone(), "id int, note text, line2 text")).clean(), ["1|∅|∅"]);
-    assert_eq!(read(declared(source, "amount int, amont int")).clean(), ["2|∅"]);
+    let sparse = declared(source.clone(), "id int, note text, line2 text");
+    assert!(refusal(sparse.clone()).help().unwrap().starts_with("if it was renamed"));
+    assert_eq!(read(sparse.optional(["note", "line2"])).clean(), ["1|∅|∅"]);
+    assert_eq!(read(declared(source, "id int, amount int, line1 text, amont int")).clean(), ["1|2|x|∅"]);
 }
