@@ -5,9 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from lab.places import new_database, server
 from lab.project import files, folder, table, validate
 from lab.readers import read_folder, sql
+from lab.servers import postgres
 from measure import Cost, expect, timed, typical
 
 SCHEMA = "id bigint, email text, shop int, amount decimal(12,2), at timestamp"
@@ -29,7 +29,8 @@ def write_orders(path: Path, rows: int, has_bad_rows: bool = False) -> None:
 
 
 def measure_fits(fanfold: Path, rows: int, runs: int) -> None:
-    with tempfile.TemporaryDirectory() as scratch, new_database(server("FANFOLD_TEST_POSTGRES")) as url:
+    with tempfile.TemporaryDirectory() as scratch, postgres() as server:
+        url = server.url
         job, out = Path(scratch) / "job.toml", Path(scratch) / "out"
         write_orders(Path(scratch) / "clean.csv", rows)
         write_orders(Path(scratch) / "bad.csv", rows, has_bad_rows=True)
@@ -45,7 +46,7 @@ def measure_fits(fanfold: Path, rows: int, runs: int) -> None:
             cost = timed([fanfold, "run", job], {})
             bad = range(9, rows, 10) if data == "bad" else range(0)
             expect(sql(url, "select count(*), sum(id) from orders"), [(rows - len(bad), sum(range(rows)) - sum(bad))])
-            expect(sorted(read_folder(out / "bad", "parquet")["line"].to_pylist()), [n + 2 for n in bad])
+            expect(sorted(read_folder(out / "bad", "parquet")["line"].to_pylist()) == [n + 2 for n in bad], True)
             return cost
 
         cases = [("clean", None), ("clean", ["orders"]), ("bad", ["orders"])]
@@ -58,7 +59,8 @@ def measure_fits(fanfold: Path, rows: int, runs: int) -> None:
 
 
 def measure_verify(fanfold: Path, rows: int, runs: int) -> None:
-    with tempfile.TemporaryDirectory() as scratch, new_database(server("FANFOLD_TEST_POSTGRES")) as url:
+    with tempfile.TemporaryDirectory() as scratch, postgres() as server:
+        url = server.url
         job = Path(scratch) / "job.toml"
         write_orders(Path(scratch) / "orders.csv", rows)
         parts = files(path="orders.csv", schema=SCHEMA), folder("lake", "raw"), table("orders", "raw", url=url)
