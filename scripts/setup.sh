@@ -3,7 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=${FANFOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/fanfold-tools}
-export PATH="$tools/python/bin:$PATH:/usr/sbin:$tools/minio/bin"
+export PATH="$tools/python/bin:$PATH:/usr/sbin:$tools/minio/bin:$tools/azurite/node_modules/.bin"
 export PYTHONPATH="$PWD/scripts"
 
 have() { command -v "$1" >/dev/null; }
@@ -63,6 +63,14 @@ need_minio() {
   missing MinIO "put \`minio\` on the PATH, or \`micromamba\` so that conda-forge's minio-server can be installed"
 }
 
+need_azurite() {
+  have azurite-blob && return
+  have npm || install_from_debian npm --no-install-recommends
+  echo "Installing Azurite" >&2
+  npm install --silent --no-fund --no-audit --prefix "$tools/azurite" azurite@3.35.0 ||
+    missing Azurite "install it, as in \`npm install --global azurite\`"
+}
+
 need_servers() {
   need_python
   have openssl || install_from_debian openssl
@@ -71,6 +79,7 @@ need_servers() {
   have mariadbd || install_from_debian mariadb-server
   have nats-server || install_from_debian nats-server
   need_minio
+  need_azurite
   need_java
 }
 

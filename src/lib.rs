@@ -83,7 +83,6 @@ mod names;
 mod options;
 pub mod output;
 mod reconcile;
-mod replay;
 mod report;
 mod rows;
 pub mod runtime;
@@ -96,6 +95,7 @@ mod state;
 pub mod store;
 mod table;
 pub mod testing;
+mod upkeep;
 mod verify;
 
 pub use dag::vertex::Vertex;
@@ -106,9 +106,9 @@ pub use graph::Graph;
 pub use job::{Checked, CheckedPart, FollowHandle, Job, PastCommit, Preview, Status, StopHandle};
 pub use options::RunOptions;
 pub use output::Output;
-pub use replay::ReplayOptions;
 pub use report::{Outcome, OutputReport, Report};
 pub use state::StateSummary;
+pub use upkeep::ReplayOptions;
 pub use verify::{Check, Verification};
 
 #[cfg(doctest)]

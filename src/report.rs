@@ -83,6 +83,8 @@ pub struct OutputReport {
     pub deleted_files: u64,
     /// The partitions that lost their earlier rows, where the sink counts partitions.
     pub deleted_partitions: u64,
+    /// The small files that a compaction merged.
+    pub merged_files: u64,
     /// The cells that were marked as text, so that a spreadsheet does not run them.
     pub marked_cells: u64,
     /// Whether it was given up on purpose, and so lacks some or all of those rows.
@@ -147,6 +149,7 @@ impl Report {
             output.deleted = deleted.map_or((!output.mode.deletes()).then_some(0), |deleted| deleted.rows);
             output.deleted_files = deleted.and_then(|deleted| deleted.files).unwrap_or(0);
             output.deleted_partitions = deleted.and_then(|deleted| deleted.partitions).unwrap_or(0);
+            output.merged_files = deleted.and_then(|deleted| deleted.merged_files).unwrap_or(0);
             output.marked_cells = commit.marked_cells.get(&output.name).copied().unwrap_or(0);
         }
         Self { counters: commit.counters.clone(), ..self }
@@ -169,6 +172,7 @@ impl OutputReport {
             deleted: Some(0),
             deleted_files: 0,
             deleted_partitions: 0,
+            merged_files: 0,
             marked_cells: 0,
             abandoned: false,
         }

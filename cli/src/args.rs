@@ -48,6 +48,9 @@ pub(crate) enum Command {
     /// Take the quarantined rows through the job again, and commit those that now pass
     #[command(after_help = EXIT_STATUSES)]
     Replay(ReplayArgs),
+    /// Merge the outputs' small files in one commit, and remove old replaced Delta files
+    #[command(after_help = EXIT_STATUSES)]
+    Compact(CompactArgs),
     /// Show the job's vertices, ports and outputs, or its stages
     Graph(GraphArgs),
     /// Print a starter job for a data file
@@ -71,6 +74,7 @@ impl Command {
             | Self::History(HistoryArgs { job, .. })
             | Self::Verify(VerifyArgs { job, .. })
             | Self::Replay(ReplayArgs { job, .. })
+            | Self::Compact(CompactArgs { job, .. })
             | Self::Graph(GraphArgs { job, .. }) => Some(job),
             Self::Init(_) | Self::Schema | Self::Completions(_) | Self::Task(_) => None,
         }
@@ -205,6 +209,15 @@ pub(crate) struct ReplayArgs {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct CompactArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Print the compaction as a line of JSON on stdout
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct GraphArgs {
     #[command(flatten)]
     pub(crate) job: JobArgs,
@@ -226,7 +239,7 @@ pub(crate) enum GraphFormat {
 
 #[derive(clap::Args)]
 pub(crate) struct InitArgs {
-    /// The data: a file, a folder or a glob, local or s3://
+    /// The data: a file, a folder or a glob, local, s3:// or az://
     pub(crate) file: String,
     /// Give the source a key that cannot be detected, such as date_format=%d/%m/%Y; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]

@@ -2,8 +2,8 @@
 //!
 //! Give [`main`] the [`registry`] with your own kinds added, and make [`Allocator`] the global allocator.
 //!
-//! Each connector is a default feature: `source-file`, `source-sql`, `source-nats`, `transform-sql`,
-//! `transform-script`, `sink-file` and `sink-sql`. So is `s3`.
+//! Each connector is a default feature: `source-file`, `source-sql`, `source-nats`, `source-delta`, `transform-sql`,
+//! `transform-script`, `sink-file`, `sink-delta` and `sink-sql`. So are `s3` and `azure`.
 
 #[cfg(target_os = "linux")]
 mod allocator;
@@ -47,6 +47,8 @@ pub fn registry() -> Registry {
         fanfold_source_sql::kinds,
         #[cfg(feature = "source-nats")]
         fanfold_source_nats::kinds,
+        #[cfg(feature = "source-delta")]
+        fanfold_source_delta::kinds,
         #[cfg(feature = "transform-sql")]
         fanfold_transform_sql::kinds,
         #[cfg(feature = "transform-script")]
@@ -67,7 +69,8 @@ pub fn main(registry: Registry) -> ExitCode {
     let loader = Loader::new(registry);
     let console = Console::new(loader.secrets().clone());
     logging::start(&console, args.verbose);
-    let may_publish = matches!(args.command, Command::Run(_) | Command::Recover(_) | Command::Replay(_));
+    let may_publish =
+        matches!(args.command, Command::Run(_) | Command::Recover(_) | Command::Replay(_) | Command::Compact(_));
     let result = catch_unwind(AssertUnwindSafe(|| execute(args.command, &loader, &console)));
     console.hide_progress();
     match result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic, may_publish))) {

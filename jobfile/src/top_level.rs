@@ -22,7 +22,8 @@ fn name_key() -> Key<String> {
 
 /// The keys that recovery needs too.
 fn commit_keys() -> OptionalKeys<Job> {
-    let journal = Key::path("journal", "A folder or s3:// prefix that outlives the machine. Default: \".fanfold\".");
+    let journal =
+        Key::path("journal", "A folder, s3:// or az:// prefix that outlives the machine. Default: \".fanfold\".");
     let lease =
         Key::duration("lease", "How long a silent process keeps the lock of a journal on S3. Default: \"15s\".");
     OptionalKeys::default().key(journal.parse(Store::open), Job::journal).key(lease, Job::lease).key(

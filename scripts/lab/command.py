@@ -36,7 +36,7 @@ class Ended:
 
 @dataclass
 class Fanfold:
-    """The binary in FANFOLD_BIN, with variables for every call. It sees none of the caller's AWS settings."""
+    """The binary in FANFOLD_BIN, with variables for every call. It sees none of the caller's cloud settings."""
 
     env: dict[str, str] = field(default_factory=dict)
     binary: Path = Path(os.environ.get("FANFOLD_BIN", ROOT / "target/debug/fanfold")).resolve()
@@ -47,7 +47,7 @@ class Fanfold:
         return ended if status is None else ended.expect(status)
 
     def start(self, *args: str | Path, env: Mapping[str, str] | None = None) -> "subprocess.Popen[str]":
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "AZURE_"))}
         no_profiles = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
         variables = inherited | no_profiles | {"AWS_EC2_METADATA_DISABLED": "true"} | self.env | dict(env or {})
         pipe = subprocess.PIPE
@@ -75,9 +75,9 @@ class Paused:
 
 
 @contextmanager
-def paused(fanfold: Fanfold, job: Path, step: str, **env: str) -> Iterator[Paused]:
+def paused(fanfold: Fanfold, job: Path, step: str, command: str = "run", **env: str) -> Iterator[Paused]:
     """Start a run of a debug build, and wait until it has stopped itself at a step."""
-    process = fanfold.start("run", job, "--json", env={"FANFOLD_FAIL_POINT": f"stop@{step}"} | env)
+    process = fanfold.start(command, job, "--json", env={"FANFOLD_FAIL_POINT": f"stop@{step}"} | env)
     try:
         event = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         if event is None or event.si_code != os.CLD_STOPPED:

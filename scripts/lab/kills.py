@@ -2,6 +2,7 @@
 
 steps    kills a debug build at each step of a run; after each, kills one recovery after another, each a step later
 pairs    kills a debug build at each step of a run and then at each step of its first recovery, which takes hours
+lake     is as steps, for a job with Delta tables and Azure
 replay   kills a debug build at each step of a replay
 random   kills any build at random moments of a run, and often of its recovery too
 """
@@ -18,7 +19,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from lab.command import Ended, wait
-from lab.trial import JOB, Trial, new_trial
+from lab.lake_trial import new_lake_trial
+from lab.trial import Trial, new_trial
 
 KILLED = -signal.SIGKILL
 
@@ -76,7 +78,9 @@ def kill_at(trial: Trial, setting: Setting, step: str) -> bool:
 def has_committed(trial: Trial, setting: Setting) -> bool:
     """Call this before any recovery, when the only outcome that a run can have is its own commit."""
     committed = trial.has_outcome(len(setting.before) + 1)
-    if not committed:
+    if committed:
+        trial.check_while_unfinished(setting.before)
+    else:
         trial.check(setting.before)
     return committed
 
@@ -124,7 +128,7 @@ def survive_random_kill(trial: Trial, setting: Setting, rng: random.Random, seco
     """Kill a run within `seconds`, and half of the time its recovery too. Say where the kill fell."""
 
     def kill(command: str, within: float) -> Ended:
-        process = trial.fanfold.start(command, JOB)
+        process = trial.fanfold.start(command, trial.job)
         time.sleep(rng.uniform(0, within))
         process.kill()
         ended = wait(process)
@@ -165,7 +169,7 @@ def survive_killed_replay(trial: Trial, journal_on_s3: bool, step: str) -> None:
     trial.check_nothing_left_over()
     trial.replay()
     trial.check([0], is_replayed=True)
-    trial.fanfold("verify", JOB)
+    trial.fanfold("verify", trial.job)
 
 
 def sweep_replay(share: int, shares: int, journals: list[bool]) -> Counter[str]:
@@ -178,9 +182,9 @@ def sweep_replay(share: int, shares: int, journals: list[bool]) -> Counter[str]:
     return tally
 
 
-def sweep_steps(share: int, shares: int, settings: list[Setting], pairs: bool) -> Counter[str]:
-    tally: Counter[str] = Counter()
-    with new_trial() as trial:
+def sweep_steps(share: int, shares: int, settings: list[Setting], mode: str) -> Counter[str]:
+    tally, pairs = Counter[str](), mode == "pairs"
+    with new_lake_trial() if mode == "lake" else new_trial() as trial:
         for setting in settings:
             for step in sorted(run_steps(trial, setting))[share::shares]:
                 print(f"{setting}: {step}", flush=True)
@@ -219,7 +223,7 @@ def sweep_moments(seed: int, kills: int, settings: list[Setting]) -> Counter[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("mode", choices=["steps", "pairs", "replay", "random"])
+    parser.add_argument("mode", choices=["steps", "pairs", "lake", "replay", "random"])
     parser.add_argument("--kills", type=int, default=1000, help="for random; kills that come too late do not count")
     parser.add_argument("--seed", type=int, default=0, help="for random")
     parser.add_argument("--journal", choices=["local", "s3"], help="default: both")
@@ -235,7 +239,7 @@ def main() -> None:
         work = [
             pool.submit(sweep_replay, share, args.workers, journals)
             if args.mode == "replay"
-            else pool.submit(sweep_steps, share, args.workers, settings, args.mode == "pairs")
+            else pool.submit(sweep_steps, share, args.workers, settings, args.mode)
             if args.mode != "random"
             else pool.submit(sweep_moments, args.seed + share, len(range(share, args.kills, args.workers)), settings)
             for share in range(args.workers)

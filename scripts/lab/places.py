@@ -1,12 +1,13 @@
 """Private databases and buckets on the shared test servers."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lab.readers import aws_variables, read_folder, s3_client, sql
+from lab.readers import aws_variables, azure_client, azure_variables, read_folder, s3_client, sql
 
 
 def server(variable: str) -> str:
@@ -53,3 +54,25 @@ class Bucket:
 
     def read(self, prefix: str, file_format: str) -> Any:
         return read_folder(f"{self.url}/{prefix}", file_format, self.aws)
+
+
+class Container:
+    """A new, empty container on Azurite."""
+
+    def __init__(self) -> None:
+        self.name, endpoint = f"test-{secrets.token_hex(6)}", server("AZURE_STORAGE_ENDPOINT")
+        self.url, self.variables = f"az://{self.name}", azure_variables(endpoint)
+        self.client = azure_client(endpoint).create_container(self.name)
+
+    def keys(self, prefix: str = "") -> list[str]:
+        return list(self.client.list_blob_names(name_starts_with=prefix))
+
+    def get(self, key: str) -> bytes:
+        return bytes(self.client.download_blob(key).readall())
+
+    def pending_uploads(self, prefix: str = "") -> list[str]:
+        every = {blob.name for blob in self.client.list_blobs(prefix, include=["uncommittedblobs"])}
+        return sorted(every - set(self.keys(prefix)))
+
+    def json_rows(self, prefix: str) -> list[dict[str, Any]]:
+        return [json.loads(line) for key in self.keys(f"{prefix}/part-") for line in self.get(key).splitlines()]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.command import Ended, Fanfold
-from lab.readers import read_folder, sql, tables
+from lab.readers import delta_rows, read_folder, sql, tables
 
 Row = tuple[Any, ...]
 SCHEMA = "id bigint not null, day text, shop text, amount bigint"
@@ -54,6 +54,10 @@ def table(name: str, *inputs: str, by: Sequence[str] = (), **keys: object) -> st
     return part("outputs", name, **{**settings, **mode_keys(by), **keys})
 
 
+def delta(name: str, *inputs: str, by: Sequence[str] = (), **keys: object) -> str:
+    return part("outputs", name, **{"type": "delta", "inputs": inputs, "path": f"out/{name}", **mode_keys(by), **keys})
+
+
 def csv_text(rows: Iterable[Row], header: str = "id,day,shop,amount") -> str:
     return header + "\n" + "".join(",".join("" if v is None else str(v) for v in row) + "\n" for row in rows)
 
@@ -79,6 +83,9 @@ class Project:
     def replay(self, *flags: str | Path) -> dict[str, Any]:
         return self.fanfold("replay", self.job, "--json", *flags).runs[-1]
 
+    def compact(self) -> dict[str, Any]:
+        return self.fanfold("compact", self.job, "--json").runs[-1]
+
     def verify(self, status: int = 0) -> str:
         return " ".join(self.fanfold("verify", self.job, status=status).stdout.split())
 
@@ -98,6 +105,9 @@ class Project:
     def in_folder(self, name: str, columns: str = "id, day, shop, amount") -> list[Row]:
         rows = read_folder(self.root / "out" / name, "parquet").to_pylist()
         return sorted((tuple(row[column] for column in columns.split(", ")) for row in rows), key=repr)
+
+    def in_delta(self, name: str, columns: str = "id, day, shop, amount") -> list[Row]:
+        return delta_rows(self.root / "out" / name, columns)
 
     def in_table(self, name: str, columns: str = "*") -> list[Row]:
         exists = name in tables(self.database)

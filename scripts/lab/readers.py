@@ -1,5 +1,6 @@
 """Reads what a job wrote with other people's clients."""
 
+import base64
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
@@ -43,6 +44,39 @@ def s3_filesystem(aws: Mapping[str, str]) -> Any:
         region=aws["AWS_REGION"],
         endpoint_override=aws["AWS_ENDPOINT_URL"],
     )
+
+
+def azure_variables(endpoint: str) -> dict[str, str]:
+    key = base64.b64encode(b"testsecret123").decode()
+    return {"AZURE_STORAGE_ACCOUNT_NAME": "lab", "AZURE_STORAGE_ACCOUNT_KEY": key, "AZURE_STORAGE_ENDPOINT": endpoint}
+
+
+def azure_client(endpoint: str) -> Any:
+    from azure.storage.blob import BlobServiceClient
+
+    name, key, _ = azure_variables(endpoint).values()
+    return BlobServiceClient(endpoint, {"account_name": name, "account_key": key}, retry_total=0)
+
+
+def delta_table(path: str | Path, variables: Mapping[str, str] | None = None, version: int | None = None) -> Any:
+    """A `deltalake` table, or None if there is none. A URL needs its server's variables."""
+    from deltalake import DeltaTable
+    from deltalake.exceptions import TableNotFoundError
+
+    lead = {"s3": "AWS_", "az": "AZURE_"}.get(str(path).split("://")[0])
+    options = {name: value for name, value in (variables or {}).items() if lead and name.startswith(lead)}
+    if not lead and not Path(path, "_delta_log").exists():
+        return None
+    try:
+        return DeltaTable(str(path), version, options | {"allow_http": "true"} if lead else None)
+    except TableNotFoundError:
+        return None
+
+
+def delta_rows(path: str | Path, columns: str, variables: Mapping[str, str] | None = None) -> list[tuple[Any, ...]]:
+    table = delta_table(path, variables)
+    rows = table.to_pyarrow_table().to_pylist() if table else []
+    return sorted((tuple(row[name] for name in columns.split(", ")) for row in rows), key=repr)
 
 
 def read_folder(path: str | Path, file_format: str, aws: Mapping[str, str] | None = None) -> Any:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lab.readers import BUCKET, aws_variables, s3_client, sql
+from lab.readers import BUCKET, aws_variables, azure_client, azure_variables, s3_client, sql
 
 IS_ROOT = os.geteuid() == 0
 ACCESS_RULES = """
@@ -195,6 +195,18 @@ def minio() -> Iterator[str]:
         yield server.endpoint
 
 
+@contextmanager
+def azurite() -> Iterator[str]:
+    """Yield the endpoint of an account that holds one empty container, BUCKET, which anyone may list."""
+    port = free_port()
+    name, key, endpoint = azure_variables(f"http://127.0.0.1:{port}/lab").values()
+    options = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port), *options]
+    with _serving(command, {"AZURITE_ACCOUNTS": f"{name}:{key}"}):
+        _when_ready(lambda: azure_client(endpoint).create_container(BUCKET, public_access="container"))
+        yield endpoint
+
+
 class Nats:
     """A JetStream server, which keeps its port and its streams when it is stopped and started again."""
 
@@ -233,8 +245,14 @@ def all_servers() -> Iterator[dict[str, str]]:
     """Yield the variables by which tests find each server."""
     with tempfile.TemporaryDirectory() as certificates:
         authority = make_certificates(Path(certificates))
-        with postgres(Path(certificates)) as database, mariadb() as mysql_url, minio() as endpoint, nats() as broker:
-            yield {
+        with (
+            postgres(Path(certificates)) as database,
+            mariadb() as mysql_url,
+            minio() as endpoint,
+            nats() as broker,
+            azurite() as account,
+        ):
+            yield azure_variables(account) | {
                 "FANFOLD_TEST_POSTGRES": database.url,
                 "FANFOLD_TEST_POSTGRES_CA": str(authority),
                 "FANFOLD_TEST_MYSQL": mysql_url,

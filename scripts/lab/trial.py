@@ -28,6 +28,8 @@ JOURNAL_FILE = re.compile(r"trial/(lock|(records|state)/\d[^/]*\.(json|table)|hi
 
 
 class Trial:
+    job = JOB
+
     def __init__(self, folder: Path, bucket: Bucket, postgres: str, mysql: str) -> None:
         self.folder, self.bucket, self.out = folder, bucket, folder / "out"
         self.databases = {"sqlite": f"sqlite://{self.out}/trial.db", "postgres": postgres, "mysql": mysql}
@@ -39,7 +41,7 @@ class Trial:
         for name in ("out", "journal", "input"):
             shutil.rmtree(self.folder / name, ignore_errors=True)
         self.out.mkdir()
-        for url in (self.databases["postgres"], self.databases["mysql"]):
+        for url in self.databases.values():
             for table in tables(url):
                 sql(url, f"drop table {table}")
         self.prefix, self.journal_on_s3, self.rows_per_file = secrets.token_hex(6), journal_on_s3, rows_per_file
@@ -57,14 +59,14 @@ class Trial:
         self.fanfold.env["INPUT"] = str(folder)
 
     def run(self, *flags: str, status: int | None = 0, **env: str) -> Ended:
-        return self.fanfold("run", JOB, "--json", *flags, status=status, env=env)
+        return self.fanfold("run", self.job, "--json", *flags, status=status, env=env)
 
     def recover(self, *flags: str, status: int | None = 0, **env: str) -> Ended:
-        return self.fanfold("recover", JOB, "--json", *flags, status=status, env=env)
+        return self.fanfold("recover", self.job, "--json", *flags, status=status, env=env)
 
     def replay(self, status: int | None = 0, **env: str) -> Ended:
         """Replay under a rule that lets the negative amounts pass."""
-        return self.fanfold("replay", JOB, "--json", status=status, env={"FLOOR": "-5"} | env)
+        return self.fanfold("replay", self.job, "--json", status=status, env={"FLOOR": "-5"} | env)
 
     def expected(self, batches: Sequence[int], is_replayed: bool = False) -> Contents:
         """What the outputs hold once exactly these batches are committed, in this order."""
@@ -108,6 +110,12 @@ class Trial:
         }
         if wrong:
             raise AssertionError(f"the outputs do not hold the batches {list(batches)}: {wrong}")
+
+    def check_while_unfinished(self, before: Sequence[int]) -> None:
+        """Fail if the replaced folder has some of the run's files and not all."""
+        allowed = [self.expected(batches)["folder"] for batches in (before, [*before, 1])]
+        if before and self.contents()["folder"] not in allowed:
+            raise AssertionError("the folder is neither as before nor as after")
 
     def check_nothing_left_over(self) -> None:
         leftovers = self.bucket.pending_uploads()

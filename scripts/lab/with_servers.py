@@ -12,8 +12,8 @@ def main() -> int:
     # The default action would skip stopping the servers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with all_servers() as variables:
-        # A developer's own AWS settings must not lead a test to a real account.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        # A developer's own cloud settings must not lead a test to a real account.
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "AZURE_", "AZURITE_"))}
         env |= variables | {"FANFOLD_TEST_PYTHON": sys.executable, "AWS_EC2_METADATA_DISABLED": "true"}
         return subprocess.run(sys.argv[1:], env=env, check=False).returncode
 

@@ -114,6 +114,11 @@ impl<'a> Driver<'a> {
     pub(super) fn context_of(&self, run: &RunRecords) -> RunContext {
         let store = self.journal.store().clone();
         let context = RunContext::new(&self.job.name, self.journal.id(), run.sequence, &run.begin.run, store);
-        RunContext { lease: self.job.lease, listener: self.job.observer.listener(), ..context }
+        RunContext {
+            lease: self.job.lease,
+            memory: self.job.limits.memory,
+            listener: self.job.observer.listener(),
+            ..context
+        }
     }
 }

@@ -139,7 +139,7 @@ impl Driver<'_> {
         self.job.observer.notify(&Event::Phase(Phase::Preparing));
         let mut replaced = std::mem::take(&mut ready.replaced);
         let (dag, members, run_kind) = (ready.dag.clone(), ready.members.clone(), ready.task_config.run_kind);
-        let replay = ready.task_config.replay.clone();
+        let (replay, is_compaction) = (ready.task_config.replay.clone(), ready.task_config.is_compaction);
         let redeliveries = self.job.unless_stopped(ready.strategy.redeliveries(&done)).await?;
         let state = self.store_state(&run.records, ready, ledger, &mut done).await?;
         merge_replaced(&mut replaced, done.replaced);
@@ -154,14 +154,19 @@ impl Driver<'_> {
         }
         marked_cells.retain(|_, cells| *cells > 0);
         let mut deleted = count_deleted(&members, &plans, (&rows, &replaced), &self.history);
-        let provenance =
-            Provenance { files: done.files, layouts: done.rejects.layouts(), restarts, is_replay: replay.is_some() };
+        let provenance = Provenance {
+            files: done.files,
+            layouts: done.rejects.layouts(),
+            restarts,
+            is_replay: replay.is_some(),
+            is_compaction,
+        };
         if let Some(replay) = &replay {
             replay.count_deleted(&mut deleted);
         }
         let commit =
             Commit { plans, state, rows, deleted, marked_cells, counters: done.counters, provenance: Some(provenance) };
-        if replay.is_some() {
+        if replay.is_some() || is_compaction {
             return Ok(commit);
         }
         let prepared = PreparedRun {

@@ -19,6 +19,8 @@ pub struct PastCommit {
     pub files: Vec<String>,
     /// Whether it was a [replay](Job::replay).
     pub is_replay: bool,
+    /// Whether it was a [compaction](Job::compact).
+    pub is_compaction: bool,
 }
 
 impl Job {
@@ -35,7 +37,11 @@ impl Job {
                 Some(provenance) => (provenance.files.iter().cloned().collect(), provenance.is_replay),
                 None => (in_state.remove(&run.sequence).unwrap_or_default(), false),
             };
-            visit(PastCommit { report: Report::of(&self.spec.name, &run), files, is_replay })
+            let is_compaction = run
+                .commit()
+                .and_then(|commit| commit.provenance.as_ref())
+                .is_some_and(|provenance| provenance.is_compaction);
+            visit(PastCommit { report: Report::of(&self.spec.name, &run), files, is_replay, is_compaction })
         };
         journal.each_commit(show).await.map(drop)
     }

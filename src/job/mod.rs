@@ -4,9 +4,9 @@ mod check;
 mod follow;
 mod history;
 mod preview;
-mod replay;
 mod run;
 mod status;
+mod upkeep;
 mod verify;
 #[cfg(feature = "internal-api")]
 mod wiring;

@@ -133,6 +133,8 @@ pub(crate) struct Provenance {
     pub(crate) restarts: BTreeMap<String, bool>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_replay: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_compaction: bool,
 }
 
 /// A [`Commit`] read without its plans, which grow with the files and are of no more use once they are published.

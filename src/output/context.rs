@@ -24,6 +24,7 @@ pub struct RunContext {
     pub(crate) run_id: String,
     pub(crate) store: Store,
     pub(crate) lease: Duration,
+    pub(crate) memory: usize,
     pub(crate) is_epoch: bool,
     pub(crate) is_incremental: bool,
     pub(crate) is_dry_run: bool,
@@ -32,6 +33,7 @@ pub struct RunContext {
 }
 
 impl RunContext {
+    pub(crate) const DEFAULT_MEMORY: usize = 256 << 20;
     pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 
     /// The context for driving a [`MultipleOutputsCommitter`](super::MultipleOutputsCommitter) by hand, as a sink's
@@ -45,6 +47,7 @@ impl RunContext {
             run_id,
             store,
             lease: Self::DEFAULT_LEASE,
+            memory: Self::DEFAULT_MEMORY,
             is_epoch: false,
             is_incremental: false,
             is_dry_run: false,
@@ -76,6 +79,11 @@ impl RunContext {
     /// How long a silent driver keeps its claim on the job. A sink's locks should lapse after a few of these.
     pub fn lease(&self) -> Duration {
         self.lease
+    }
+
+    /// How many bytes the committers may hold, once the tasks have ended. Only the driver is told.
+    pub fn memory(&self) -> usize {
+        self.memory
     }
 
     /// Whether the run is an epoch of a [following](crate::Job::follow) job. Another will soon use the same outputs, so

@@ -12,6 +12,9 @@ pub struct Deleted {
     pub files: Option<u64>,
     /// The partitions that lose their earlier rows, whether or not they get new ones.
     pub partitions: Option<u64>,
+    /// The small files whose rows move into larger ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged_files: Option<u64>,
 }
 
 impl Deleted {
@@ -36,6 +39,12 @@ impl Deleted {
     #[must_use]
     pub fn partitions(self, partitions: u64) -> Self {
         Self { partitions: Some(partitions), ..self }
+    }
+
+    /// Sets the number of files that are merged.
+    #[must_use]
+    pub fn merged_files(self, files: u64) -> Self {
+        Self { merged_files: Some(files), ..self }
     }
 
     /// Whether no row is deleted.

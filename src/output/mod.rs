@@ -198,6 +198,12 @@ pub trait OutputFormat: Send + Sync + 'static {
         None
     }
 
+    /// This output as [a compaction](crate::Job::compact) writes to it, or `None` if it has nothing to do there. That run
+    /// has no rows and the mode [`Mode::Append`]: its `prepare_job` plans files that hold the same rows as those it deletes.
+    async fn compacting(&self, _job: &str, _destination: &Destination) -> Result<Option<Arc<dyn OutputFormat>>> {
+        Ok(None)
+    }
+
     /// Makes the writer of one attempt, when the attempt has its first row for this output.
     async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>>;
 

@@ -22,6 +22,8 @@ pub(crate) struct TaskConfig {
     /// A replay runs in one process.
     #[serde(skip)]
     pub(crate) replay: Option<Arc<Replay>>,
+    #[serde(skip)]
+    pub(crate) is_compaction: bool,
 }
 
 impl TaskConfig {
@@ -33,6 +35,7 @@ impl TaskConfig {
             parallelism: None,
             pass: None,
             replay: None,
+            is_compaction: false,
         }
     }
 }

@@ -23,6 +23,11 @@ pub trait InputFiles: Send + Sync {
     /// job asks only where `now` starts with that file's content. `None` where the storage cannot tell, as S3 cannot.
     fn is_same_file(&self, stamp: &str, now: &SourceInput) -> Option<bool>;
 
+    /// Whether a [compaction](crate::Job::compact) made the file from others of its folder.
+    fn is_merged(&self, _input: &SourceInput) -> bool {
+        false
+    }
+
     /// For each file, whether its writer has yet to finish it. The job asks of new and changed files only.
     async fn being_written(&self, inputs: &[&SourceInput]) -> Result<Vec<bool>>;
 

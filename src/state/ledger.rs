@@ -243,6 +243,17 @@ impl Ledger {
         self.routes.get(&delivery.route)
     }
 
+    /// The committed files in a folder, at any depth.
+    pub(super) fn locations_under(&self, folder: &str) -> impl Iterator<Item = String> {
+        let prefix = format!("{FILE}{folder}/");
+        Vec::from_iter(
+            self.table
+                .with_prefix(prefix.as_bytes())
+                .map(|(key, _)| String::from_utf8_lossy(&key[FILE.len()..]).into_owned()),
+        )
+        .into_iter()
+    }
+
     pub(super) fn list<T: DeserializeOwned>(&self, prefix: &str, name: &str) -> Result<Vec<T>> {
         self.table.get([prefix, name].concat().as_bytes()).map_or(Ok(Vec::new()), |value| decode(value))
     }

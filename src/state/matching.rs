@@ -9,10 +9,10 @@ use super::content::{ContentId, FILES_AT_ONCE, FingerprintCache};
 use super::content_index::{PrefixHashes, scope_of};
 use super::definitions::reading_digest;
 use super::ledger::{CommittedFile, FILE, Ledger};
-use crate::Result;
 use crate::dag::{Dag, Work};
 use crate::error::catch_panic;
 use crate::source::{Discovery, DuplicateFiles, InputFiles, Prefix, Source, SourceInput};
+use crate::{Error, Result};
 
 /// Trying a length reads that much of the file. More than a few arise only where the header fills the head.
 const MOST_LENGTHS: usize = 8;
@@ -160,9 +160,23 @@ impl<'a> Matcher<'a> {
             self.find_growth(&inputs[file], &mut matches[file]).await?;
         }
         match self.source.input_files().filter(|_| self.finds_moves && !doubtful.is_empty()) {
-            Some(files) => self.find_elsewhere(files, matches, taken, doubtful).await,
+            Some(files) => {
+                self.find_elsewhere(files, matches, taken, doubtful.clone()).await?;
+                let new = doubtful.into_iter().filter(|&file| matches[file].base.is_none()).map(|file| &inputs[file]);
+                new.filter(|input| files.is_merged(input)).try_for_each(|input| self.check_none_merged_into(input))
+            }
             None => Ok(()),
         }
+    }
+
+    /// Refuses a merged file that may hold the rows of committed ones, which would be added again.
+    fn check_none_merged_into(&self, merged: &SourceInput) -> Result<()> {
+        let folder = merged.location().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let listed: HashSet<&str> = self.listing.inputs().iter().map(SourceInput::location).collect();
+        let mut gone = self.ledger.locations_under(folder).filter(|location| !listed.contains(location.as_str()));
+        let Some(gone) = gone.next().filter(|_| self.policy() != DuplicateFiles::Load) else { return Ok(()) };
+        Err(Error::refused(format!("{} was merged by a compaction, and may repeat the rows of committed files such as {gone}", merged.location()))
+.with_help("empty this job's outputs, and run it with `--reset-state`; to follow a folder that is compacted, make it a `delta` table"))
     }
 
     async fn find_growth(&self, input: &SourceInput, found: &mut FileMatch) -> Result<()> {

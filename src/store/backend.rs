@@ -34,6 +34,11 @@ pub(crate) trait Backend: Send + Sync {
     async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>>;
     async fn list_folders(&self, folder: &str) -> Result<Vec<String>>;
     async fn list_names(&self, folder: &str, start: &str) -> Result<Vec<String>>;
+    /// It may give more than it must.
+    async fn list_after(&self, folder: &str, _name: &str) -> Result<Vec<ObjectInfo>> {
+        self.list(folder).await
+    }
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()>;
     async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<Put>;
     async fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;

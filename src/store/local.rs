@@ -165,6 +165,20 @@ impl Backend for Folder {
         .await
     }
 
+    async fn list_after(&self, folder: &str, after: &str) -> Result<Vec<ObjectInfo>> {
+        let (prefix, after) = (folder.to_owned(), after.to_owned());
+        blocking("list", self.path(folder), move |path| {
+            let mut found = Vec::new();
+            for entry in if_present(fs::read_dir(path))?.into_iter().flatten() {
+                let Some(name) = entry?.file_name().into_string().ok().filter(|name| *name > after) else { continue };
+                let file = if_present(fs::metadata(path.join(&name)))?.filter(Metadata::is_file);
+                found.extend(file.map(|file| describe(format!("{prefix}{name}"), &file)));
+            }
+            Ok(found)
+        })
+        .await
+    }
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         let folder = self.clone();
         blocking("write", self.path(key), move |path| {

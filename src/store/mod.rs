@@ -1,5 +1,7 @@
-//! A folder or an S3 prefix, behind one set of calls.
+//! A folder, or a prefix on S3 or Azure, behind one set of calls.
 
+#[cfg(feature = "azure")]
+mod azure;
 mod backend;
 pub(crate) mod local;
 mod private;
@@ -27,7 +29,7 @@ pub use uploads::{Completion, PendingUpload, UploadWriter, Uploads};
 
 use crate::{Error, Result};
 
-/// A folder or an S3 prefix. Keys are relative to it and use `/`.
+/// A folder, or a prefix on S3 or Azure. Keys are relative to it and use `/`.
 ///
 /// Writes are durable when they return. Cloning is cheap.
 #[derive(Clone)]
@@ -79,7 +81,8 @@ pub trait ObjectWriter: Send {
 }
 
 impl Store {
-    /// Opens a folder's path or an `s3://bucket/prefix` URL, without touching it. S3 is set up from the environment.
+    /// Opens a folder's path, `s3://bucket/prefix` or `az://container/prefix`, without touching it. S3 and Azure are set
+    /// up from the environment.
     pub fn open(location: &str) -> Result<Self> {
         match location.split_once("://") {
             None => Self::local(location),
@@ -87,10 +90,16 @@ impl Store {
             Some((scheme, _)) if scheme.eq_ignore_ascii_case("s3") => {
                 Self::open_with(location, &S3Settings::from_env())
             }
+            #[cfg(feature = "azure")]
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("az") => {
+                let (container, prefix) = azure::Container::parse(rest)?;
+                let store = Self::on(Arc::new(container));
+                Ok(if prefix.is_empty() { store } else { store.child(prefix) })
+            }
             Some((scheme, _)) => {
-                let help = match cfg!(feature = "s3") {
-                    true => "give a folder's path or an s3:// prefix",
-                    false => "give a folder's path, or build with the feature `s3` for an s3:// prefix",
+                let help = match cfg!(all(feature = "s3", feature = "azure")) {
+                    true => "give a folder's path, or an s3:// or az:// prefix",
+                    false => "give a folder's path; an s3:// prefix needs the feature `s3`, and an az:// one `azure`",
                 };
                 Err(Error::invalid(format!("`{scheme}://` locations are not supported")).with_help(help))
             }
@@ -138,13 +147,13 @@ impl Store {
         self.backend.local_path(self.prefix.trim_end_matches('/'))
     }
 
-    /// The URL of the S3 server, unless that is AWS itself or the store is a folder. It holds no secret. Two stores
+    /// The URL of the server, unless that is AWS itself or the store is a folder. It holds no secret. Two stores
     /// of one location are the same place only if this is the same too.
     pub async fn endpoint(&self) -> Result<Option<String>> {
         self.backend.endpoint().await
     }
 
-    /// Its delayed uploads, if the store is on S3.
+    /// Its delayed uploads, if the store is on S3 or Azure.
     pub fn uploads(&self) -> Option<Uploads> {
         self.backend.delayed_publishing().map(|backend| Uploads { backend, prefix: self.prefix.clone() })
     }
@@ -193,6 +202,15 @@ impl Store {
         Ok(names)
     }
 
+    /// The objects directly inside whose names sort after this one, in order. It costs little however many come before.
+    pub async fn list_after(&self, name: &str) -> Result<Vec<ObjectInfo>> {
+        let mut objects = self.backend.list_after(&self.prefix, name).await?;
+        objects.iter_mut().for_each(|object| drop(object.key.drain(..self.prefix.len())));
+        objects.retain(|object| object.key.as_str() > name && !object.key.is_empty() && !object.key.contains('/'));
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(objects)
+    }
+
     /// Writes a whole object in one step, replacing any other of that key.
     pub async fn put(&self, key: &str, bytes: impl Into<Bytes>) -> Result<()> {
         self.backend.put(&self.full_key(key), bytes.into()).await
@@ -203,15 +221,18 @@ impl Store {
         self.backend.put_if_absent(&self.full_key(key), bytes.into()).await
     }
 
-    /// Refuses an S3 server that lets [`Store::put_if_absent`] overwrite an object.
-    pub(crate) async fn check_writes_once(&self) -> Result<()> {
-        const PROBE: &str = "probe";
+    /// Whether [`Store::put_if_absent`] can be relied on, which some S3 servers ignore. It writes and deletes `probe`.
+    pub async fn writes_once(&self, probe: &str) -> Result<bool> {
         if !self.backend.may_ignore_conditions() {
-            return Ok(());
+            return Ok(true);
         }
-        let puts = [self.put_if_absent(PROBE, "1").await?, self.put_if_absent(PROBE, "2").await?];
-        self.delete(PROBE).await?;
-        if puts[1] == Put::AlreadyExists {
+        let puts = [self.put_if_absent(probe, "1").await?, self.put_if_absent(probe, "2").await?];
+        self.delete(probe).await.map(|()| puts[1] == Put::AlreadyExists)
+    }
+
+    /// Refuses such a server for a journal.
+    pub(crate) async fn check_writes_once(&self) -> Result<()> {
+        if self.writes_once("probe").await? {
             return Ok(());
         }
         let server = self.endpoint().await?.unwrap_or_else(|| "the S3 server".to_owned());

@@ -7,6 +7,7 @@ use crate::output::{Finding, GroupMember, Mode, Plan, ReadBack};
 pub(super) struct Account {
     name: String,
     ledger_name: String,
+    sink: String,
     /// Where its latest commit went.
     last_place: Option<String>,
     /// `None` once some change was not counted.
@@ -27,6 +28,7 @@ impl Account {
         Self {
             name,
             ledger_name,
+            sink: member.sink.name().to_owned(),
             last_place: None,
             rows: Some(0),
             doubt: None,
@@ -78,7 +80,12 @@ impl Account {
         };
         let of_group =
             |plan: &&Plan| members.iter().any(|first| first.name == plan.output && first.shares_group_with(member));
-        commit.plans.iter().find(of_group).map_or(Ok(()), |plan| reader.expect(member.mode, plan))
+        commit
+            .plans
+            .iter()
+            .find(of_group)
+            .filter(|plan| plan.sink.name() == self.sink)
+            .map_or(Ok(()), |plan| reader.expect(member.mode, plan))
     }
 
     /// `start` is the first run that the history covers.

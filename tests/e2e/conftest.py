@@ -3,7 +3,7 @@
 import pytest
 
 from lab.command import ROOT, Fanfold
-from lab.places import Bucket, new_database, server
+from lab.places import Bucket, Container, new_database, server
 from lab.trial import new_trial
 
 
@@ -41,6 +41,14 @@ def bucket(fanfold):
     bucket = Bucket(server("FANFOLD_TEST_S3"))
     fanfold.env |= bucket.aws
     return bucket
+
+
+@pytest.fixture
+def container(fanfold):
+    """A new container, which the `fanfold` fixture is then set up to reach."""
+    container = Container()
+    fanfold.env |= container.variables
+    return container
 
 
 @pytest.fixture

@@ -33,7 +33,10 @@ def test_every_commit_outlives_pruning_with_its_files_and_rows(project):
     project.run("--dry-run")
 
     assert len(project.fanfold("status", project.job, "--json").runs) < 45
-    expected = [run | {"files": [f"{project.root}/raw/{n}.csv"], "replay": False} for n, run in enumerate(runs)]
+    expected = [
+        run | {"files": [f"{project.root}/raw/{n}.csv"], "replay": False, "compaction": False}
+        for n, run in enumerate(runs)
+    ]
     assert history(project) == expected
     for path in ["7.csv", "raw/7.csv", f"{project.root}/raw/../raw/7.csv"]:
         assert history(project, "--file", path) == [expected[7]]

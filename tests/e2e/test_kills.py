@@ -15,6 +15,7 @@ from lab.kills import (
     survive_killed_replay,
     survive_random_kill,
 )
+from lab.lake_trial import new_lake_trial
 
 FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
 LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
@@ -38,6 +39,17 @@ def test_replay_killed_at_every_step_leaves_each_row_in_the_quarantine_or_in_all
     for step in steps[share :: len(SHARES)]:
         print(step)
         survive_killed_replay(trial, False, step)
+
+
+@pytest.mark.parametrize("setting", [FIRST_RUN, LATER_RUN], ids=["first", "later"])
+def test_kill_at_every_step_leaves_each_delta_table_wholly_as_before_or_as_after(setting):
+    with new_lake_trial() as trial:
+        steps = run_steps(trial, setting)
+        assert {"delta.files_published#3", "delta.committed#3"} <= set(steps)
+        for step in steps:
+            if setting is LATER_RUN or step.startswith("delta."):
+                print(step)
+                survive_kill(trial, setting, step)
 
 
 def test_first_run_killed_while_it_creates_things_leaves_all_or_none(trial):

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// From the bottom up.
 const LAYERS: &str = "safeguard names json error schema fail_point host store rows edge input counters options output \
     journal table report events keyed collector source dag constraints config function graph state runtime spec reconcile commit \
-    incremental compiler full replay verify job cluster testing simulation";
+    incremental compiler full upkeep verify job cluster testing simulation";
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -43,6 +43,7 @@ fn in_words(commit: &PastCommit, console: &Console) -> String {
     let more = commit.files.len() - read.len();
     read.extend((more > 0).then(|| format!("and {}", counted(more as u64, "more file"))));
     read.extend(commit.is_replay.then(|| "the quarantine, in a replay".to_owned()));
+    read.extend(commit.is_compaction.then(|| "the outputs' own files, in a compaction".to_owned()));
     printable(&describe(&commit.report, false, console)) + &aligned(&[("read".to_owned(), read)])
 }
 

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod check;
+mod compact;
 mod completions;
 mod follow;
 mod graph;
@@ -31,6 +32,7 @@ pub(crate) async fn execute(command: Command, loader: &Loader, console: &Console
         Command::History(args) => history::execute(args, loader, console).await,
         Command::Verify(args) => verify::execute(args, loader, console).await,
         Command::Replay(args) => replay::execute(args, loader, console).await,
+        Command::Compact(args) => compact::execute(args, loader, console).await,
         Command::Graph(args) => graph::execute(args, loader, console).await,
         Command::Task(args) => task::execute(args, loader, console).await,
         Command::Init(args) => init::execute(args, loader, console).await,

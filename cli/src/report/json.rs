@@ -27,6 +27,8 @@ struct Line<'a> {
     files: Option<&'a [String]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     replay: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compaction: Option<bool>,
 }
 
 /// `is_locked` says that a process holds the job's lock, so that an unfinished run is still under way.
@@ -39,6 +41,7 @@ pub(crate) fn past_commit(commit: &PastCommit, console: &Console) -> String {
     text(&Line {
         files: Some(&commit.files),
         replay: Some(commit.is_replay),
+        compaction: Some(commit.is_compaction),
         ..line_of(&commit.report, false, console)
     })
 }
@@ -59,6 +62,7 @@ fn line_of<'a>(report: &'a Report, is_locked: bool, console: &Console) -> Line<'
         error: report.error.as_ref().map(|error| console.scrub(&error.to_string())),
         files: None,
         replay: None,
+        compaction: None,
     }
 }
 
@@ -74,6 +78,7 @@ fn by_name<S: Serializer>(outputs: &[OutputReport], serializer: S) -> Result<S::
             "deleted": output.deleted,
             "deleted_files": output.deleted_files,
             "deleted_partitions": output.deleted_partitions,
+            "merged_files": output.merged_files,
             "marked_cells": output.marked_cells,
             "location": output.location,
             "mode": output.mode,

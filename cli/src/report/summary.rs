@@ -18,7 +18,7 @@ pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>
     let took = took.map(|took| format!(" in {:.2} s", took.as_secs_f64())).unwrap_or_default();
     let run = format!("run {} of job `{}`", report.run, report.job);
     let headline = match report.outcome {
-        Outcome::Skipped if note.starts_with("waiting for") || note.starts_with("nothing to replay") => {
+        Outcome::Skipped if note.starts_with("waiting for") || note.starts_with("nothing to ") => {
             return format!("skipped: {note}");
         }
         Outcome::Skipped => return format!("skipped: {note}; `--force` runs the job anyway"),
@@ -60,7 +60,9 @@ pub(crate) fn of_outputs(report: &Report) -> impl Iterator<Item = (String, Vec<S
         };
         let marked = (output.marked_cells > 0)
             .then(|| format!("  {} marked as text, for spreadsheets", counted(output.marked_cells, "cell")));
-        let details = deletion(output, deleted).into_iter().chain(marked).filter(|_| !output.abandoned);
+        let merged =
+            (output.merged_files > 0).then(|| format!("  {} merged", counted(output.merged_files, "small file")));
+        let details = deletion(output, deleted).into_iter().chain(merged).chain(marked).filter(|_| !output.abandoned);
         let lines = [line].into_iter().chain(details);
         (Place::Output(output.name.clone()).to_string(), lines.collect())
     })
@@ -71,6 +73,9 @@ fn deletion(output: &OutputReport, verb: &str) -> Option<String> {
     let units = Vec::from_iter(units.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| counted(*count, unit)));
     let rows = match output.deleted {
         Some(0) if units.is_empty() => return None,
+        Some(0) if output.mode == Mode::Append => {
+            return Some(format!("  {} {verb}", counted(output.deleted_files, "old file")));
+        }
         Some(rows) => counted(rows, "row"),
         None => "an unknown number of rows".to_owned(),
     };

@@ -11,8 +11,9 @@ use tokio::process::Command;
 use super::SparkArgs;
 use super::master::Master;
 
-/// These say which server `s3://` means and how it is to encrypt, and are no secrets. An executor's own values come first.
-const S3_SERVER_VARIABLES: [&str; 8] = [
+/// These say which servers `s3://` and `az://` mean and how to encrypt, and are no secrets. An executor's own values come
+/// first.
+const SERVER_VARIABLES: [&str; 10] = [
     "AWS_ENDPOINT_URL_S3",
     "AWS_ENDPOINT_URL",
     "AWS_ENDPOINT",
@@ -21,6 +22,8 @@ const S3_SERVER_VARIABLES: [&str; 8] = [
     "AWS_SERVER_SIDE_ENCRYPTION",
     "AWS_SSE_KMS_KEY_ID",
     "AWS_SSE_BUCKET_KEY_ENABLED",
+    "AZURE_STORAGE_ACCOUNT_NAME",
+    "AZURE_STORAGE_ENDPOINT",
 ];
 
 pub(super) struct Launch {
@@ -53,7 +56,7 @@ impl Launch {
         };
         let shareable = |name| Some((name, env::var(name).ok().filter(|value| !value.contains('@'))?));
         let executor =
-            Executor { binary, ship, defaults: S3_SERVER_VARIABLES.into_iter().filter_map(shareable).collect() };
+            Executor { binary, ship, defaults: SERVER_VARIABLES.into_iter().filter_map(shareable).collect() };
         Ok(Self { spark_submit: spark_submit?, master, settings: args.spark_conf.clone(), executor })
     }
 

@@ -103,7 +103,10 @@ impl Section<'_, '_> {
         let (key, was_usable) = (spec.name, self.is_usable);
         match self.text(node, spec, key) {
             Some(text) if text.trim().is_empty() => self.refuse(key, Error::invalid(format!("`{key}` is empty"))),
-            Some(text) if text.starts_with("~/") || (text.starts_with("s3:") && !is_url(&text)) => {
+            Some(text)
+                if text.starts_with("~/")
+                    || ((text.starts_with("s3:") || text.starts_with("az:")) && !is_url(&text)) =>
+            {
                 let mistake = Error::invalid(format!("`{key}` would name a folder beside the job file"));
                 self.refuse(key, mistake.with_help("write `s3://bucket/…` for S3, or `${HOME}/…` for your home folder"))
             }

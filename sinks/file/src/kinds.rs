@@ -4,9 +4,9 @@ use fanfold::config::{Key, Kind, Registry};
 
 use crate::FileOutput;
 
-/// Lets a job file have outputs of the type `file`.
+/// Lets a job file have outputs of the type `file`, and with that feature `delta`.
 pub fn kinds() -> Registry {
-    let path = Key::path("path", "A folder or an s3:// prefix.");
+    let path = Key::path("path", "A folder, or an s3:// or az:// prefix.");
     let format = Key::choice("format", &["parquet", "csv", "jsonl"], "The kind of file to write.").parse(str::parse);
     let compression = Key::choice(
         "compression",
@@ -31,5 +31,8 @@ pub fn kinds() -> Registry {
             Key::flag("replace_foreign", "Let a replace delete files that this job did not write."),
             FileOutput::replace_foreign,
         );
-    Registry::new().output(file)
+    let kinds = Registry::new().output(file);
+    #[cfg(feature = "delta")]
+    let kinds = kinds.with(crate::delta::kinds());
+    kinds
 }

@@ -112,7 +112,7 @@ fn plain_field(field: &FieldRef) -> FieldRef {
 }
 
 /// The usual type for the same values, so that files agree however their rows were held in memory.
-fn plain(data_type: &DataType) -> DataType {
+pub(crate) fn plain(data_type: &DataType) -> DataType {
     use DataType::*;
     match data_type {
         LargeUtf8 | Utf8View => Utf8,

@@ -1,4 +1,5 @@
-//! Parquet, CSV and JSON Lines outputs for fanfold, in folders and on S3.
+//! Parquet, CSV and JSON Lines outputs for fanfold, in folders, on S3 and on Azure. The feature `delta` adds Delta Lake
+//! tables.
 //!
 //! ```
 //! use fanfold::Output;
@@ -10,6 +11,9 @@
 //! ```
 
 mod commit;
+mod compact;
+#[cfg(feature = "delta")]
+mod delta;
 mod kinds;
 mod layout;
 mod names;
@@ -19,6 +23,8 @@ mod spellings;
 mod target;
 mod write;
 
+#[cfg(feature = "delta")]
+pub use delta::DeltaOutput;
 pub use fanfold_formats::encode::{Compression, Format};
 pub use kinds::kinds;
 pub use output::FileOutput;

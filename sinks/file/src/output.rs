@@ -14,6 +14,7 @@ use fanfold::store::Store;
 use fanfold::{Error, Result, async_trait};
 
 use crate::commit::{Contents, FileCommitter, KnownFit, MarkCache, Marks};
+use crate::compact;
 use crate::layout::Layout;
 use crate::names::{PartName, hash};
 use crate::read::FileReadBack;
@@ -51,7 +52,7 @@ use fanfold::output::ReadBack;
 /// ```
 #[derive(Debug, Clone)]
 pub struct FileOutput {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     pub(crate) format: Format,
     pub(crate) compression: Compression,
     pub(crate) partition_by: Vec<String>,
@@ -61,11 +62,14 @@ pub struct FileOutput {
     pub(crate) replace_foreign: bool,
     /// Whether a replace leaves the files that the job did not write.
     pub(crate) spares_foreign: bool,
+    pub(crate) is_compacting: bool,
+    /// For a Delta table, the columns of which each file has statistics.
+    pub(crate) measured: Option<Arc<[String]>>,
     pub(crate) new_columns: NewColumns,
     #[cfg(feature = "s3")]
-    s3: S3Settings,
+    pub(crate) s3: S3Settings,
     /// Lets the writers and committers share connections and credentials.
-    bucket: Arc<OnceLock<Store>>,
+    pub(crate) bucket: Arc<OnceLock<Store>>,
     pub(crate) known_fit: KnownFit,
     pub(crate) mark_cache: MarkCache,
 }
@@ -83,6 +87,8 @@ impl FileOutput {
             mode: Mode::Append,
             replace_foreign: false,
             spares_foreign: false,
+            is_compacting: false,
+            measured: None,
             new_columns: NewColumns::Fail,
             #[cfg(feature = "s3")]
             s3: S3Settings::from_env(),
@@ -151,13 +157,13 @@ impl FileOutput {
         self
     }
 
-    fn store(&self) -> Result<Store> {
+    pub(crate) fn store(&self) -> Result<Store> {
         let path = self.path.to_str().filter(|path| !path.is_empty());
         let path = path.ok_or_else(|| Error::invalid("the path is empty or not UTF-8").with_setting("path"))?;
         self.open(path).map_err(|error| error.with_setting("path"))
     }
 
-    fn open(&self, location: &str) -> Result<Store> {
+    pub(crate) fn open(&self, location: &str) -> Result<Store> {
         #[cfg(feature = "s3")]
         let store = Store::open_with(location, &self.s3)?;
         #[cfg(not(feature = "s3"))]
@@ -174,7 +180,7 @@ impl FileOutput {
         target::reopen(self.open(job.destination().location())?, job.destination()).await
     }
 
-    fn mistakes(&self) -> Vec<Error> {
+    pub(crate) fn mistakes(&self) -> Vec<Error> {
         let mut mistakes = Vec::new();
         let mut check = |is_wrong: bool, setting: &str, message: &str, help: &str| {
             mistakes.extend(is_wrong.then(|| Error::invalid(message).with_help(help).with_setting(setting)));
@@ -272,6 +278,12 @@ impl OutputFormat for FileOutput {
     ) -> Result<Option<Box<dyn ReadBack>>> {
         let target = target::reopen(self.open(destination.location())?, destination).await?;
         Ok(Some(Box::new(FileReadBack::new(target, Layout::new(self, schema)?, self.format, job))))
+    }
+
+    async fn compacting(&self, job: &str, destination: &Destination) -> Result<Option<Arc<dyn OutputFormat>>> {
+        let target = target::reopen(self.open(destination.location())?, destination).await?;
+        let has_work = !compact::choose(&*target, self, job).await?.is_empty();
+        Ok(has_work.then(|| Arc::new(Self { mode: Mode::Append, is_compacting: true, ..self.clone() }) as _))
     }
 
     fn rewriting(&self, _columns: &[String]) -> Option<Arc<dyn OutputFormat>> {

@@ -34,6 +34,12 @@ impl InputFiles for FileSource {
         Some((old.size, old.modified) == (new.size, new.modified) || (old.inode == new.inode && !is_younger()))
     }
 
+    fn is_merged(&self, input: &SourceInput) -> bool {
+        // As in `part-<job>-<sequence>_<run>-merged<attempt>-<n>.parquet`.
+        let name = input.location().rsplit('/').next().unwrap_or_default();
+        matches!(Vec::from_iter(name.split('-'))[..], ["part", _, _, attempt, _] if attempt.starts_with("merged"))
+    }
+
     async fn being_written(&self, inputs: &[&SourceInput]) -> Result<Vec<bool>> {
         self.find_unfinished(inputs.iter().copied(), Watch::BrokenOff).await
     }

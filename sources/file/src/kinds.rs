@@ -9,7 +9,7 @@ use crate::{BadFiles, DuplicateFiles, FileSource, NewColumns};
 pub fn kinds() -> Registry {
     const QUOTING: &str = "One ASCII character, or \"\" for none. Default: detected.";
     // The source takes the folders that exist by their names, so glob characters in the job's folder do no harm.
-    let path = Key::path("path", "A file, a folder or a glob; local or s3://.");
+    let path = Key::path("path", "A file, a folder or a glob; local, s3:// or az://.");
     let format = Key::choice(
         "format",
         &["csv", "jsonl", "json", "parquet", "avro", "xml", "xlsx"],

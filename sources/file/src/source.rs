@@ -194,7 +194,7 @@ impl Source for FileSource {
     }
 
     fn is_remote(&self) -> bool {
-        self.settings.path.starts_with("s3://")
+        self.settings.path.contains("://")
     }
 
     fn check_settings(&self) -> Result<()> {

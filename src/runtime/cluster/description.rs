@@ -126,6 +126,7 @@ impl RunIdentity {
         let store = Store::open(&journal)?.private();
         let listener = Default::default();
         Ok(RunContext {
+            memory: RunContext::DEFAULT_MEMORY,
             listener,
             job,
             journal_id,

@@ -18,6 +18,7 @@ use super::credentials::Credentials;
 use super::requirements::BucketRequirements;
 use super::settings::Server;
 use super::transport::{ErrorResponse, Transport, classify};
+use crate::store::ObjectInfo;
 use crate::{Error, ErrorKind, Result};
 
 /// Tasks and the commit retry too, so these only ride out a blip.
@@ -106,11 +107,12 @@ impl Client {
     }
 
     /// object_store's own listing takes the marker `a/` for an object `a`, and fails on a key with `//` in it.
-    pub(super) async fn list(&self, folder: &str, delimiter: Option<&str>) -> Result<Listing> {
+    pub(super) async fn list(&self, folder: &str, delimiter: Option<&str>, after: Option<&str>) -> Result<Listing> {
         let mut all = Listing::default();
         loop {
             let mut query = vec![("list-type", "2"), ("encoding-type", "url"), ("prefix", folder)];
             query.extend(delimiter.map(|delimiter| ("delimiter", delimiter)));
+            query.extend(after.map(|key| ("start-after", key)));
             query.extend(all.next_continuation_token.as_deref().map(|token| ("continuation-token", token)));
             let mut page: Listing = self.query(("list", folder), "", &query).await?;
             if page.encoding_type.is_some() {
@@ -201,4 +203,10 @@ fn has_element(xml: &[u8], start: &str) -> bool {
 /// Undoes `encoding-type=url`, without which XML would lose a key's outer spaces.
 pub(super) fn decode_key(encoded: &str) -> String {
     percent_decode_str(&encoded.replace('+', " ")).decode_utf8_lossy().into_owned()
+}
+
+impl From<ListedObject> for ObjectInfo {
+    fn from(object: ListedObject) -> Self {
+        Self { key: object.key, size: object.size, modified: object.last_modified.into(), stamp: object.etag }
+    }
 }

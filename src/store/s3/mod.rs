@@ -124,26 +124,25 @@ impl Backend for Bucket {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<ObjectInfo>> {
-        let listed = self.client().await?.list(folder, None).await?.contents.into_iter();
+        let listed = self.client().await?.list(folder, None, None).await?.contents.into_iter();
         // Consoles mark a folder with an empty object whose key ends in a slash.
         let objects = listed.filter(|object| object.key.starts_with(folder) && !object.key.ends_with('/'));
-        let describe = |object: client::ListedObject| ObjectInfo {
-            key: object.key,
-            size: object.size,
-            modified: object.last_modified.into(),
-            stamp: object.etag,
-        };
-        Ok(objects.map(describe).collect())
+        Ok(objects.map(ObjectInfo::from).collect())
+    }
+
+    async fn list_after(&self, folder: &str, name: &str) -> Result<Vec<ObjectInfo>> {
+        let listed = self.client().await?.list(folder, Some("/"), Some(&format!("{folder}{name}"))).await?.contents;
+        Ok(listed.into_iter().filter(|object| object.key.starts_with(folder)).map(ObjectInfo::from).collect())
     }
 
     async fn list_folders(&self, folder: &str) -> Result<Vec<String>> {
-        let listed = self.client().await?.list(folder, Some("/")).await?.common_prefixes;
+        let listed = self.client().await?.list(folder, Some("/"), None).await?.common_prefixes;
         let names = listed.iter().filter_map(|inner| inner.prefix.strip_prefix(folder)?.strip_suffix('/'));
         Ok(names.filter(|name| !name.is_empty()).map(str::to_owned).collect())
     }
 
     async fn list_names(&self, folder: &str, start: &str) -> Result<Vec<String>> {
-        let listed = self.client().await?.list(&format!("{folder}{start}"), Some("/")).await?.contents;
+        let listed = self.client().await?.list(&format!("{folder}{start}"), Some("/"), None).await?.contents;
         let names = listed.iter().filter_map(|object| object.key.strip_prefix(folder));
         Ok(names.filter(|name| !name.is_empty() && !name.contains('/')).map(str::to_owned).collect())
     }

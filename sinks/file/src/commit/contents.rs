@@ -30,6 +30,7 @@ pub(super) struct Change {
     pub(super) needs_schema_file: bool,
     /// Whether files with rows stay, and no file that only keeps the schema was found beside them.
     pub(super) has_only_rows: bool,
+    pub(super) keeps_nothing: bool,
     /// The highest sequence number among this job's files.
     pub(super) latest_sequence: u64,
 }
@@ -112,6 +113,7 @@ impl<'a> Contents<'a> {
 
         // Readers fail on a file that lies beside partition folders, and one without rows is no loss to anyone.
         let is_schema_file = |file: &&Found<'_>| file.part.as_ref().is_some_and(|part| !part.has_rows);
+        let keeps_nothing = kept.is_empty();
         let schema_files: Vec<_> = kept.into_iter().filter(is_schema_file).collect();
         let needs_schema_file = written.is_empty() && earlier.is_empty() && schema_files.is_empty();
         let has_only_rows = !earlier.is_empty() && schema_files.is_empty();
@@ -120,7 +122,13 @@ impl<'a> Contents<'a> {
         }
         let doomed = doomed.into_iter().map(|file| file.entry.clone()).collect();
         let latest_sequence = found.iter().filter_map(|file| self.own(file)).map(|part| part.sequence).max();
-        Ok(Change { doomed, needs_schema_file, has_only_rows, latest_sequence: latest_sequence.unwrap_or(0) })
+        Ok(Change {
+            doomed,
+            needs_schema_file,
+            has_only_rows,
+            keeps_nothing,
+            latest_sequence: latest_sequence.unwrap_or(0),
+        })
     }
 
     fn found(&self) -> Vec<Found<'_>> {

@@ -96,7 +96,7 @@ async fn rows_on_s3(store: &Store, file: Entry) -> Option<u64> {
     }
 }
 
-fn rows_in_text(stored: impl Read, format: Format, compression: Compression) -> io::Result<u64> {
+fn rows_in_text(stored: impl Read + Send, format: Format, compression: Compression) -> io::Result<u64> {
     let mut lines = LineCounter { has_quotes: format == Format::Csv, is_quoted: false, count: 0 };
     io::copy(&mut decompressed(stored, compression)?, &mut lines)?;
     Ok(lines.count.saturating_sub(u64::from(format == Format::Csv)))

@@ -71,7 +71,7 @@ impl<'a> Marks<'a> {
 
     /// Refuses if the folder was deleted since the run began. Publishing would make it again with a current marker,
     /// and no later run could tell that the earlier rows are lost.
-    pub(super) async fn check_not_deleted(&self) -> Result<()> {
+    pub(crate) async fn check_not_deleted(&self) -> Result<()> {
         let seen = self.seen();
         let had_marks = matches!(seen, Some(Seen::Markers(_) | Seen::Files { inferred: Some(_), .. }));
         if !had_marks || self.published().await?.exists() {
@@ -83,13 +83,13 @@ impl<'a> Marks<'a> {
     }
 
     /// The names of the markers that the job left under other journals.
-    pub(super) async fn of_other_journals(&self, job: &JobContext) -> Result<Vec<String>> {
+    pub(crate) async fn of_other_journals(&self, job: &JobContext) -> Result<Vec<String>> {
         let markers = self.markers().await?.into_iter();
         Ok(markers.filter(|marker| marker.journal_id != job.run().journal_id()).map(|marker| marker.name).collect())
     }
 
     /// Leaves the run's marker and `_SUCCESS`, unless a later run has left its own, and removes the earlier markers.
-    pub(super) async fn leave(&self, job: &JobContext) -> Result<()> {
+    pub(crate) async fn leave(&self, job: &JobContext) -> Result<()> {
         let (own, mut markers) = (Marker::of(job.run()), self.markers().await?);
         let is_of_journal = |marker: &Marker| marker.journal_id == own.journal_id;
         if markers.iter().any(|marker| is_of_journal(marker) && marker.sequence > own.sequence) {

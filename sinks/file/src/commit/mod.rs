@@ -14,6 +14,7 @@ use fanfold::{Error, Result, async_trait};
 use serde::{Deserialize, Serialize};
 
 use crate::FileOutput;
+use crate::compact;
 use crate::layout::Layout;
 use crate::names::{Marker, PartName, folder_of, has_rows, hash};
 use crate::target::{Entry, Scope, StagedFile, Target, WrittenFile};
@@ -41,11 +42,37 @@ pub(crate) struct FilePlan {
     /// A file of this job with a higher sequence number is from a later run. It is above the run's own number where
     /// the folder holds files from a journal that was lost.
     latest_sequence: u64,
+    /// Whether no other job writes to the folder, so that it may be exchanged for another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_alone: bool,
 }
 
 impl FileCommitter {
     pub(crate) fn new(output: FileOutput) -> Self {
         Self { output }
+    }
+
+    async fn prepare_compaction(&self, job: &JobContext, target: &dyn Target) -> Result<Plan> {
+        let (files, delete) = compact::merge(target, &self.output, job).await?;
+        let ((publish, checksums), own) = (apart(files), hash(job.run().job()));
+        target
+            .verify(&publish, &Vec::from_iter(delete.iter().map(String::as_str)), &Marker::of(job.run()).name)
+            .await?;
+        let present = target.list().await?;
+        let parts = Vec::from_iter(
+            present.iter().filter_map(|entry| PartName::parse(&entry.key)).filter(|part| part.job_hash == own),
+        );
+        let latest_sequence = parts.iter().map(|part| part.sequence).fold(job.run().sequence(), u64::max);
+        let merged = Deleted::new().rows(0).merged_files(delete.len() as u64);
+        let plan = FilePlan {
+            publish,
+            checksums,
+            delete,
+            delete_foreign: Vec::new(),
+            latest_sequence,
+            is_alone: parts.len() == present.len(),
+        };
+        Ok(Plan::new(&plan)?.deleting(job.output(), merged))
     }
 
     async fn discard(&self, job: &JobContext, scope: Scope<'_>) -> Result<()> {
@@ -61,8 +88,11 @@ impl OutputCommitter for FileCommitter {
 
     async fn prepare_job(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<Plan> {
         let target = self.output.recorded_target(job).await?;
+        if self.output.is_compacting {
+            return self.prepare_compaction(job, &*target).await;
+        }
         let layout = Layout::at(&self.output, job.schema(), job.destination())?;
-        let apart = |files: Vec<WrittenFile>| files.into_iter().map(|written| (written.file, written.checksum)).unzip();
+
         let (mut publish, mut checksums): (Vec<_>, _) =
             apart(receipts.iter().map(Receipt::decode).collect::<Result<Vec<Vec<_>>>>()?.concat());
         let marks = Marks::new(&self.output, &*target, job.run().job(), job.destination());
@@ -80,6 +110,7 @@ impl OutputCommitter for FileCommitter {
                 delete: Vec::new(),
                 delete_foreign: Vec::new(),
                 latest_sequence,
+                is_alone: false,
             });
         }
 
@@ -108,7 +139,8 @@ impl OutputCommitter for FileCommitter {
             delete.extend(marks.of_other_journals(job).await?);
         }
         let latest_sequence = change.latest_sequence.max(job.run().sequence());
-        Ok(Plan::new(&FilePlan { publish, checksums, delete, delete_foreign, latest_sequence })?
+        let is_alone = job.mode() == Mode::Replace && change.keeps_nothing;
+        Ok(Plan::new(&FilePlan { publish, checksums, delete, delete_foreign, latest_sequence, is_alone })?
             .deleting(job.output(), deleted))
     }
 
@@ -117,11 +149,17 @@ impl OutputCommitter for FileCommitter {
         if job.mode() == Mode::Append && plan.publish.is_empty() {
             return Ok(());
         }
+        if plan.is_alone && plan.delete.len() + plan.delete_foreign.len() > 0 {
+            target.swap(job, &plan.publish, &plan.doomed(&*target).await?).await?;
+        }
         let missing = target.publish(&plan.publish).await?;
         if !missing.is_empty() && plan.is_superseded(&missing, &*target, job).await? {
             return Ok(());
         }
-        plan.delete_old_files(&*target).await?;
+        let doomed = plan.doomed(&*target).await?;
+        if !doomed.is_empty() {
+            target.delete(&Vec::from_iter(doomed.iter().map(String::as_str))).await?;
+        }
         Marks::new(&self.output, &*target, job.run().job(), job.destination()).leave(job).await
     }
 
@@ -135,14 +173,14 @@ impl OutputCommitter for FileCommitter {
 }
 
 impl FilePlan {
-    async fn delete_old_files(&self, target: &dyn Target) -> Result<()> {
-        let mut keys: Vec<_> = self.delete.iter().map(String::as_str).collect();
+    async fn doomed(&self, target: &dyn Target) -> Result<Vec<String>> {
+        let mut keys = self.delete.clone();
         if !self.delete_foreign.is_empty() {
             let present: HashMap<_, _> = target.list().await?.into_iter().map(|file| (file.key, file.stamp)).collect();
             let unchanged = self.delete_foreign.iter().filter(|entry| present.get(&entry.key) == Some(&entry.stamp));
-            keys.extend(unchanged.map(|entry| entry.key.as_str()));
+            keys.extend(unchanged.map(|entry| entry.key.clone()));
         }
-        if keys.is_empty() { Ok(()) } else { target.delete(&keys).await }
+        Ok(keys)
     }
 
     /// Whether files are missing because a later run of the job has replaced them. It is an error if rows are lost.
@@ -169,4 +207,8 @@ impl FilePlan {
         ))
         .with_help(format!("{cause}, and no older file was deleted")))
     }
+}
+
+fn apart(files: Vec<WrittenFile>) -> (Vec<StagedFile>, Vec<String>) {
+    files.into_iter().map(|written| (written.file, written.checksum)).unzip()
 }

@@ -1,25 +1,24 @@
 //! Reads a job's files back, and compares them with those that its commits published.
 
-mod rows;
+mod file;
+pub(crate) mod rows;
 
+pub(crate) use self::file::{checksum_of, open};
 pub(crate) use self::rows::decompressed;
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, Write};
 use std::sync::Arc;
 
 use fanfold::arrow::array::RecordBatch;
 use fanfold::output::{Finding, Mode, Plan, ReadBack, StoredAs};
-use fanfold::{Error, Result, async_trait};
+use fanfold::{Result, async_trait};
 use fanfold_formats::encode::{Format, Marking};
 
 use crate::commit::FilePlan;
 use crate::layout::Layout;
 use crate::names::{PartName, folder_of, has_rows, hash};
-use crate::target::{Checksum, Entry, Target};
+use crate::target::{Entry, Target};
 
-const CHUNK_BYTES: u64 = 8 << 20;
 const MOST_NAMED: usize = 5;
 
 pub(crate) struct FileReadBack {
@@ -34,7 +33,7 @@ pub(crate) struct FileReadBack {
 
 /// What is to be said of a file, in the order in which it is said.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+pub(crate) enum State {
     Missing,
     Changed,
     Foreign,
@@ -49,40 +48,12 @@ impl FileReadBack {
         Self { target, layout, format, job_hash: hash(job), published: BTreeMap::new(), excused_before: 0 }
     }
 
-    /// An object is copied to a temporary file, so that memory does not grow with it.
-    async fn open(&self, entry: &Entry) -> Result<File> {
-        let (store, failed) = (self.target.store(), self.failed(entry));
-        if let Some(root) = store.local_path() {
-            return File::open(root.join(&entry.key)).map_err(failed);
-        }
-        let mut copy = tempfile::tempfile().map_err(&failed)?;
-        for start in (0..entry.size).step_by(CHUNK_BYTES as usize) {
-            let chunk = store.get_range(&entry.key, &entry.stamp, start..entry.size.min(start + CHUNK_BYTES)).await?;
-            copy.write_all(&chunk).map_err(&failed)?;
-        }
-        copy.rewind().map(|()| copy).map_err(failed)
-    }
-
-    fn failed(&self, entry: &Entry) -> impl Fn(std::io::Error) -> Error + use<> {
-        let doing = format!("cannot read {}/{}", self.target.store().location(), entry.key);
-        move |cause| Error::io(&doing, cause)
-    }
-
-    async fn checksum(&self, entry: &Entry) -> Result<String> {
-        let (mut file, mut checksum) =
-            (BufReader::with_capacity(1 << 18, self.open(entry).await?), Checksum::default());
-        while let chunk @ [_, ..] = file.fill_buf().map_err(self.failed(entry))? {
-            let length = chunk.len();
-            checksum.add(chunk);
-            file.consume(length);
-        }
-        Ok(checksum.finish())
-    }
-
     async fn state_of(&self, entry: &Entry) -> Result<State> {
         let name = &entry.key[folder_of(&entry.key).len()..];
         Ok(match (self.published.get(&entry.key), PartName::parse(&entry.key)) {
-            (Some(Some(checksum)), _) if *checksum == self.checksum(entry).await? => State::Intact,
+            (Some(Some(checksum)), _) if *checksum == checksum_of(self.target.store(), &entry.key).await? => {
+                State::Intact
+            }
             (Some(Some(_)), _) => State::Changed,
             (Some(None), _) => State::WithoutChecksum,
             (None, Some(part)) if part.job_hash != self.job_hash => State::OfAnotherOutput,
@@ -157,7 +128,7 @@ impl ReadBack for FileReadBack {
     async fn read(&mut self, each: &mut (dyn FnMut(RecordBatch) -> Result<()> + Send)) -> Result<()> {
         for entry in self.target.list().await? {
             if PartName::parse(&entry.key).is_some_and(|part| part.has_rows && part.job_hash == self.job_hash) {
-                rows::read(self.open(&entry).await?, &entry.key, &self.layout, each)?;
+                rows::read(open(self.target.store(), &entry.key).await?, &entry.key, &self.layout, each)?;
             }
         }
         Ok(())
@@ -165,7 +136,7 @@ impl ReadBack for FileReadBack {
 }
 
 impl State {
-    fn finding(self, keys: &[&str]) -> Finding {
+    pub(crate) fn finding(self, keys: &[&str]) -> Finding {
         let files = if keys.len() == 1 { "1 file is".to_owned() } else { format!("{} files are", keys.len()) };
         let differs = |what: &str| {
             let named = keys.iter().take(MOST_NAMED).map(|key| format!("\n{key}"));

@@ -42,12 +42,20 @@ pub(super) fn read(
 fn batches<'a>(file: File, key: &str, layout: &'a Layout) -> io::Result<Batches<'a>> {
     let (format, compression) = Format::of_file(key).ok_or(io::ErrorKind::InvalidData)?;
     if format == Format::Parquet {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
-        let row_bytes =
-            builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-        let rows = (BATCH_BYTES / row_bytes.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS);
-        return Ok(Box::new(builder.with_batch_size(rows).build()?.map(|batch| batch.map_err(io::Error::other))));
+        return Ok(parquet_batches(file)?);
     }
+    text_batches(file, format, compression, layout)
+}
+
+pub(crate) fn parquet_batches(file: File) -> io::Result<Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
+    let row_bytes =
+        builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    let rows = (BATCH_BYTES / row_bytes.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS);
+    Ok(Box::new(builder.with_batch_size(rows).build()?.map(|batch| batch.map_err(io::Error::other))))
+}
+
+fn text_batches(file: File, format: Format, compression: Compression, layout: &Layout) -> io::Result<Batches<'_>> {
     let mut text = BufReader::with_capacity(1 << 16, decompressed(file, compression)?);
     if format == Format::Jsonl {
         let keys = Vec::from_iter(layout.stored.fields().iter().map(|field| field.name().as_str()));
@@ -66,7 +74,10 @@ fn batches<'a>(file: File, key: &str, layout: &'a Layout) -> io::Result<Batches<
     Ok(Box::new(std::iter::from_fn(move || Some(records(&mut text, BATCH_BYTES, true).transpose()?.and_then(&decode)))))
 }
 
-pub(crate) fn decompressed<'a>(stored: impl Read + 'a, compression: Compression) -> io::Result<Box<dyn Read + 'a>> {
+pub(crate) fn decompressed<'a>(
+    stored: impl Read + Send + 'a,
+    compression: Compression,
+) -> io::Result<Box<dyn Read + Send + 'a>> {
     Ok(match compression {
         Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(stored)),
         Compression::Zstd => Box::new(zstd::Decoder::new(stored)?),
@@ -75,7 +86,7 @@ pub(crate) fn decompressed<'a>(stored: impl Read + 'a, compression: Compression)
 }
 
 /// The next whole records, of at least this many bytes unless they are the last.
-fn records(text: &mut impl BufRead, bytes: usize, has_quotes: bool) -> io::Result<Option<String>> {
+pub(crate) fn records(text: &mut impl BufRead, bytes: usize, has_quotes: bool) -> io::Result<Option<String>> {
     let (mut lines, mut is_quoted) = (String::new(), false);
     while (lines.len() < bytes || is_quoted)
         && let length @ 1.. = text.read_line(&mut lines)?

@@ -15,6 +15,8 @@ use super::{AT_ONCE, AttemptFolders, Entry, LocalFile, Scope, Stage, StagedFile,
 use crate::names::{SUCCESS, folder_of};
 
 const STAGING_LEAD: &str = ".fanfold-";
+/// Starts the attempt's name in that of a folder which is to be swapped with the output.
+const NEXT: &str = "next";
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -75,6 +77,13 @@ impl Target for Folder {
         Ok(missing.into_iter().flatten().collect())
     }
 
+    #[cfg(target_os = "linux")]
+    async fn swap(&self, job: &JobContext, files: &[StagedFile], doomed: &[String]) -> Result<()> {
+        let next = self.staging_in.join(AttemptFolders::new(STAGING_LEAD, job).name(&super::new_attempt(NEXT)));
+        let (folder, files, doomed) = (self.clone(), local(files)?, doomed.iter().cloned().collect());
+        blocking(move || folder.swap_with(&next, &files, &doomed)).await
+    }
+
     async fn delete(&self, keys: &[&str]) -> Result<()> {
         self.for_each(keys.iter().map(|key| self.root.join(key)).collect(), |folder, path| folder.delete_file(path))
             .await?;
@@ -113,6 +122,16 @@ impl Target for Folder {
         let is_chosen =
             |path: &PathBuf| path.file_name().is_some_and(|name| folders.includes(&name.to_string_lossy(), scope));
         let remove = |_: &Self, path: &PathBuf| {
+            // A paused driver could otherwise swap it in while it is being emptied.
+            let gone = path.with_extension("gone");
+            let is_next = path.file_name().is_some_and(|name| {
+                name.to_string_lossy().rsplit('-').next().is_some_and(|attempt| attempt.starts_with(NEXT))
+            });
+            let path = if is_next && if_present(fs::rename(path, &gone)).map_err(failed("remove", path))?.is_some() {
+                &gone
+            } else {
+                path
+            };
             if_present(fs::remove_dir_all(path)).map_err(failed("remove", path))?;
             fail_point("file.discarded");
             Ok(())

@@ -6,6 +6,8 @@ mod folder;
 mod folder_check;
 mod folder_list;
 mod folder_stage;
+#[cfg(target_os = "linux")]
+mod folder_swap;
 mod notes;
 
 use std::hash::Hasher;
@@ -60,19 +62,26 @@ pub(crate) struct LocalFile {
 pub(crate) struct WrittenFile {
     pub(crate) file: StagedFile,
     pub(crate) checksum: String,
+    pub(crate) size: u64,
+    /// As a Delta log has them.
+    pub(crate) statistics: Option<String>,
 }
 
 /// Of a file's bytes. The history stores it, so it may never change.
 #[derive(Default)]
-pub(crate) struct Checksum(XxHash3_64);
+pub(crate) struct Checksum {
+    hash: XxHash3_64,
+    pub(crate) bytes: u64,
+}
 
 impl Checksum {
     pub(crate) fn add(&mut self, bytes: &[u8]) {
-        self.0.write(bytes);
+        self.hash.write(bytes);
+        self.bytes += bytes.len() as u64;
     }
 
     pub(crate) fn finish(&self) -> String {
-        format!("{:016x}", self.0.finish())
+        format!("{:016x}", self.hash.finish())
     }
 }
 
@@ -122,6 +131,11 @@ pub(crate) trait Target: Send + Sync {
     /// Makes the files visible, durably. Gives the keys of those that are neither staged nor visible.
     async fn publish(&self, files: &[StagedFile]) -> Result<Vec<String>>;
 
+    /// Puts these files in the place of the doomed ones in one step, if it can. Publishing and deleting must still follow.
+    async fn swap(&self, _job: &JobContext, _files: &[StagedFile], _doomed: &[String]) -> Result<()> {
+        Ok(())
+    }
+
     /// Deletes files, and the folders that this empties.
     async fn delete(&self, keys: &[&str]) -> Result<()>;
 
@@ -158,11 +172,15 @@ enum Details {
         staging_in: PathBuf,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         in_nanoseconds: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        table: Option<serde_json::Value>,
     },
     S3 {
         endpoint: Option<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         in_nanoseconds: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        table: Option<serde_json::Value>,
     },
 }
 
@@ -178,14 +196,39 @@ pub(crate) fn with_nanosecond_columns(destination: Destination, columns: Vec<Str
     destination.with_details(&details)
 }
 
+/// What a Delta output has recorded of its table.
+#[cfg(feature = "delta")]
+pub(crate) fn table_of<T: serde::de::DeserializeOwned>(destination: &Destination) -> Result<T> {
+    let (Details::Folder { table, .. } | Details::S3 { table, .. }) = destination.details()?;
+    serde_json::from_value(table.unwrap_or_default())
+        .map_err(|cause| Error::new(ErrorKind::Damaged, "cannot read the run's record of its table").because(cause))
+}
+
+#[cfg(feature = "delta")]
+pub(crate) fn with_table(destination: Destination, recorded: &impl Serialize) -> Result<Destination> {
+    let mut details: Details = destination.details()?;
+    let (Details::Folder { table, .. } | Details::S3 { table, .. }) = &mut details;
+    *table = Some(
+        serde_json::to_value(recorded).map_err(|cause| Error::invalid("cannot describe the table").because(cause))?,
+    );
+    destination.with_details(&details)
+}
+
+/// For work that the driver stages itself.
+pub(crate) fn new_attempt(lead: &str) -> String {
+    format!("{lead}{:012x}", fastrand::u64(..1 << 48))
+}
+
 pub(crate) async fn describe(store: &Store) -> Result<Destination> {
     let (location, endpoint) = (store.location(), store.endpoint().await?);
     let identity = endpoint.as_ref().map_or(location.clone(), |endpoint| format!("{location} at {endpoint}"));
     let details = match store.local_path() {
-        Some(folder) => {
-            Details::Folder { staging_in: folder_stage::choose_place(&folder)?, in_nanoseconds: Vec::new() }
-        }
-        None => Details::S3 { endpoint, in_nanoseconds: Vec::new() },
+        Some(folder) => Details::Folder {
+            staging_in: folder_stage::choose_place(&folder)?,
+            in_nanoseconds: Vec::new(),
+            table: None,
+        },
+        None => Details::S3 { endpoint, in_nanoseconds: Vec::new(), table: None },
     };
     Destination::new(location).identified_by(identity).with_details(&details)
 }
@@ -200,7 +243,7 @@ pub(crate) async fn reopen(store: Store, destination: &Destination) -> Result<Ar
                 let [recorded, present] = [endpoint, present].map(|server| server.unwrap_or_else(|| "AWS".to_owned()));
                 let location = destination.location();
                 return Err(Error::refused(format!("the run wrote to {location} at {recorded}, not at {present}"))
-                    .with_help("set AWS_ENDPOINT_URL as it was for that run"));
+                    .with_help("set AWS_ENDPOINT_URL, or Azure's account and endpoint, as for that run"));
             }
             Ok(Arc::new(bucket::Bucket { store, uploads }))
         }

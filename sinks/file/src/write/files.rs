@@ -9,17 +9,19 @@ use fanfold::{Error, Result, fail_point};
 use fanfold_formats::encode::{Encoder, Encoders, Marking};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::statistics::Statistics;
 use crate::FileOutput;
 use crate::layout::slices;
 use crate::names::PartName;
 use crate::target::{Checksum, Stage, StagingFile, Target, WrittenFile};
+use std::sync::Arc;
 
 const MOST_FILES_ENDING: usize = 16;
 const MOST_BYTES_ENDING: usize = 24 << 20;
 /// A file's size is looked at this often on its way to `file_size`.
 const STEPS_PER_FILE: u64 = 16;
 
-pub(super) struct Files {
+pub(crate) struct Files {
     stage: Box<dyn Stage>,
     encoders: Encoders,
     stem: String,
@@ -35,16 +37,18 @@ pub(super) struct Files {
     ended: Vec<WrittenFile>,
     /// In the files that are no longer open.
     marked_cells: u64,
+    measured: Option<Arc<[String]>>,
 }
 
 struct OpenFile {
     encoder: Box<dyn Encoder>,
     staging: Box<dyn StagingFile>,
     checksum: Checksum,
+    statistics: Option<Statistics>,
 }
 
 impl Files {
-    pub(super) fn new(
+    pub(crate) fn new(
         output: &FileOutput,
         (schema, marking): (&SchemaRef, Marking),
         target: &dyn Target,
@@ -64,11 +68,17 @@ impl Files {
             most_bytes_ending: MOST_BYTES_ENDING.min(memory / 4) as u64,
             ended: Vec::new(),
             marked_cells: 0,
+            measured: output.measured.clone(),
         }
     }
 
+    /// Has the next files written by other encoders, and under another ending.
+    pub(crate) fn encode_with(&mut self, encoders: Encoders, extension: String) {
+        (self.encoders, self.extension) = (encoders, extension);
+    }
+
     /// Names the next file of each folder, so that the stage can note them all in one write.
-    pub(super) async fn announce(&mut self, folders: Vec<&str>) -> Result<()> {
+    pub(crate) async fn announce(&mut self, folders: Vec<&str>) -> Result<()> {
         let keys: Vec<_> = folders.iter().map(|folder| self.next_key(folder)).collect();
         self.stage.announce(&keys).await?;
         self.announced.extend(folders.into_iter().map(str::to_owned).zip(keys));
@@ -76,13 +86,14 @@ impl Files {
     }
 
     /// Adds rows to the open file, which must be in this folder, or else to a new one.
-    pub(super) async fn write(&mut self, folder: &str, batch: &RecordBatch) -> Result<()> {
+    pub(crate) async fn write(&mut self, folder: &str, batch: &RecordBatch) -> Result<()> {
         for rows in slices(batch, usize::try_from(self.file_size / STEPS_PER_FILE).unwrap_or(usize::MAX)) {
             let mut file = match self.open.take() {
                 Some(file) => file,
                 None => self.start_file(folder).await?,
             };
             file.encoder.write(&rows)?;
+            file.statistics.iter_mut().try_for_each(|statistics| statistics.add(&rows))?;
             let mut is_full = false;
             if file.encoder.size() >= self.file_size {
                 file.encoder.settle()?;
@@ -100,14 +111,14 @@ impl Files {
         Ok(())
     }
 
-    pub(super) async fn write_empty(&mut self) -> Result<()> {
+    pub(crate) async fn write_empty(&mut self) -> Result<()> {
         self.open = Some(self.start_file("").await?);
         Ok(())
     }
 
     /// Leaves the open file to become durable in the background.
-    pub(super) async fn end_file(&mut self) -> Result<()> {
-        let Some(OpenFile { encoder, mut staging, mut checksum }) = self.open.take() else { return Ok(()) };
+    pub(crate) async fn end_file(&mut self) -> Result<()> {
+        let Some(OpenFile { encoder, mut staging, mut checksum, statistics }) = self.open.take() else { return Ok(()) };
         let size = encoder.size();
         self.marked_cells += encoder.marked_cells();
         for chunk in encoder.finish()? {
@@ -120,17 +131,24 @@ impl Files {
         {
             self.wait_for_oldest().await?;
         }
-        let ending = async move { Ok(WrittenFile { file: staging.finish().await?, checksum: checksum.finish() }) };
+        let ending = async move {
+            Ok(WrittenFile {
+                file: staging.finish().await?,
+                checksum: checksum.finish(),
+                size: checksum.bytes,
+                statistics: statistics.map(Statistics::finish),
+            })
+        };
         self.ending.push_back((size, AbortOnDropHandle::new(tokio::spawn(ending))));
         Ok(())
     }
 
-    pub(super) fn marked_cells(&self) -> u64 {
+    pub(crate) fn marked_cells(&self) -> u64 {
         self.marked_cells + self.open.as_ref().map_or(0, |file| file.encoder.marked_cells())
     }
 
     /// Makes every file durable if `written` is a success, and otherwise leaves nothing running.
-    pub(super) async fn close_after(mut self, written: Result<()>) -> Result<Vec<WrittenFile>> {
+    pub(crate) async fn close_after(mut self, written: Result<()>) -> Result<Vec<WrittenFile>> {
         let closed = async {
             written?;
             self.end_file().await?;
@@ -146,7 +164,7 @@ impl Files {
         Ok(self.ended)
     }
 
-    pub(super) async fn abort(mut self) {
+    pub(crate) async fn abort(mut self) {
         self.open = None;
         // A request that was cut off could still start an upload, after the abort has looked for it.
         while !self.ending.is_empty() {
@@ -168,6 +186,7 @@ impl Files {
             encoder: self.encoders.start()?,
             staging: self.stage.create(&key)?,
             checksum: Checksum::default(),
+            statistics: self.measured.clone().map(Statistics::new),
         })
     }
 

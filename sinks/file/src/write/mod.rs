@@ -3,12 +3,12 @@
 mod files;
 mod partitions;
 mod pending;
+mod statistics;
 
 use fanfold::arrow::array::RecordBatch;
 use fanfold::output::{JobContext, Mode, Receipt, RecordWriter, TaskContext};
 use fanfold::{Result, async_trait};
 
-use self::files::Files;
 use self::partitions::Partitions;
 use self::pending::PendingRows;
 use crate::FileOutput;
@@ -17,6 +17,7 @@ use crate::names::NO_ROWS;
 use crate::spellings::ExistingFolders;
 use crate::target::{Target, WrittenFile};
 
+pub(crate) use self::files::Files;
 pub(crate) use self::partitions::folders_of;
 
 /// Below this, files and spills would be cut uselessly small.
@@ -34,16 +35,36 @@ pub(crate) struct FileWriter {
 impl FileWriter {
     pub(crate) fn new(output: &FileOutput, target: &dyn Target, task: &TaskContext) -> Result<Self> {
         let layout = Layout::at(output, task.job().schema(), task.job().destination())?;
-        let (mut memory, mut partitioned) = (task.memory().max(LEAST_MEMORY), None);
+        Self::with_layout(output, layout, target, (task.job(), task.attempt_id()), task.memory())
+    }
+
+    pub(crate) fn with_layout(
+        output: &FileOutput,
+        layout: Layout,
+        target: &dyn Target,
+        (job, attempt): (&JobContext, &str),
+        memory: usize,
+    ) -> Result<Self> {
+        let (mut memory, mut partitioned) = (memory.max(LEAST_MEMORY), None);
         if !layout.partition_columns.is_empty() {
             memory /= 2;
             // The other modes delete a partition's old folder, whatever its name.
             let existing = (output.mode == Mode::Append).then(|| ExistingFolders::new(target.store().clone(), &layout));
-            partitioned = Some((Partitions::new(&layout, existing)?, PendingRows::new(&task.scratch(), memory)));
+            partitioned =
+                Some((Partitions::new(&layout, existing)?, PendingRows::new(&job.scratch().child(attempt), memory)));
         }
-        let files =
-            Files::new(output, (&layout.stored, layout.marking), target, (task.job(), task.attempt_id()), memory);
+        let files = Files::new(output, (&layout.stored, layout.marking), target, (job, attempt), memory);
         Ok(Self { layout, files, partitioned })
+    }
+
+    /// As `close`, with the files themselves.
+    #[cfg(feature = "delta")]
+    pub(crate) async fn finish_after(mut self, written: Result<()>) -> Result<Vec<WrittenFile>> {
+        let written = match written {
+            Ok(()) => self.write_partitions().await,
+            failed => failed,
+        };
+        self.files.close_after(written).await
     }
 
     async fn write_step(&mut self, batch: RecordBatch) -> Result<()> {

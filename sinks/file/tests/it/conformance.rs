@@ -9,6 +9,7 @@ use fanfold::{Result, async_trait};
 use crate::support::{Place, Row};
 
 in_both_places![append_conforms, replace_conforms, replace_partitions_conforms];
+on_azure![append_conforms, replace_conforms, replace_partitions_conforms];
 
 struct Fixture(Place, Mode);
 
@@ -31,7 +32,7 @@ impl SinkFixture for Fixture {
 }
 
 async fn conforms(like: Place, mode: Mode) {
-    let fresh = async || Fixture(if like.relay.is_some() { Place::s3().await } else { Place::folder() }, mode);
+    let fresh = async || Fixture(like.another().await, mode);
     check_sink(fresh).await.unwrap();
 }
 

@@ -20,8 +20,22 @@ macro_rules! in_both_places {
     };
 }
 
+/// Makes a third test of each case, on Azure.
+macro_rules! on_azure {
+    ($($case:ident),* $(,)?) => {
+        mod azure {
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs Azurite; run scripts/test"]
+            async fn $case() {
+                super::$case(crate::support::Place::azure()).await;
+            })*
+        }
+    };
+}
+
 mod conformance;
 mod deletions;
+mod delta;
 mod faults;
 mod marks;
 mod modes;

@@ -1,5 +1,6 @@
 //! A destination under test, and ways to write to it and to look at it.
 
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -44,6 +45,38 @@ impl Place {
         let server = variable("FANFOLD_TEST_S3");
         let base = Store::open_with(&format!("s3://lake/files-{:x}", fastrand::u64(..)), &s3_at(&server)).unwrap();
         Self { base, relay: Some(Relay::to(&server).await), temporary: tempfile::tempdir().unwrap() }
+    }
+
+    pub(crate) fn azure() -> Self {
+        variable("AZURE_STORAGE_ENDPOINT");
+        let base = Store::open(&format!("az://lake/files-{:x}", fastrand::u64(..))).unwrap();
+        Self { base, relay: None, temporary: tempfile::tempdir().unwrap() }
+    }
+
+    /// A new place of the same kind.
+    pub(crate) async fn another(&self) -> Self {
+        match (&self.relay, self.base.local_path()) {
+            (Some(_), _) => Self::s3().await,
+            (None, Some(_)) => Self::folder(),
+            (None, None) => Self::azure(),
+        }
+    }
+
+    /// The blobs that have only uncommitted blocks. The tests' container is public.
+    async fn uncommitted_blobs(&self) -> Vec<String> {
+        let (endpoint, prefix) =
+            (variable("AZURE_STORAGE_ENDPOINT"), format!("{}/", self.base.location().trim_start_matches("az://lake/")));
+        let (address, account) = endpoint.trim_start_matches("http://").split_once('/').unwrap();
+        let (mut server, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+        let query = format!("restype=container&comp=list&include=uncommittedblobs&prefix={prefix}");
+        write!(server, "GET /{account}/lake?{query} HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
+        server.read_to_string(&mut answer).unwrap();
+        assert!(answer.contains("<EnumerationResults"), "{answer}");
+        let (committed, names) = (
+            self.keys().await,
+            answer.split("<Name>").skip(1).map(|rest| rest[prefix.len()..].split('<').next().unwrap().to_owned()),
+        );
+        names.filter(|name| !committed.contains(name)).collect()
     }
 
     pub(crate) fn output_at(&self, name: &str, format: Format) -> FileOutput {
@@ -117,6 +150,9 @@ impl Place {
 
     /// Hidden files and folders, empty folders, and pending uploads.
     pub(crate) async fn leftovers(&self) -> Vec<String> {
+        if self.base.location().starts_with("az://") {
+            return self.uncommitted_blobs().await;
+        }
         let Some(relay) = &self.relay else {
             let paths = paths_under(&self.base.local_path().unwrap()).into_iter();
             let is_left = |path: &PathBuf| {

@@ -13,11 +13,11 @@ pub(super) fn log_folders() -> impl Iterator<Item = &'static str> {
 pub(super) fn refusal<'a>(folder: &str, entry: &str, mut files: impl Iterator<Item = &'a str>) -> Option<Error> {
     let (_, format) = LOGS.into_iter().find(|(log, _)| *log == entry)?;
     files.any(|name| name.ends_with(".parquet")).then(|| {
-        Error::refused(format!("{folder} is a {format} table, whose files also hold deleted and replaced rows")).with_help(
-            "a `file` source does not read a table's log, and this version has no `delta` source; export the table's \
-             current rows to a folder of their own",
-        )
-    })
+        Error::refused(format!("{folder} is a {format} table, whose files also hold deleted and replaced rows")).with_help(match entry {
+"_delta_log" => "read it with `type = \"delta\"`",
+_ => "a `file` source does not read a table's log; export the table's current rows to a folder of their own",
+})
+})
 }
 
 /// The table's own folder, if this one is a partition of it.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fanfold::Result;
+use fanfold::arrow::array::AsArray;
 use fanfold::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use fanfold::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 
@@ -57,6 +58,7 @@ enum Kind {
     Parquet(ParquetSettings),
     Csv { compression: Compression, marking: Marking },
     Jsonl(Compression),
+    Verbatim(Compression),
 }
 
 impl Encoders {
@@ -70,12 +72,23 @@ impl Encoders {
         Self { schema: schema.clone(), kind }
     }
 
+    /// For a file's text as it is, in pieces that are the values of a batch's only column.
+    pub fn verbatim(compression: Compression) -> Self {
+        Self { schema: Arc::new(Schema::empty()), kind: Kind::Verbatim(compression) }
+    }
+
     pub fn start(&self) -> Result<Box<dyn Encoder>> {
         Ok(match self.kind {
             Kind::Parquet(ref settings) => Box::new(ParquetEncoder::new(&self.schema, settings)),
             Kind::Csv { compression, marking } => {
                 let rows = move |batch: &RecordBatch| csv::lines_of(batch, marking);
                 Box::new(TextEncoder::new(compression, &csv::header(&self.schema, marking), rows)?)
+            }
+            Kind::Verbatim(compression) => {
+                let text = |batch: &RecordBatch| {
+                    Ok((Vec::from_iter(batch.column(0).as_string::<i32>().iter().flatten()).concat().into_bytes(), 0))
+                };
+                Box::new(TextEncoder::new(compression, b"", text)?)
             }
             Kind::Jsonl(compression) => {
                 let rows = |batch: &RecordBatch| Ok((fanfold::output::json_lines(batch)?, 0));

@@ -149,7 +149,7 @@ fn refusal(why: String) -> Error {
         .with_help("fix the input or the job, and run it again; or deliver the corrected rows as a new file")
 }
 
-fn add_source(dag: &mut Dag, name: &str, source: impl Source, schema: &SchemaRef) -> PortId {
+pub(super) fn add_source(dag: &mut Dag, name: &str, source: impl Source, schema: &SchemaRef) -> PortId {
     let work = Work::Read { source: Arc::new(source), discovery: Discovery::new(schema.clone()), lookup: false };
     add(dag, name, work, vec![Port::main(schema.clone()), Port::rejected()], Vec::new())
 }

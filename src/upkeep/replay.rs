@@ -3,29 +3,23 @@
 //! A row goes on from the vertex that rejected it, since the outputs before that have it already. In the same commit each
 //! quarantine loses the replayed rows, and gains those that are rejected again.
 
-mod edits;
-mod graph;
-mod quarantine;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
-use self::edits::Edits;
-use self::quarantine::{Quarantine, Sorting};
-use crate::commit::{Driver, Planned, ReadyRun, RunStrategy, StateUpdate};
+use super::edits::Edits;
+use super::quarantine::{Quarantine, Sorting};
+use super::{Upkeep, graph};
+use crate::commit::{Driver, Planned};
 use crate::error::catch_panic;
-use crate::incremental::{narrow, resolve_as_committed};
+use crate::incremental::narrow;
 use crate::input::{SortSpace, SpillFolder};
 use crate::options::RunKind;
-use crate::output::{GroupMember, Replaced};
-use crate::reconcile::compare_with_outputs;
+use crate::output::Replaced;
 use crate::rows::rejected_schema;
 use crate::runtime::{Gate, Pass, TaskConfig};
 use crate::spec::JobSpec;
-use crate::state::{Ledger, LedgerEntries};
-use crate::table::StateChanges;
 use crate::{Result, RunOptions};
 
 /// How a replay differs from the default.
@@ -60,15 +54,7 @@ impl ReplayOptions {
 }
 
 pub(crate) async fn plan_replay(job: &JobSpec, driver: &mut Driver<'_>, options: &ReplayOptions) -> Result<Planned> {
-    let tables = driver.tables().await?;
-    let dag = resolve_as_committed(job, &tables, true).await?;
-    let members = job.find_members(&dag).await?;
-    let mut ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
-    let unforced = RunOptions::new();
-    let comparing =
-        compare_with_outputs(job, (&dag, &members), driver.committed(&tables), &mut ledger, (&unforced, true));
-    let mut reconciliation = comparing.await?;
-
+    let Upkeep { dag, members, reconciliation } = Upkeep::begin(job, driver, true).await?;
     let space =
         SortSpace { memory: job.limits.memory / 8, folder: Arc::new(SpillFolder::for_attempt(&job.host.new_id())) };
     let quarantines = Quarantine::read_all(job, &dag, &members, &space).await?;
@@ -97,33 +83,7 @@ pub(crate) async fn plan_replay(job: &JobSpec, driver: &mut Driver<'_>, options:
         *node = narrow(node, is_active, None).await?;
     }
 
-    fn only<T>(all: Vec<T>, places: &[usize]) -> Vec<T> {
-        all.into_iter().enumerate().filter(|(place, _)| places.contains(place)).map(|(_, one)| one).collect()
-    }
-    reconciliation.keep_only(|outputs| only(outputs, &taking_part));
-    let members =
-        only(members, &taking_part).into_iter().enumerate().map(|(number, member)| GroupMember { number, ..member });
     let task_config = TaskConfig::new(RunKind::Incremental, job.host.now());
-    Ok(Planned::Ready(Box::new(ReadyRun {
-        outputs: dag.with_schemas(&only(outputs, &taking_part)),
-        members: members.collect(),
-        dag: Arc::new(dag),
-        task_config: TaskConfig { pass: Some(pass), replay: Some(Arc::new(replay)), ..task_config },
-        changes: StateChanges::new(),
-        entries: LedgerEntries::default(),
-        reconciliation,
-        replaced,
-        strategy: Box::new(ReplayRun),
-        backlog: BTreeMap::new(),
-    })))
-}
-
-struct ReplayRun;
-
-impl RunStrategy for ReplayRun {
-    /// A replay leaves the sources' positions and files as they are.
-    fn record(self: Box<Self>, update: StateUpdate<'_>) -> Result<()> {
-        update.done.counters.retain(|vertex| !vertex.contains('.'));
-        Ok(())
-    }
+    let task_config = TaskConfig { pass: Some(pass), replay: Some(Arc::new(replay)), ..task_config };
+    Ok(Upkeep { dag, members, reconciliation }.ready(outputs, &taking_part, task_config, replaced))
 }

@@ -1,0 +1,346 @@
+//! The settings of a `delta` output.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use fanfold::arrow::datatypes::{DataType, Schema, SchemaRef};
+use fanfold::output::{
+    Destination, Mode, NewColumns, OutputCommitter, OutputFormat, Published, ReadBack, RecordWriter, SinkId,
+    TaskContext,
+};
+#[cfg(feature = "s3")]
+use fanfold::store::S3Settings;
+use fanfold::{Error, Result, async_trait};
+use fanfold_delta::{Columns, Metadata, Storage, Table, blocking};
+use serde::{Deserialize, Serialize};
+
+use super::columns::{Fit, delta_columns};
+use super::committer::DeltaCommitter;
+use super::publish::application;
+use super::read_back::DeltaReadBack;
+use super::{compaction, writer};
+use crate::commit::Marks;
+use crate::names::PartName;
+use crate::target::{self, Target};
+use crate::{Compression, FileOutput, Format};
+
+/// A Delta Lake table, in a folder or under an `s3://` or `az://` prefix.
+///
+/// The rows' columns are matched to the table's by name, and a missing table is created. A value that its column would
+/// change fails the run.
+///
+/// ```
+/// use fanfold::Output;
+/// use fanfold::output::Mode;
+/// use fanfold_sink_file::DeltaOutput;
+///
+/// let table = DeltaOutput::new("s3://lake/orders").mode(Mode::Upsert).key(["order_id"]).latest_by(["updated_at"]);
+/// let output = Output::new("lake", table).input("clean");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct DeltaOutput {
+    /// Stages and publishes its files.
+    pub(super) files: FileOutput,
+    mode: Mode,
+    settings: Settings,
+    pub(super) is_compacting: bool,
+    pub(super) known: Arc<Mutex<Known>>,
+}
+
+/// What the epochs of one job need not find out again.
+#[derive(Default)]
+pub(super) struct Known {
+    table: Option<Table>,
+    pub(super) is_server_checked: bool,
+    pub(super) vacuumed: Option<Instant>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) key: Vec<String>,
+    pub(super) partition_by: Vec<String>,
+    pub(super) latest_by: Vec<String>,
+    pub(super) deleted_if: Option<String>,
+    pub(super) adds_columns: bool,
+    pub(super) retain: Duration,
+}
+
+/// What the journal has of the destination, so later versions must keep reading it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Recorded {
+    pub(super) settings: Settings,
+    /// The rows' columns but `deleted_if`, as a new table would have them.
+    pub(super) rows: Columns,
+    /// The same as tasks stage them: with the names, types and partitions that the table had when the run began.
+    pub(super) staged: Metadata,
+}
+
+fn names(columns: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    columns.into_iter().map(Into::into).collect()
+}
+
+impl DeltaOutput {
+    /// Appends to the table at this path or URL.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        let (key, partition_by, latest_by, deleted_if) = Default::default();
+        let settings = Settings {
+            key,
+            partition_by,
+            latest_by,
+            deleted_if,
+            adds_columns: false,
+            retain: Duration::from_secs(7 * 24 * 60 * 60),
+        };
+        let files = FileOutput::new(path, Format::Parquet).file_size(128 << 20);
+        Self { files, mode: Mode::Append, settings, is_compacting: false, known: Arc::default() }
+    }
+
+    /// Sets how the run's rows combine with those in the table.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Names the columns by which [`Mode::Upsert`] finds a row.
+    pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.key = names(columns);
+        self
+    }
+
+    /// Names the partition columns. By default they are those of the table, and a new one has none.
+    pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.partition_by = names(columns);
+        self
+    }
+
+    /// Names the columns that order a key's versions, for [`Mode::Upsert`]. An older row then never takes the place of a
+    /// newer one. Of equal ones, the later loaded wins.
+    pub fn latest_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.latest_by = names(columns);
+        self
+    }
+
+    /// Names a boolean column, for [`Mode::Upsert`]. It is not stored, and a row in which it is true deletes its key.
+    pub fn deleted_if(mut self, column: impl Into<String>) -> Self {
+        self.settings.deleted_if = Some(column.into());
+        self
+    }
+
+    /// Says whether the table gains the columns that it lacks, and wider types of number.
+    pub fn new_columns(mut self, choice: NewColumns) -> Self {
+        self.settings.adds_columns = choice == NewColumns::Add;
+        self
+    }
+
+    /// Sets how long a replaced file stays before a compaction removes it; by default, 7 days.
+    pub fn retain(mut self, time: Duration) -> Self {
+        self.settings.retain = time;
+        self
+    }
+
+    /// Starts a new file at about this many bytes; by default, 128 MiB.
+    pub fn file_size(self, bytes: u64) -> Self {
+        Self { files: self.files.file_size(bytes), ..self }
+    }
+
+    /// Sets the compression; by default, Snappy.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { files: self.files.compression(compression), ..self }
+    }
+
+    /// Sets how to reach S3; by default, as the environment says.
+    #[cfg(feature = "s3")]
+    pub fn s3(self, settings: S3Settings) -> Self {
+        Self { files: self.files.s3(settings), ..self }
+    }
+
+    pub(super) fn known(&self) -> std::sync::MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) async fn target(&self, destination: &Destination) -> Result<Arc<dyn Target>> {
+        target::reopen(self.files.open(destination.location())?, destination).await
+    }
+
+    /// Does blocking work on the table's latest version, which is kept for the next call unless the work fails.
+    pub(super) async fn with_table<T: Send + 'static>(
+        &self,
+        target: &dyn Target,
+        work: impl FnOnce(&Storage, &mut Option<Table>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (output, storage) = (self.clone(), Storage::new(target.store().clone())?);
+        blocking(move || {
+            let known = output.known().table.take();
+            let mut table = Table::latest(&storage, known)?;
+            let result = work(&storage, &mut table)?;
+            output.known().table = table;
+            Ok(result)
+        })
+        .await
+    }
+
+    fn mistakes(&self, schema: &Schema) -> Vec<Error> {
+        let Settings { key, partition_by, latest_by, deleted_if, .. } = &self.settings;
+        let mut mistakes = self.files.mistakes();
+        let mut check = |is_wrong: bool, setting: &str, message: String| {
+            mistakes.extend(is_wrong.then(|| Error::invalid(message).with_setting(setting)))
+        };
+        check(
+            self.mode == Mode::Upsert && key.is_empty(),
+            "mode",
+            "mode `upsert` needs `key`, the columns that identify a row".into(),
+        );
+        check(
+            self.mode == Mode::ReplacePartitions && partition_by.is_empty(),
+            "mode",
+            "`replace_partitions` needs `partition_by`".into(),
+        );
+        for (setting, names) in [
+            ("key", &key[..]),
+            ("partition_by", partition_by),
+            ("latest_by", latest_by),
+            ("deleted_if", deleted_if.as_slice()),
+        ] {
+            check(
+                setting != "partition_by" && self.mode != Mode::Upsert && !names.is_empty(),
+                setting,
+                format!("`{setting}` needs `mode = \"upsert\"`"),
+            );
+            for (index, name) in names.iter().enumerate() {
+                let why = match (setting, schema.field_with_name(name).map(|field| field.data_type())) {
+                    _ if names[..index].contains(name) => "twice",
+                    (_, Err(_)) => "but the rows lack it",
+                    ("deleted_if", Ok(DataType::Boolean)) => continue,
+                    ("deleted_if", _) => "but it is not a boolean",
+                    _ if Some(name) == deleted_if.as_ref() => "but it is `deleted_if`, and so not stored",
+                    ("latest_by", _) if key.contains(name) => "but it is part of `key`",
+                    (_, Ok(kind)) if kind.is_nested() => "but it is a list, a struct or a map",
+                    _ => continue,
+                };
+                check(true, setting, format!("`{setting}` names column `{name}` {why}"));
+            }
+        }
+        mistakes
+    }
+}
+
+#[async_trait]
+impl OutputFormat for DeltaOutput {
+    fn sink(&self) -> SinkId {
+        SinkId::new("delta", 1)
+    }
+
+    fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    fn partition_columns(&self) -> &[String] {
+        &self.settings.partition_by
+    }
+
+    fn ignores_order(&self) -> bool {
+        !self.settings.latest_by.is_empty()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.files.is_remote()
+    }
+
+    fn check_settings(&self, schema: &SchemaRef) -> Result<()> {
+        Error::all(self.mistakes(schema))?;
+        Fit::new(&self.settings, &delta_columns(schema, &self.settings)?, self.mode, None).map(drop)
+    }
+
+    async fn destination(&self, _job: &str, schema: &SchemaRef) -> Result<Destination> {
+        self.files.mark_cache.clear();
+        *self.known() = Known::default();
+        let destination = target::describe(&self.files.store()?).await.map_err(|error| error.with_setting("path"))?;
+        let (target, settings, mode) = (self.target(&destination).await?, self.settings.clone(), self.mode);
+        let rows = delta_columns(schema, &settings)?;
+        let fitting = self.with_table(&*target, move |_, table| {
+            let staged = Fit::new(&settings, &rows, mode, table.as_ref())?.of_rows()?;
+            Ok((Recorded { settings, rows, staged }, table.is_some()))
+        });
+        let (recorded, exists) = fitting.await?;
+        // Another job that is creating the table may have published its files already.
+        if !exists && let Some(file) = target.sample().await?.iter().find(|file| PartName::parse(&file.key).is_none()) {
+            return Err(Error::refused(format!(
+                "{} is not a Delta table, and holds files such as {}",
+                destination.location(),
+                file.key
+            ))
+            .with_help("choose an empty folder, or convert that one to a table")
+            .with_setting("path"));
+        }
+        let folders: String = recorded.staged.partition_columns.iter().map(|column| format!("{column}=0/")).collect();
+        let typical = format!("{}/{folders}part-0.parquet", destination.location());
+        Ok(target::with_table(destination, &recorded)?.publishing_files_like(typical))
+    }
+
+    async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {
+        let target = self.target(destination).await?;
+        let has_files = self
+            .with_table(&*target, |_, table| table.as_mut().map_or(Ok(false), |table| Ok(!table.files()?.is_empty())));
+        Ok(has_files.await?
+            && !Marks::new(&self.files, &*target, job, destination).published().await?.marks().is_empty())
+    }
+
+    // A transaction has no room for the run's id, and the log cannot be asked for a job's journals. So markers say those.
+    async fn published(&self, job: &str, destination: &Destination) -> Result<Option<Published>> {
+        let target = self.target(destination).await?;
+        let marked = Marks::new(&self.files, &*target, job, destination).published().await?;
+        let confirmed = self.with_table(&*target, move |_, table| {
+            let Some(table) = table else { return Ok(Published::new(Vec::new()).missing()) };
+            let mut marks = Vec::new();
+            for mark in marked.marks() {
+                let is_logged = match mark.journal_id() {
+                    Some(journal) => table.transaction(&application(journal))? >= Some(mark.sequence() as i64),
+                    None => true,
+                };
+                marks.extend(is_logged.then(|| mark.clone()));
+            }
+            Ok(Published::new(marks))
+        });
+        confirmed.await.map(Some)
+    }
+
+    async fn read_back(
+        &self,
+        _job: &str,
+        destination: &Destination,
+        _: &SchemaRef,
+    ) -> Result<Option<Box<dyn ReadBack>>> {
+        let (store, recorded) = (self.target(destination).await?.store().clone(), target::table_of(destination)?);
+        Ok(Some(Box::new(blocking(move || DeltaReadBack::new(store, recorded)).await?)))
+    }
+
+    async fn compacting(&self, _job: &str, destination: &Destination) -> Result<Option<Arc<dyn OutputFormat>>> {
+        let (file_size, retain) = (self.files.file_size, self.settings.retain);
+        let target = self.target(destination).await?;
+        let has_work = self.with_table(&*target, move |_, table| {
+            let Some(table) = table else { return Ok(false) };
+            Ok(!compaction::choose(table, &[], file_size, true)?.is_empty()
+                || !compaction::expired(table, retain)?.is_empty())
+        });
+        Ok(has_work.await?.then(|| Arc::new(Self { mode: Mode::Append, is_compacting: true, ..self.clone() }) as _))
+    }
+
+    async fn record_writer(&self, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
+        writer::start(self, task).await
+    }
+
+    fn committer(&self) -> Box<dyn OutputCommitter> {
+        Box::new(DeltaCommitter(self.clone()))
+    }
+}
+
+impl std::fmt::Debug for DeltaOutput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DeltaOutput")
+            .field("files", &self.files)
+            .field("mode", &self.mode)
+            .field("settings", &self.settings)
+            .finish()
+    }
+}
