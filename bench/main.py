@@ -6,6 +6,7 @@ from pathlib import Path
 from chart import chart
 from compare import JOBS, PEERS, compare
 from convert import convert, wide_file
+from delta import measure_epochs, measure_loads
 from follow import measure_following
 from formats import measure_formats
 from increments import measure_increments
@@ -14,7 +15,20 @@ from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
 from windows import measure_windows
 
-PARTS = [*JOBS, "convert", "growth", "shapes", "follow", "incremental", "windows", "formats", "fits", "verify", "spark"]
+PARTS = [
+    *JOBS,
+    "convert",
+    "growth",
+    "shapes",
+    "follow",
+    "incremental",
+    "windows",
+    "formats",
+    "fits",
+    "verify",
+    "delta",
+    "spark",
+]
 
 
 def main() -> None:
@@ -24,7 +38,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--csv", type=Path, help="the file to convert; default: a generated one of wide text")
-    parser.add_argument("--epochs", type=int, default=10_000, help="for follow")
+    parser.add_argument("--epochs", type=int, default=10_000, help="for follow; delta runs half as many")
     parser.add_argument("--chart", type=Path, help="write the comparison to this SVG file")
     args = parser.parse_args()
     parts, fanfold = args.parts or PARTS, args.fanfold.resolve()
@@ -74,6 +88,10 @@ def main() -> None:
 
     if "verify" in parts:
         measure_verify(fanfold, args.rows, args.runs)
+
+    if "delta" in parts:
+        measure_loads(fanfold, args.rows, args.runs)
+        measure_epochs(fanfold, args.epochs // 2)
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)

@@ -24,6 +24,8 @@ SQLITE = 'type = "sql"\nurl = "sqlite://out/sales.db"\ntable = "sales"\n'
 SERVER = 'type = "sql"\nurl = "${DATABASE_URL}"\ntable = "sales"\n'
 S3 = 'type = "file"\npath = "${LAKE}/sales"\nformat = "parquet"\n'
 
+DELTA = 'type = "delta"\npath = "out/sales"\nmode = "upsert"\nkey = ["id"]\n'
+
 BATCHES = {
     1: ["1,north,1.10,2026-01-05 09:10:00", "2,south,2.20,2026-01-05 09:50:00"],
     2: ["3,north,3.30,2026-01-05 10:20:00", "4,west,4.40,2026-01-05 10:40:00"],
@@ -105,6 +107,7 @@ aggregates = { sales = "count(*)", revenue = "sum(amount)", mean = "avg(amount)"
 CASES: dict[str, Callable[[Site], None]] = {
     "finished": finished,
     "undecided": partial(killed, FOLDER, "output.prepared"),
+    "unfinished-delta": partial(killed, DELTA, "journal.outcome"),
     "unfinished-folder": partial(killed, FOLDER, "journal.outcome"),
     "unfinished-s3": partial(killed, S3, "journal.outcome"),
     "unfinished-sqlite": partial(killed, SQLITE, "journal.outcome"),

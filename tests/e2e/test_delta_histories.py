@@ -40,7 +40,7 @@ def test_upserts_deletes_new_columns_compactions_and_a_second_writer(fanfold, tm
         )
 
     def other_writer(may_wait):
-        # An epoch holds PostgreSQL's row locks while it is paused, so then only rows of their own are touched.
+        # A paused run holds PostgreSQL's row locks, so then only rows of their own are touched.
         choice, number = rng.choice(["append", "optimize", *["delete", "update"] * may_wait]), rng.randrange(60)
         if choice == "append":
             row = {"id": [next(theirs)], "at": [0], "shop": ["n"], "note": ["theirs"]}
@@ -77,6 +77,6 @@ def test_upserts_deletes_new_columns_compactions_and_a_second_writer(fanfold, tm
         wanted = polars.col("id").is_between(low, low + 8) & (polars.col("note") >= "z")
         assert sorted(polars.scan_delta(str(path)).filter(wanted).select("id").collect().rows()) == expected
         filters = [("id", ">=", low), ("id", "<", low + 9), ("note", ">=", "z")]
-        found = DeltaTable(path).to_pyarrow_table(["id"], filters=filters)["id"].to_pylist()
+        found = DeltaTable(path).to_pyarrow_table(columns=["id"], filters=filters)["id"].to_pylist()
         assert [(number,) for number in sorted(found)] == expected
     project.verify()

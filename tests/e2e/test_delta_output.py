@@ -96,7 +96,7 @@ def test_every_type_comes_back_and_no_filter_loses_a_row_to_the_statistics(proje
                 found = polars.scan_delta(str(path)).filter(polars.col(name) == value).collect()["id"]
                 assert sorted(found) == expected, (name, value)
                 if name != "f":
-                    found = DeltaTable(path).to_pyarrow_table(["id"], filters=[(name, "=", value)])["id"]
+                    found = DeltaTable(path).to_pyarrow_table(columns=["id"], filters=[(name, "=", value)])["id"]
                     assert sorted(found.to_pylist()) == expected, (name, value)
         project.verify()
         project.compact()

@@ -184,7 +184,7 @@ def test_a_full_run_does_not_append_the_table_twice_or_write_to_it(project, path
     project.run()
     assert "repeat = true" in project.refused()
     define(project, delta("t", "raw", path="in"), top='journal = "other"')
-    assert project.fanfold("run", project.job, status=None).status in (1, 2) and DeltaTable(path).version() == 0
+    assert "as new input" in project.refused(status=2) and DeltaTable(path).version() == 0
 
 
 def test_a_following_job_waits_for_a_table_on_s3_that_another_job_fills(project, bucket):

@@ -1,5 +1,6 @@
 """The manual's job files run, and its links lead somewhere. A part of a job is completed from BASE."""
 
+import csv
 import gzip
 import json
 import re
@@ -7,6 +8,8 @@ import shutil
 import subprocess
 import tomllib
 
+import deltalake
+import pyarrow as pa
 import pytest
 
 from lab.command import ROOT
@@ -19,6 +22,7 @@ ORDERS = """order_id,email,country,status,amount,ordered_at
 1,ada@example.com,GB,paid,12.50,2026-03-02 09:10:00
 2,bruno@example.com,DE,open,1800.00,2026-03-02 11:20:00
 """
+FURTHER = {"sku": "A-1", "updated_at": "2026-03-02 12:00:00Z", "is_deleted": "false"}
 BASE = {
     "raw": '[sources.raw]\ntype = "file"\npath = "incoming"\n',
     "clean": '[sources.clean]\ntype = "file"\npath = "incoming"\n',
@@ -58,9 +62,9 @@ def lay_out_inputs(folder, page, job):
     for source in tomllib.loads(job)["sources"].values():
         if source["type"] == "file" and "schema" in source and source["path"].startswith("incoming"):
             names = re.findall(r"(?:^|, )(\w+) ", source["schema"])
-            header, *lines = (line.split(",") for line in ORDERS.splitlines())
+            orders = [FURTHER | order for order in csv.DictReader(ORDERS.splitlines())]
             if not blocks(page, "csv"):
-                rows = [[line[header.index(name)] for name in names] for line in [header, *lines]]
+                rows = [names, *([order[name] for name in names] for order in orders)]
                 (folder / "incoming/orders.csv").write_text("".join(",".join(row) + "\n" for row in rows))
 
 
@@ -81,6 +85,9 @@ def test_a_job_file_of_the_manual_commits_rows(fanfold, tmp_path, bucket, postgr
         sql(postgres, "create table sales.orders as select 1 as id, now() as updated_at")
     if ".jsonl.gz" in job:
         bucket.client.put_object(Bucket=bucket.name, Key="events/1.jsonl.gz", Body=gzip.compress(b'{"id": 1}\n'))
+    if '[sources.orders]\ntype = "delta"' in job:
+        deltalake.write_deltalake(tmp_path / "orders", pa.table({"id": [1]}))
+        job = job.replace(f"{bucket.url}/orders", "orders").replace("version = 12", "version = 0")
     if '"nats"' in job:
         stream = Stream(server("FANFOLD_TEST_NATS"))
         stream.publish([{"id": 1}], "orders.new")

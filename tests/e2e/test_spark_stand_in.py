@@ -133,7 +133,7 @@ def test_bad_data_is_not_retried_and_reads_as_it_does_locally(fanfold, tmp_path,
     local = fanfold("run", job, status=1)
     # A task that is still at work is stopped, which says nothing of its data: Spark may start that one again.
     assert fanfold("run", job, *SPARK, *attempts.flags, status=1).stderr == local.stderr
-    assert [told["attempt"] for told in attempts.descriptions() if "2.csv" in json.dumps(told["task"])] == [1]
+    assert [told["attempt"] for told in attempts.descriptions() if told["task"]["index"] == 2] == [1]
     assert not (tmp_path / "out").exists()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from lab.command import ROOT
 from lab.freeze import add_batch, compile_tiles
-from lab.readers import read_folder, sql, tables
+from lab.readers import delta_rows, read_folder, sql, tables
 from lab.stored import HOME, JOURNAL, new_site, unpack
 
 SALES = [(1, "north", "1.10"), (2, "south", "2.20"), (3, "north", "3.30"), (4, "west", "4.40")]
@@ -68,6 +68,15 @@ def test_history_starts_from_what_a_pruned_journal_still_holds(stored):
         site("run")
         assert site("history").runs[:-1] == past
         assert "differs" not in {check["result"] for check in site("verify").runs}
+
+
+def test_an_unfinished_delta_upsert_is_finished():
+    with new_site("unfinished-delta") as site:
+        unpack(ROOT / "tests/stored/v2/unfinished-delta.zip", site)
+        assert site("recover").outcomes == ["committed"]
+        assert [
+            (n, shop, str(amount)) for n, shop, amount in delta_rows(HOME / "out/sales", "id, shop, amount")
+        ] == SALES
 
 
 def test_a_run_with_no_outcome_is_undone(stored):

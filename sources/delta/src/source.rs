@@ -72,6 +72,10 @@ impl Source for DeltaSource {
         self.path.contains("://")
     }
 
+    fn would_read(&self, file: &str) -> bool {
+        Store::open(&self.path).is_ok_and(|store| file.starts_with(&format!("{}/", store.location())))
+    }
+
     async fn discover(&self) -> Result<Discovery> {
         Ok(self.discover_since(&Since::start()).await?.identified_by(&self.storage()?.location()))
     }

@@ -108,6 +108,15 @@ impl Container {
         committed.map(drop).map_err(|cause| self.failure("commit the blocks of", key, cause))
     }
 
+    /// Committing again would change the ETag under a reader.
+    async fn commit_once(&self, key: &str, upload: &PendingUpload) -> Result<()> {
+        if self.is_committed(key, upload).await? { Ok(()) } else { self.commit(key, upload).await }
+    }
+
+    async fn is_committed(&self, key: &str, upload: &PendingUpload) -> Result<bool> {
+        Ok(self.head(key).await?.is_some() && self.has_blocks(key, upload, "committed").await?)
+    }
+
     /// The XML that names a blob's blocks, or nothing.
     async fn blocks(&self, key: &str, which: &str) -> Result<String> {
         let query = format!("comp=blocklist&blocklisttype={which}");
@@ -136,15 +145,16 @@ impl DelayedPublishing for Container {
     }
 
     async fn complete(&self, key: &str, upload: &PendingUpload) -> Result<Completion> {
-        // Committing again would change the ETag under a reader.
-        if self.head(key).await?.is_some() && self.has_blocks(key, upload, "committed").await? {
-            return Ok(Completion::Visible);
-        }
-        match self.commit(key, upload).await {
-            Err(error) if error.kind() != ErrorKind::Transient && !self.has_blocks(key, upload, "all").await? => {
-                Ok(Completion::Gone)
-            }
-            committed => committed.map(|()| Completion::Visible),
+        let Err(refusal) = self.commit_once(key, upload).await else { return Ok(Completion::Visible) };
+        if refusal.kind() == ErrorKind::Transient {
+            Err(refusal)
+        } else if self.is_committed(key, upload).await? {
+            // Another driver came first.
+            Ok(Completion::Visible)
+        } else if self.has_blocks(key, upload, "all").await? {
+            Err(refusal)
+        } else {
+            Ok(Completion::Gone)
         }
     }
 

@@ -208,7 +208,11 @@ impl Storage {
             .map(|action| serde_json::to_string(action).map(|line| line + "\n"))
             .collect::<Result<String, _>>();
         let lines = lines.map_err(|cause| Error::invalid("cannot spell a log entry").because(cause))?;
-        Ok(self.wait(|store| async move { store.put_if_absent(&entry_key(version), lines).await })? == Put::Created)
+        match self.wait(|store| async move { store.put_if_absent(&entry_key(version), lines).await }) {
+            // Another job's recovery may have taken the unfinished file for its own.
+            Err(error) if !self.location().contains("://") => Err(Error::transient(error.message())),
+            put => Ok(put? == Put::Created),
+        }
     }
 
     fn stamp(&self, version: u64) -> Result<Option<String>> {

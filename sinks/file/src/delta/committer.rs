@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanfold::output::{Deleted, JobContext, Mode, OutputCommitter, Plan, Receipt, TaskContext};
 use fanfold::{Error, ErrorKind, Result, async_trait};
-use fanfold_delta::{Table, arrow_schema};
+use fanfold_delta::{LOG, Table, arrow_schema};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -66,7 +66,14 @@ impl DeltaCommitter {
     }
 
     async fn discard(&self, job: &JobContext, scope: Scope<'_>) -> Result<()> {
-        self.0.target(job.destination()).await?.discard(job, scope).await
+        let target = self.0.target(job.destination()).await?;
+        let is_recovery = job.schema().fields().is_empty() && matches!(scope, Scope::Run);
+        if is_recovery && target.store().local_path().is_some() {
+            // The process may have died while it wrote an entry or a checkpoint.
+            let log = target.store().child(LOG);
+            log.delete_many(&log.list_names(".partial-").await?).await?;
+        }
+        target.discard(job, scope).await
     }
 
     async fn check_server(&self, job: &JobContext) -> Result<()> {

@@ -21,7 +21,9 @@ const ATTRIBUTE_BYTES: usize = 64 << 10;
 impl Folder {
     /// Whatever keeps it from that leaves the folder as it is.
     pub(super) fn swap_with(&self, next: &Path, files: &[LocalFile], doomed: &HashSet<String>) -> Result<()> {
-        let is_begun = files.iter().any(|file| self.root.join(&file.key).exists());
+        let is_published =
+            |file: &LocalFile| self.root.join(&file.key).exists() || !self.staging_in.join(&file.staged_as).exists();
+        let is_begun = files.iter().any(is_published);
         let is_in_use = std::env::current_dir().is_ok_and(|here| here.starts_with(&self.root));
         if is_begun || is_in_use || self.root.parent() != Some(&self.staging_in) {
             return Ok(());

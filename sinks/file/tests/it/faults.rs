@@ -294,7 +294,7 @@ async fn recovery_refuses_another_server_and_publishes_to_the_recorded_place() {
         job.vertex(rows).output(Output::new("copy", local.output_at("moved", Format::Csv)))
     };
     let refusal = moved(&variable("FANFOLD_TEST_S3")).recover().await;
-    assert_fails(refusal, fanfold::ErrorKind::Unfinished, "set AWS_ENDPOINT_URL as it was");
+    assert_fails(refusal, fanfold::ErrorKind::Unfinished, "set AWS_ENDPOINT_URL, or");
     moved(&place.relay.as_ref().unwrap().endpoint).recover().await.unwrap();
     place.assert_holds_only(&THREE).await;
     local.assert_holds_only(&THREE).await;

@@ -14,7 +14,7 @@ pub(super) fn refusal<'a>(folder: &str, entry: &str, mut files: impl Iterator<It
     let (_, format) = LOGS.into_iter().find(|(log, _)| *log == entry)?;
     files.any(|name| name.ends_with(".parquet")).then(|| {
         Error::refused(format!("{folder} is a {format} table, whose files also hold deleted and replaced rows")).with_help(match entry {
-"_delta_log" => "read it with `type = \"delta\"`",
+"_delta_log" => "read it with a `delta` source: `type = \"delta\"`",
 _ => "a `file` source does not read a table's log; export the table's current rows to a folder of their own",
 })
 })
