@@ -10,6 +10,7 @@ from delta import measure_epochs, measure_loads
 from follow import measure_following
 from formats import measure_formats
 from increments import measure_increments
+from mirror import measure_mirrors
 from quarantine import measure_fits, measure_verify
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
@@ -27,6 +28,7 @@ PARTS = [
     "fits",
     "verify",
     "delta",
+    "mirror",
     "spark",
 ]
 
@@ -92,6 +94,9 @@ def main() -> None:
     if "delta" in parts:
         measure_loads(fanfold, args.rows, args.runs)
         measure_epochs(fanfold, args.epochs // 2)
+
+    if "mirror" in parts:
+        measure_mirrors(fanfold, args.rows // 5)
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)

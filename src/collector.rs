@@ -1,5 +1,6 @@
 //! Where a running vertex puts its rows, rejects and counts.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -45,6 +46,8 @@ pub(crate) trait RunningVertex: Send + Sync {
     fn remember(&self, memory_json: Vec<u8>);
     fn note_layout(&self, location: &str, layout: Payload);
     fn needs_origins(&self) -> bool;
+    fn is_read(&self, port: &str) -> bool;
+    fn local(&self) -> Option<Arc<dyn Any + Send + Sync>>;
     /// `None` unless the vertex is keyed.
     fn keyed_task(&self) -> Option<KeyedTask>;
     /// A table of the state, as the last commit left it.
@@ -91,6 +94,20 @@ pub(crate) struct TaskInfo {
 }
 
 impl Collector {
+    /// The port for the rows that a [mirror takes](crate::source::Discovery::with_current_rows).
+    pub const CURRENT: &str = "current";
+
+    /// Whether anything takes the rows of a port. The main one's name is empty.
+    pub fn is_read(&self, port: &str) -> bool {
+        self.running.is_read(port)
+    }
+
+    /// For a source: the value that its discovery [has](crate::source::Discovery::with_local), unless this task runs in
+    /// another process.
+    pub fn local<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.running.local()?.downcast().ok()
+    }
+
     /// Passes rows on through the main port.
     pub async fn emit(&self, rows: impl Into<Rows>) -> Result<()> {
         self.emit_to(MAIN_PORT, rows).await

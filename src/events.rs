@@ -84,6 +84,14 @@ pub enum Event<'a> {
         /// About how much is left: files, for a source of files, and otherwise rows.
         left: u64,
     },
+    /// A source that reads a log has looked at it.
+    #[non_exhaustive]
+    Lag {
+        /// The source's name.
+        source: &'a str,
+        /// The bytes of log after the committed position.
+        bytes: u64,
+    },
     /// A following job cannot reach a source, an output or its journal, and will try again.
     #[non_exhaustive]
     Outage {

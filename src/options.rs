@@ -1,5 +1,7 @@
 //! The choices that hold for one run.
 
+use std::collections::BTreeSet;
+
 /// How one run differs from the default.
 #[derive(Debug, Clone, Default)]
 #[must_use]
@@ -8,6 +10,7 @@ pub struct RunOptions {
     pub(crate) force: bool,
     pub(crate) dry_run: bool,
     pub(crate) reset_state: bool,
+    pub(crate) reset_tables: BTreeSet<String>,
     /// Whether a changed transform or lookup may apply to new rows only, with a warning.
     pub(crate) accepts_changes: bool,
 }
@@ -35,6 +38,12 @@ impl RunOptions {
     /// the run is forced, an appending output that holds earlier rows of the job is refused.
     pub fn reset_state(mut self, reset: bool) -> Self {
         self.reset_state = reset;
+        self
+    }
+
+    /// Reads one of a source's tables anew, named as `source.table`, and leaves the others as they stand.
+    pub fn reset_table(mut self, table: impl Into<String>) -> Self {
+        self.reset_tables.insert(table.into());
         self
     }
 

@@ -53,7 +53,7 @@ pub(crate) enum Command {
     Compact(CompactArgs),
     /// Show the job's vertices, ports and outputs, or its stages
     Graph(GraphArgs),
-    /// Print a starter job for a data file
+    /// Print a starter job for a data file, or one that mirrors a database
     Init(InitArgs),
     /// Print the JSON Schema of the job file, for editors
     Schema,
@@ -118,9 +118,9 @@ pub(crate) struct RunArgs {
     /// Run even if the key or the input files are already committed
     #[arg(long)]
     pub(crate) force: bool,
-    /// Start from no state, forgetting the committed keys, files and positions
-    #[arg(long)]
-    pub(crate) reset_state: bool,
+    /// Start from no state, forgetting the committed keys, files and positions; or reload just SOURCE.TABLE
+    #[arg(long, value_name = "SOURCE.TABLE", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    pub(crate) reset_state: Vec<String>,
     /// Read everything and prepare every output, then undo it all
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -239,7 +239,7 @@ pub(crate) enum GraphFormat {
 
 #[derive(clap::Args)]
 pub(crate) struct InitArgs {
-    /// The data: a file, a folder or a glob, local, s3:// or az://
+    /// The data: a file, a folder or a glob, local, s3:// or az://; or a database's URL
     pub(crate) file: String,
     /// Give the source a key that cannot be detected, such as date_format=%d/%m/%Y; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
@@ -260,4 +260,24 @@ fn not_blank(text: &str) -> Result<String, &'static str> {
 pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+impl Args {
+    /// The word after `--reset-state` is a table unless the job file is otherwise missing.
+    pub(crate) fn of_process() -> Self {
+        let mut joined: Vec<std::ffi::OsString> = Vec::new();
+        for word in std::env::args_os() {
+            match joined
+                .last_mut()
+                .filter(|last| *last == "--reset-state" && !word.as_encoded_bytes().starts_with(b"-"))
+            {
+                Some(option) => ["=".as_ref(), word.as_os_str()].into_iter().for_each(|piece| option.push(piece)),
+                None => joined.push(word),
+            }
+        }
+        Self::try_parse_from(joined).unwrap_or_else(|error| match error.kind() {
+            clap::error::ErrorKind::MissingRequiredArgument => Self::parse(),
+            _ => error.exit(),
+        })
+    }
 }

@@ -22,18 +22,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
 use fanfold::Error;
 use fanfold::config::Registry;
 use fanfold_jobfile::Loader;
+
+use crate::args::{Args, Command};
+use crate::console::Console;
+use crate::failure::Failure;
+
 #[cfg(not(target_os = "linux"))]
 pub use mimalloc::MiMalloc as Allocator;
 
 #[cfg(target_os = "linux")]
 pub use crate::allocator::Allocator;
-use crate::args::{Args, Command};
-use crate::console::Console;
-use crate::failure::Failure;
 
 /// How long a blocking call that nothing waits for any more, such as a name look-up, may delay the exit.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -65,7 +66,7 @@ pub fn registry() -> Registry {
 ///
 /// It takes the process over: it starts a Tokio runtime, and sets the logger, the panic hook and signal handlers.
 pub fn main(registry: Registry) -> ExitCode {
-    let args = Args::parse();
+    let args = Args::of_process();
     let loader = Loader::new(registry);
     let console = Console::new(loader.secrets().clone());
     logging::start(&console, args.verbose);

@@ -99,9 +99,9 @@ impl Node {
     /// Where, below the root, the part and the setting that an error names are written, or the nearest thing to it.
     pub(crate) fn locate(&self, error: &Error) -> Option<Span> {
         let (part, setting) = match error.place() {
-            Some(Place::Source(name)) => (self.child("sources")?.child(name)?, error.setting()),
+            Some(Place::Source(name)) => (self.child("sources")?.part(name)?, error.setting()),
             Some(Place::Transform(name)) => (self.child("transforms")?.child(name)?, error.setting()),
-            Some(Place::Output(name)) => (self.child("outputs")?.child(name)?, error.setting()),
+            Some(Place::Output(name)) => (self.child("outputs")?.part(name)?, error.setting()),
             Some(_) => (self, Some("journal")),
             None => (self, error.setting()),
         };
@@ -111,6 +111,11 @@ impl Node {
         let is_named = |item: &&Node| item.text().is_some_and(|text| error.message().contains(&format!("`{text}`")));
         let item = node.children().iter().find(is_named).filter(|_| matches!(node.value, Value::List(_)));
         Some(item.unwrap_or(node).span.clone())
+    }
+
+    /// The part of this name, or the one that stands for `part.table`.
+    fn part(&self, name: &str) -> Option<&Node> {
+        self.child(name).or_else(|| self.child(name.split_once('.')?.0))
     }
 
     /// Follows a setting such as `rules.has_email` as far as it is written. A route goes by its port or its index.

@@ -40,9 +40,9 @@ fn table(specs: &[KeySpec]) -> Value {
     let (properties, required): (Map<_, _>, Vec<_>) = (specs.iter().map(property).collect(), required(specs).collect());
     let mut schema =
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
-    let choice = |spec: &KeySpec| match spec.presence {
-        Presence::OneOf(pair) if spec.name == pair[0] => {
-            Some(json!({ "oneOf": pair.map(|key| json!({ "required": [key] })) }))
+    let choice = |spec: &KeySpec| match &spec.presence {
+        Presence::OneOf(keys) if spec.name == keys[0] => {
+            Some(json!({ "oneOf": Vec::from_iter(keys.iter().map(|key| json!({ "required": [key] }))) }))
         }
         _ => None,
     };

@@ -54,5 +54,5 @@ pub use json_schema::json_schema;
 pub use loader::{Loader, Scope};
 pub use outline::{Outlet, Outline, Part};
 pub use portable::PortableJob;
-pub use secrets::Secrets;
+pub use secrets::{Secrets, url_passwords};
 pub use section::is_url;

@@ -138,7 +138,7 @@ pub(crate) fn names_a_secret(name: &str) -> bool {
 
 /// Finds `user:PASSWORD@host` and `?password=PASSWORD`. People forget to escape passwords, so one ends only at the
 /// last `@` before the next URL or line.
-pub(crate) fn url_passwords(text: &str) -> Vec<Range<usize>> {
+pub fn url_passwords(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     for (at, mark) in text.match_indices("://") {
         let start = at + mark.len();

@@ -75,9 +75,9 @@ class Paused:
 
 
 @contextmanager
-def paused(fanfold: Fanfold, job: Path, step: str, command: str = "run", **env: str) -> Iterator[Paused]:
+def paused(fanfold: Fanfold, job: Path, step: str, command: str = "run", *flags: str, **env: str) -> Iterator[Paused]:
     """Start a run of a debug build, and wait until it has stopped itself at a step."""
-    process = fanfold.start(command, job, "--json", env={"FANFOLD_FAIL_POINT": f"stop@{step}"} | env)
+    process = fanfold.start(command, job, "--json", *flags, env={"FANFOLD_FAIL_POINT": f"stop@{step}"} | env)
     try:
         event = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         if event is None or event.si_code != os.CLD_STOPPED:

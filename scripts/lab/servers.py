@@ -53,7 +53,7 @@ def make_certificates(folder: Path) -> Path:
 class Postgres:
     """A server with default settings, on which every role but `postgres` needs a password."""
 
-    def __init__(self, folder: Path, certificates: Path | None) -> None:
+    def __init__(self, folder: Path, certificates: Path | None, wal_level: str = "replica") -> None:
         programs = postgres_programs()
         if programs is None:
             raise FileNotFoundError("PostgreSQL's initdb")
@@ -61,7 +61,8 @@ class Postgres:
         self._data = folder
         self.port = free_port()
         self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
-        self._options = f"-p {self.port} -h 127.0.0.1 -k {folder}" + (" -c ssl=on" if certificates else "")
+        self._options = f"-p {self.port} -h 127.0.0.1 -k {folder} -c wal_level={wal_level}"
+        self._options += " -c ssl=on" if certificates else ""
         self._own(folder)
         self._call("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         (folder / "pg_hba.conf").write_text(ACCESS_RULES)
@@ -93,9 +94,9 @@ class Postgres:
 
 
 @contextmanager
-def postgres(certificates: Path | None = None) -> Iterator[Postgres]:
+def postgres(certificates: Path | None = None, wal_level: str = "replica") -> Iterator[Postgres]:
     with tempfile.TemporaryDirectory() as data:
-        server = Postgres(Path(data), certificates)
+        server = Postgres(Path(data), certificates, wal_level)
         try:
             server.start()
             yield server
@@ -136,18 +137,45 @@ def mysql(programs: Path, *options: str) -> Iterator[str]:
             yield f"mysql://root@127.0.0.1:{port}/lab"
 
 
-@contextmanager
-def mariadb() -> Iterator[str]:
-    """Yield the root URL of an empty database."""
-    port = free_port()
-    with tempfile.TemporaryDirectory() as data:
-        common = ["--no-defaults", f"--datadir={data}", *(["--user=root"] if IS_ROOT else [])]
+class Mariadb:
+    """A server that keeps its port and its tables when it is stopped and started again."""
+
+    def __init__(self, folder: Path) -> None:
+        port = free_port()
+        self.url = f"mysql://root@127.0.0.1:{port}/lab"
+        common = ["--no-defaults", f"--datadir={folder}", *(["--user=root"] if IS_ROOT else [])]
         install = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal", "--skip-test-db"]
         subprocess.run(install, check=True, capture_output=True)
-        listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={data}/socket"]
-        with _serving(["mariadbd", *common, *listen, "--character-set-server=utf8mb4"], {}):
-            _when_ready(lambda: sql(f"mysql://root@127.0.0.1:{port}/mysql", "create database lab"))
-            yield f"mysql://root@127.0.0.1:{port}/lab"
+        listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        self._command = ["mariadbd", *common, *listen, "--character-set-server=utf8mb4"]
+        self._running = ExitStack()
+
+    def start(self) -> None:
+        self._running.enter_context(_serving(self._command, {}))
+        _when_ready(lambda: sql(self.url.replace("/lab", "/mysql"), "create database if not exists lab"))
+
+    def stop(self) -> None:
+        """Stop as a crash would."""
+        self._running.close()
+
+
+@contextmanager
+def mariadb_server() -> Iterator[Mariadb]:
+    """Yield a server that holds one empty database."""
+    with tempfile.TemporaryDirectory() as data:
+        server = Mariadb(Path(data))
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def mariadb() -> Iterator[str]:
+    """Yield the root URL of a `mariadb_server`'s database."""
+    with mariadb_server() as server:
+        yield server.url
 
 
 class Minio:

@@ -9,7 +9,8 @@ use super::Driver;
 use super::deletions::{PreparedRun, count_deleted};
 use super::strategy::{RunStrategy, StateUpdate};
 use crate::constraints::VERDICTS;
-use crate::dag::Dag;
+use crate::dag::{Dag, Work};
+use crate::error::catch_panic;
 use crate::journal::{Begin, Commit, Provenance, RunRecords, State};
 use crate::options::RunKind;
 use crate::output::{GroupMember, Mode, MultipleOutputsCommitter, Replaced, RunContext, merge_replaced};
@@ -17,7 +18,7 @@ use crate::reconcile::Reconciliation;
 use crate::runtime::{Schedule, TaskConfig, TasksDone};
 use crate::state::{Ledger, LedgerEntries, move_verdicts};
 use crate::table::{StateChanges, Tables, merge_changes};
-use crate::{Error, ErrorKind, Event, Output, Phase, Report, Result, RunOptions};
+use crate::{Error, ErrorKind, Event, Outcome, Output, Phase, Report, Result, RunOptions};
 
 /// What a planner decided.
 pub(crate) enum Planned {
@@ -60,7 +61,7 @@ impl Driver<'_> {
         let tables = self.tables().await?;
         self.skip_to(ready.reconciliation.least_sequence).await?;
         let restarts = self.restarts(&ready, options).await?;
-        let mut run = self.begin(id, &ready, options).await?;
+        let (mut run, dag) = (self.begin(id, &ready, options).await?, ready.dag.clone());
         let report = match self.stage_and_prepare(&mut run, ready, schedule, tables, restarts).await {
             Ok(commit) if options.dry_run => self.abort(&mut run, None).await.with_totals(&commit),
             Ok(commit) => self.commit(&mut run, commit).await,
@@ -73,6 +74,9 @@ impl Driver<'_> {
         self.starts_over = false;
         self.history.runs.insert(run.records.sequence, run.records);
         self.prune().await;
+        if report.outcome == Outcome::Committed {
+            self.stop.run_until_cancelled(acknowledge(&dag)).await;
+        }
         Ok(report)
     }
 
@@ -153,6 +157,9 @@ impl Driver<'_> {
             *marked_cells.entry(receipt.output().to_owned()).or_default() += receipt.marked_cells;
         }
         marked_cells.retain(|_, cells| *cells > 0);
+        for (output, unchanged) in plans.iter().flat_map(|plan| &plan.unchanged) {
+            rows.entry(output.clone()).and_modify(|rows: &mut u64| *rows = rows.saturating_sub(*unchanged));
+        }
         let mut deleted = count_deleted(&members, &plans, (&rows, &replaced), &self.history);
         let provenance = Provenance {
             files: done.files,
@@ -206,7 +213,7 @@ impl Driver<'_> {
             observer: &self.job.observer,
         })?;
         let changes_rows = |member: &GroupMember| {
-            member.mode == Mode::Replace
+            member.mode.rebuilds() && !dag.feeds[member.number].is_partial_mirror()
                 || done.replaced.get(&member.name).is_some_and(|partitions| !partitions.is_empty())
                 || done.receipts.iter().any(|receipt| receipt.output() == member.name && receipt.rows() > 0)
         };
@@ -217,5 +224,16 @@ impl Driver<'_> {
 
     fn check_stopped(&self) -> Result<()> {
         if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
+    }
+}
+
+/// A source that is not told learns it from the next run.
+async fn acknowledge(dag: &Dag) {
+    for node in dag.nodes.iter().filter(|node| !node.is_table) {
+        if let Work::Read { source, discovery, lookup: false } = &node.work
+            && let Err(error) = catch_panic(source.acknowledge(discovery)).await
+        {
+            tracing::debug!("{} was not told of the commit: {}", node.place(), error.headline());
+        }
     }
 }

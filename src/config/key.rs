@@ -226,7 +226,7 @@ impl<T: 'static> Key<T> {
 
     /// Requires exactly one of this key and another.
     pub fn or(self, other: Self) -> OneOf<T> {
-        OneOf([self, other])
+        OneOf(vec![self, other])
     }
 
     /// What a job file's reader knows of it.

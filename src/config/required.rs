@@ -19,8 +19,17 @@ pub trait Required: Send + Sync + 'static {
     fn read(&self, values: &mut Values) -> Option<Self::Value>;
 }
 
-/// Two keys of which a job file gives exactly one. [`Key::or`] makes it.
-pub struct OneOf<T>(pub(super) [Key<T>; 2]);
+/// Keys of which a job file gives exactly one. [`Key::or`] makes it.
+pub struct OneOf<T>(pub(super) Vec<Key<T>>);
+
+impl<T> OneOf<T> {
+    /// Adds another.
+    #[must_use]
+    pub fn or(mut self, other: Key<T>) -> Self {
+        self.0.push(other);
+        self
+    }
+}
 
 /// Gives a constructor the job file's folder, where relative paths start. It is no key.
 pub struct JobFolder;
@@ -41,13 +50,13 @@ impl<T: 'static> Required for OneOf<T> {
     type Value = T;
 
     fn specs(&self) -> Vec<KeySpec> {
-        let presence = Presence::OneOf(self.0.each_ref().map(|key| key.spec.name));
-        self.0.iter().map(|key| KeySpec { presence, ..key.spec.clone() }).collect()
+        let presence = Presence::OneOf(self.0.iter().map(|key| key.spec.name).collect());
+        self.0.iter().map(|key| KeySpec { presence: presence.clone(), ..key.spec.clone() }).collect()
     }
 
     fn read(&self, values: &mut Values) -> Option<T> {
-        let [first, second] = &self.0;
-        first.value(values).xor(second.value(values))
+        let mut given = Vec::from_iter(self.0.iter().filter_map(|key| key.value(values)));
+        given.pop().filter(|_| given.is_empty())
     }
 }
 

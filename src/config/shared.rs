@@ -7,11 +7,12 @@ use super::suggest::suggest;
 use crate::output::{Mode, NewColumns};
 use crate::{Error, Result, schema};
 
-const MODES: [(&str, Mode); 4] = [
+const MODES: [(&str, Mode); 5] = [
     ("append", Mode::Append),
     ("replace", Mode::Replace),
     ("replace_partitions", Mode::ReplacePartitions),
     ("upsert", Mode::Upsert),
+    ("mirror", Mode::Mirror),
 ];
 
 impl Key<SchemaRef> {

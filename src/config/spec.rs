@@ -74,12 +74,12 @@ pub enum Role {
 }
 
 /// Whether a key must be given.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Presence {
     /// It must.
     Required,
     /// It need not.
     Optional,
-    /// Exactly one of these two keys must be given, and it is one of them.
-    OneOf([&'static str; 2]),
+    /// Exactly one of these keys must be given, and it is one of them.
+    OneOf(Vec<&'static str>),
 }

@@ -12,7 +12,7 @@ use super::volatility::{VolatileCall, Volatility};
 use super::{Dependence, Edge, Port, PortKind, Processor, ProgramFile, RejectLimit};
 use crate::Place;
 use crate::keyed::Keyed;
-use crate::output::{Mode, Output};
+use crate::output::{Mode, Output, OutputFormat, SourceTable};
 use crate::source::{Discovery, Metadata, Source, SourceInput};
 
 #[derive(Clone)]
@@ -56,9 +56,14 @@ pub(crate) struct Node {
     /// What a source's last columns hold.
     pub(crate) metadata: Vec<Metadata>,
     pub(crate) on_change: OnChange,
+    /// Whether it is one of the tables that a source stands for. Its name is then `source.table`.
+    pub(crate) is_table: bool,
+    /// Whether the run reads it anew.
+    pub(crate) is_reset: bool,
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each vertex")]
 pub(crate) enum Work {
     Read { source: Arc<dyn Source>, discovery: Discovery, lookup: bool },
     Process(Arc<dyn Processor>),
@@ -89,6 +94,25 @@ pub(crate) struct Feed {
     pub(crate) partition_by: Vec<String>,
     /// Whether an upsert leaves the same rows in whatever order they come.
     pub(crate) ignores_order: bool,
+    pub(crate) format: Arc<dyn OutputFormat>,
+    /// Set if it takes a table's rows as they are.
+    pub(crate) table: Option<SourceTable>,
+}
+
+impl Feed {
+    pub(crate) fn to_output(&self) -> Output {
+        Output::shared(&self.output, self.format.clone())
+    }
+
+    /// Whether it is a mirror that gets only changes.
+    pub(crate) fn is_partial_mirror(&self) -> bool {
+        self.mode == Mode::Mirror && self.table.as_ref().is_some_and(SourceTable::is_partial)
+    }
+
+    /// Whether the run deletes rows because it does not bring them.
+    pub(crate) fn deletes(&self) -> bool {
+        self.mode.deletes() && !self.is_partial_mirror()
+    }
 }
 
 /// A tree of fused nodes, its root first. Only the root reads exchanges.
@@ -121,6 +145,15 @@ impl Node {
             files: Vec::new(),
             metadata: Vec::new(),
             on_change: OnChange::Refuse,
+            is_table: false,
+            is_reset: false,
+        }
+    }
+
+    pub(crate) fn discovery(&self) -> Option<&Discovery> {
+        match &self.work {
+            Work::Read { discovery, .. } => Some(discovery),
+            Work::Process(_) => None,
         }
     }
 
@@ -170,8 +203,8 @@ impl Dag {
     }
 
     /// The job's outputs, each with the schema of its rows.
-    pub(crate) fn with_schemas(&self, outputs: &[Output]) -> Vec<(Output, SchemaRef)> {
-        outputs.iter().cloned().zip(self.feeds.iter().map(|feed| feed.schema.clone())).collect()
+    pub(crate) fn outputs(&self) -> Vec<(Output, SchemaRef)> {
+        self.feeds.iter().map(|feed| (feed.to_output(), feed.schema.clone())).collect()
     }
 
     pub(crate) fn port(&self, id: PortId) -> &Port {

@@ -10,6 +10,7 @@ mod program_files;
 mod quarantine;
 mod reach;
 mod resolve;
+mod tables;
 mod transform;
 pub(crate) mod vertex;
 mod volatility;

@@ -12,7 +12,7 @@ use super::vertex::{OnChange, Role};
 use super::volatility::{VolatileCall, Volatility};
 use super::wiring::{planning_order, split_input};
 use super::{Blueprint, Dag, Edge, Feed, InputSchemas, Link, Node, Port, PortId, PortKind, Transform, Vertex, Work};
-use crate::collector::MAIN_PORT;
+use crate::collector::{Collector, MAIN_PORT};
 use crate::error::catch_panic;
 use crate::input::unknown_input;
 use crate::keyed::Keying;
@@ -53,7 +53,7 @@ async fn resolve_with(vertices: &[Vertex], outputs: Option<&[Output]>, reach: Ch
     let mistakes = Vec::from_iter(outputs.is_some_and(<[_]>::is_empty).then(lacks_outputs));
     let (writes, outputs) = (outputs.is_some(), outputs.unwrap_or_default());
     let dag = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
-    let mut resolver = Resolver { dag, by_name: HashMap::new(), mistakes, outputs, found };
+    let mut resolver = Resolver { dag, by_name: HashMap::new(), tables: HashMap::new(), mistakes, outputs, found };
     for vertex in planning_order(vertices, outputs, &mut resolver.mistakes) {
         resolver.mistakes.extend(misplaced_setting(vertex).map(|mistake| mistake.at(vertex.place())));
         let planned = match &vertex.role {
@@ -61,15 +61,18 @@ async fn resolve_with(vertices: &[Vertex], outputs: Option<&[Output]>, reach: Ch
             Role::Transform(transform) => resolver.plan_transform(vertex, transform.as_ref()).await,
         };
         match planned.and_then(|node| node.map(|node| resolver.add(node)).transpose()) {
-            Ok(Some(index)) => drop(resolver.by_name.insert(&vertex.name, index)),
+            Ok(Some(index)) => {
+                resolver.by_name.insert(&vertex.name, index);
+                resolver.add_tables(vertex, index);
+            }
             Ok(None) => resolver.dag.unchecked.push(vertex.place()),
             Err(mistake) => resolver.mistakes.push(mistake.at(vertex.place())),
         }
     }
     let all_planned = resolver.by_name.len() == vertices.len();
     for output in outputs {
-        match resolver.plan_output(output, all_planned) {
-            Ok(Some(feed)) => resolver.dag.feeds.push(feed),
+        match resolver.plan_outputs(output, all_planned) {
+            Ok(Some(feeds)) => resolver.dag.feeds.extend(feeds),
             Ok(None) => resolver.dag.unchecked.push(output.place()),
             Err(mistake) => resolver.mistakes.push(mistake.at(output.place())),
         }
@@ -84,10 +87,12 @@ async fn resolve_with(vertices: &[Vertex], outputs: Option<&[Output]>, reach: Ch
 }
 
 /// Its methods give `None` for what lies downstream of a vertex that could not be planned.
-struct Resolver<'a> {
-    dag: Dag,
-    by_name: HashMap<&'a str, usize>,
-    mistakes: Vec<Error>,
+pub(super) struct Resolver<'a> {
+    pub(super) dag: Dag,
+    pub(super) by_name: HashMap<&'a str, usize>,
+    /// By `source.table`.
+    pub(super) tables: HashMap<String, usize>,
+    pub(super) mistakes: Vec<Error>,
     outputs: &'a [Output],
     found: Found,
 }
@@ -115,25 +120,7 @@ impl Resolver<'_> {
             // With a declared schema, the vertices downstream can still be checked.
             found.map_err(|mistake| self.mistakes.push(mistake.at(vertex.place()))).ok().or(declared)
         };
-        Ok(discovery.map(|discovery| {
-            let ports = vec![Port::main(with_metadata(discovery.schema(), vertex)), Port::rejected()];
-            Node {
-                parallelism: vertex.parallelism,
-                max_rejected: vertex.max_rejected,
-                source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
-                is_lookup: vertex.lookup,
-                volatility: volatility_of_source(vertex),
-                metadata: vertex.metadata.iter().map(|(_, holds)| *holds).collect(),
-                on_change: vertex.on_change,
-                definition: format!("{}\n{}", vertex.revision, source.definition()),
-                ..Node::plain(
-                    &vertex.name,
-                    Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
-                    ports,
-                    Vec::new(),
-                )
-            }
-        }))
+        Ok(discovery.map(|discovery| source_node(vertex, source, discovery)))
     }
 
     async fn plan_transform(&mut self, vertex: &Vertex, transform: &dyn Transform) -> Result<Option<Node>> {
@@ -234,6 +221,8 @@ impl Resolver<'_> {
             files: blueprint.files,
             metadata: Vec::new(),
             on_change: OnChange::Refuse,
+            is_table: false,
+            is_reset: false,
             definition: format!("{}\n{}", vertex.revision, blueprint.definition),
             keyed: None,
             constraints: blueprint.constraints,
@@ -246,7 +235,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn add(&mut self, node: Node) -> Result<usize> {
+    pub(super) fn add(&mut self, node: Node) -> Result<usize> {
         let mut mistakes = Vec::new();
         let mut seen = HashSet::new();
         for port in &node.ports {
@@ -268,9 +257,31 @@ impl Resolver<'_> {
         Ok(self.dag.nodes.len() - 1)
     }
 
-    fn plan_output(&self, output: &Output, all_planned: bool) -> Result<Option<Feed>> {
-        let Some(mut from) = self.find_ports(&output.inputs)? else { return Ok(None) };
+    fn plan_outputs(&self, output: &Output, all_planned: bool) -> Result<Option<Vec<Feed>>> {
+        let Some(source) = output.source_of_tables() else {
+            let Some(from) = self.find_ports(&output.inputs)? else { return Ok(None) };
+            return Ok(self.plan_output(output, from, all_planned)?.map(|feed| vec![feed]));
+        };
+        let Some(outputs) = self.outputs_for_tables(output, source)? else { return Ok(None) };
+        let (mut feeds, mut mistakes) = (Vec::new(), Vec::<Error>::new());
+        for (output, port) in outputs {
+            match self.plan_output(&output, vec![port], all_planned) {
+                _ if self.outputs.iter().any(|other| other.name == output.name) => {
+                    mistakes
+                        .push(Error::invalid("two outputs have this name").with_help("rename one").at(output.place()));
+                }
+                Ok(feed) => feeds.extend(feed),
+                // A wrong setting is wrong for every table.
+                Err(mistake) if mistakes.iter().any(|earlier| earlier.message() == mistake.message()) => {}
+                Err(mistake) => mistakes.push(mistake.at(output.place())),
+            }
+        }
+        Error::all(mistakes).map(|()| Some(feeds))
+    }
+
+    fn plan_output(&self, output: &Output, mut from: Vec<PortId>, all_planned: bool) -> Result<Option<Feed>> {
         let mut names: Vec<&str> = output.inputs.iter().map(String::as_str).collect();
+        names.resize(from.len(), &output.name);
         for (index, node) in self.dag.nodes.iter().enumerate() {
             if let Some(port) =
                 node.ports.iter().position(|port| port.kind == PortKind::Output && port.name == output.name)
@@ -282,16 +293,20 @@ impl Resolver<'_> {
         if from.is_empty() && !all_planned {
             return Ok(None);
         }
+        let table = self.dag.table_feeding(&mut from, output.format.mode());
+        let format =
+            table.as_ref().and_then(|table| output.format.fed_by(table)).unwrap_or_else(|| output.format.clone());
         let schema = union_schema(names.into_iter().zip(from.iter().map(|port| &self.dag.port(*port).schema)))?;
-        output.format.check_settings(&schema)?;
-        let (mode, partition_by) = (output.format.mode(), output.format.partition_columns().to_vec());
+        format.check_settings(&schema)?;
         Ok(Some(Feed {
             output: output.name.clone(),
             schema,
-            from,
-            mode,
-            partition_by,
-            ignores_order: output.format.ignores_order(),
+            from: from.into_iter().flat_map(|port| self.dag.with_rejects_of_tables(port)).collect(),
+            mode: format.mode(),
+            partition_by: format.partition_columns().to_vec(),
+            ignores_order: format.ignores_order(),
+            format,
+            table,
         }))
     }
 
@@ -301,17 +316,48 @@ impl Resolver<'_> {
         for input in inputs {
             let (vertex, wanted) = split_input(input);
             found.push(self.by_name.get(vertex).and_then(|&node| {
+                if let Some(port) = self.table_port(input) {
+                    return Some(port);
+                }
                 let readable =
                     || self.dag.nodes[node].ports.iter().enumerate().filter(|(_, port)| port.kind != PortKind::Output);
                 let port = readable().find_map(|(index, port)| (port.name == wanted).then_some(index));
                 if port.is_none() {
-                    mistakes.push(unknown_port(input, readable().map(|(_, port)| port)));
+                    let tables = self.dag.tables_of(node).map(|table| split_input(&self.dag.nodes[table].name).1);
+                    mistakes.push(unknown_port(input, readable().map(|(_, port)| port.name.as_str()).chain(tables)));
                 }
                 Some(PortId { node, port: port? })
             }));
         }
         Error::all(mistakes)?;
         Ok(found.into_iter().collect())
+    }
+}
+
+pub(super) fn source_node(vertex: &Vertex, source: &Arc<dyn Source>, discovery: Discovery) -> Node {
+    let has_rows = discovery.tables.is_none();
+    let main = has_rows.then(|| Port::main(with_metadata(discovery.schema(), vertex)));
+    let current = discovery.current.as_ref().map(|schema| Port {
+        name: Collector::CURRENT.to_owned(),
+        schema: with_metadata(schema, vertex),
+        kind: PortKind::Current,
+    });
+    let ports = main.into_iter().chain([Port::rejected()]).chain(current).collect();
+    Node {
+        parallelism: vertex.parallelism,
+        max_rejected: vertex.max_rejected,
+        source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
+        is_lookup: vertex.lookup,
+        volatility: volatility_of_source(vertex),
+        metadata: vertex.metadata.iter().filter(|_| has_rows).map(|(_, holds)| *holds).collect(),
+        on_change: vertex.on_change,
+        definition: format!("{}\n{}", vertex.revision, source.definition()),
+        ..Node::plain(
+            &vertex.name,
+            Work::Read { source: source.clone(), discovery, lookup: vertex.lookup },
+            ports,
+            Vec::new(),
+        )
     }
 }
 
@@ -342,14 +388,15 @@ fn misplaced_setting(vertex: &Vertex) -> Option<Error> {
         .then(|| Error::invalid("only a source has metadata").with_setting("metadata"))
 }
 
-fn unknown_port<'a>(input: &str, ports: impl Iterator<Item = &'a Port>) -> Error {
+fn unknown_port<'a>(input: &str, ports: impl Iterator<Item = &'a str>) -> Error {
     let (vertex, wanted) = split_input(input);
     let message = if wanted == MAIN_PORT {
         format!("`{vertex}` has no main port")
+    } else if wanted == "*" {
+        format!("only an output can stand for each table of `{input}`")
     } else {
         format!("unknown port: `{vertex}` has no port `{wanted}`")
     };
-    let names =
-        ports.map(|port| if port.name == MAIN_PORT { vertex.to_owned() } else { format!("{vertex}.{}", port.name) });
+    let names = ports.map(|port| if port == MAIN_PORT { vertex.to_owned() } else { format!("{vertex}.{port}") });
     Error::invalid(message).with_help(known_names(input, "ports", names)).with_setting("inputs")
 }

@@ -170,6 +170,8 @@ pub(crate) enum PortKind {
     /// Its first row fails the job unless something reads it.
     Guarded,
     Rejected,
+    /// What a mirror takes of a table whose main port has its changes.
+    Current,
     /// Leads straight to the output of its name.
     Output,
 }

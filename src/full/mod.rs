@@ -55,7 +55,7 @@ impl FullRunPlanner<'_> {
     /// Gives an error where no run would leave each row in each output once.
     pub(crate) async fn judge(&self) -> Result<RunOrSkip<FullRun>> {
         let key = self.options.key.as_deref();
-        let is_replace_lost = self.lost().any(|member| member.mode == Mode::Replace);
+        let is_replace_lost = self.lost().any(|member| member.mode.rebuilds());
         if let Some(key) = key.filter(|_| !self.options.force)
             && let RunOrSkip::Skip(reason) =
                 judge_key(key, (self.dag, self.members), self.definitions, self.ledger).await?

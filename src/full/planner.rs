@@ -20,10 +20,11 @@ use crate::state::{Ledger, LedgerEntries, Part, clear_keyed_state, remember_sour
 use crate::table::{StateChanges, merge_changes};
 
 /// The part that needs no journal, so that a job which fails here makes none.
-pub(crate) async fn get_ready(job: &JobSpec) -> Result<ReadyRun> {
-    let dag = job.resolve(CheckDepth::Online).await?;
+pub(crate) async fn get_ready(job: &JobSpec, options: &RunOptions) -> Result<ReadyRun> {
+    let mut dag = job.resolve(CheckDepth::Online).await?;
+    dag.reset(options)?;
     Ok(ReadyRun {
-        outputs: dag.with_schemas(&job.outputs),
+        outputs: dag.outputs(),
         members: job.find_members(&dag).await?,
         dag: Arc::new(dag),
         task_config: TaskConfig::new(RunKind::Full, job.host.now()),

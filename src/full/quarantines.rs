@@ -94,7 +94,8 @@ fn contents(files: &BTreeMap<usize, SourceFiles>, fingerprints: &Fingerprints) -
 fn all_input(dag: &Dag, contents: &BTreeMap<String, ContentId>) -> String {
     let mut all = InputSet::default();
     BTreeSet::from_iter(contents.values()).into_iter().for_each(|content| all.add(content.fingerprint));
-    let origins =
-        dag.feeds.iter().flat_map(|feed| dag.sources_of(feed)).filter_map(|(_, source)| source.origin.as_deref());
+    // A source of tables is the same input whichever it has.
+    let sources = dag.feeds.iter().flat_map(|feed| dag.sources_of(feed)).filter(|(node, _)| !dag.nodes[*node].is_table);
+    let origins = sources.filter_map(|(_, source)| source.origin.as_deref());
     BTreeSet::from_iter(origins).into_iter().fold(all.spell(), |all, origin| format!("{all}-{origin}"))
 }

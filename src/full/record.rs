@@ -6,7 +6,6 @@ use crate::Result;
 use crate::commit::{RunStrategy, StateUpdate};
 use crate::dag::{Dag, Feed};
 use crate::incremental::note_partitions;
-use crate::output::Mode;
 use crate::source::SourceInput;
 use crate::state::InputSet;
 
@@ -26,7 +25,7 @@ impl RunStrategy for FullRunRecord {
             let read = listed.filter_map(|(node, file, input)| {
                 Some((node, file, input, *done.fingerprints.get(&(node, input.location().to_owned()))?))
             });
-            output.state.inputs = (feed.mode == Mode::Replace).then(|| inputs_of(dag, feed, &self.parts, read));
+            output.state.inputs = feed.mode.rebuilds().then(|| inputs_of(dag, feed, &self.parts, read));
         }
         self.quarantines.record((dag, members), (files, &done.fingerprints), &mut done.traces, changes);
         note_partitions(members, &done.traces, changes);

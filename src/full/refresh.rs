@@ -39,13 +39,15 @@ impl FullRunPlanner<'_> {
         for (member, standing) in self.members.iter().zip(&standings) {
             let needs_rows = match member.mode {
                 Mode::Append => self.refresh_append(member, standing, run).await,
-                Mode::Replace => Ok(self.is_stale(member, standing) || self.is_of_other_files(member, files, run)),
+                Mode::Replace | Mode::Mirror => {
+                    Ok(self.is_stale(member, standing) || self.is_of_other_files(member, files, run))
+                }
                 _ => Ok(self.is_stale(member, standing) || standing.is_put_back),
             };
             match needs_rows {
                 Ok(true) => is_needed = true,
                 // Any run replaces such an output, so it must get its rows.
-                Ok(false) if member.mode == Mode::Replace || run.topped_up.contains(&member.number) => {}
+                Ok(false) if member.mode.rebuilds() || run.topped_up.contains(&member.number) => {}
                 Ok(false) => _ = run.shut.insert(member.number),
                 Err(refusal) => refusals.push(refusal.at(Place::Output(member.name.clone()))),
             }
@@ -57,7 +59,7 @@ impl FullRunPlanner<'_> {
         if !(is_needed || is_reported || self.options.force) {
             return Ok(RunOrSkip::Skip("every input file is already committed".to_owned()));
         }
-        if is_needed || self.members.iter().any(|member| member.mode == Mode::Replace) {
+        if is_needed || self.members.iter().any(|member| member.mode.rebuilds()) {
             let duplicate =
                 files.iter(self.dag).find_map(|(_, input, found)| Some((input.location(), found.original()?)));
             run.warnings

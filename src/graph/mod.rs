@@ -2,7 +2,6 @@
 
 mod render;
 
-use crate::Output;
 use crate::dag::{Dag, Node, PortId, PortKind, Work};
 use crate::edge::Edge;
 use crate::output::Mode;
@@ -90,7 +89,7 @@ impl Graph {
         (0..self.vertices.len()).filter(|&id| self.stages.is_empty() && self.vertices[id].kind != VertexKind::Combiner)
     }
 
-    pub(crate) fn new(job: &str, dag: &Dag, outputs: &[Output]) -> Self {
+    pub(crate) fn new(job: &str, dag: &Dag) -> Self {
         let start = |id: &PortId| GraphPort { vertex: id.node, port: port_name(dag, *id) };
         let vertex = |(index, node): (usize, &Node)| GraphVertex {
             name: node.name.clone(),
@@ -103,10 +102,10 @@ impl Graph {
             inputs: node.inputs.iter().map(|link| (start(&link.from), Some(link.edge.clone()))).collect(),
         };
         let stages = dag.stages().into_iter();
-        let outputs = outputs.iter().zip(&dag.feeds).map(|(output, feed)| GraphOutput {
-            name: output.name.clone(),
-            sink: output.format.sink().name().to_owned(),
-            mode: output.format.mode(),
+        let outputs = dag.feeds.iter().map(|feed| GraphOutput {
+            name: feed.output.clone(),
+            sink: feed.format.sink().name().to_owned(),
+            mode: feed.mode,
             inputs: feed.from.iter().map(start).collect(),
         });
         Self {
@@ -122,5 +121,5 @@ impl Graph {
 
 fn port_name(dag: &Dag, id: PortId) -> Option<String> {
     let port = dag.port(id);
-    (port.kind != PortKind::Output && !port.name.is_empty()).then(|| port.name.clone())
+    (!matches!(port.kind, PortKind::Output | PortKind::Current) && !port.name.is_empty()).then(|| port.name.clone())
 }

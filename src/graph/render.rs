@@ -135,6 +135,7 @@ impl GraphOutput {
             Mode::Replace => "replace",
             Mode::ReplacePartitions => "replace_partitions",
             Mode::Upsert => "upsert",
+            Mode::Mirror => "mirror",
         };
         format!("{} ({}, {mode})", self.name, self.sink)
     }

@@ -6,9 +6,12 @@
 //! [`rules`] refuses a job for which that would not give what a full run does.
 
 mod as_committed;
+mod destinations;
+mod discovery;
 mod drift;
 mod file_changes;
 mod full_runs;
+mod mirrors;
 mod outputs;
 mod passes;
 mod planner;
@@ -18,6 +21,7 @@ mod redelivery;
 mod rules;
 
 pub(crate) use as_committed::resolve_as_committed;
+pub(crate) use discovery::Inquiry;
 pub(crate) use full_runs::{committed_definition, full_run_definitions, note_partitions, plan_full_run_records};
 pub(crate) use passes::{IncrementalRun, narrow};
 pub(crate) use planner::{PlanCache, check_increments, plan_increment, take_first_look};

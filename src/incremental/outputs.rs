@@ -93,6 +93,14 @@ impl OutputPlanner<'_> {
             };
             let planned = match member.mode {
                 Mode::ReplacePartitions => self.rebuild(member, (then.as_ref(), &now), &mut work),
+                // Neither depends on how the earlier rows were made.
+                _ if member.mode == Mode::Mirror
+                    || (!self.options.reset_tables.is_empty() && self.dag.is_fed_anew(feed)) =>
+                {
+                    let (gate, files) = (Gate::Open { withheld: BTreeSet::new() }, Selection::new());
+                    work.additions.push(Addition { output: member.number, gate, files, catches_up: false });
+                    Ok(())
+                }
                 _ => self.add(member, (then.as_ref(), &now), &mut work),
             };
             refusals.extend(planned.err().map(|refusal| refusal.at(Place::Output(member.name.clone()))));
@@ -192,11 +200,13 @@ impl OutputPlanner<'_> {
         let mut can_catch_up = feed.from.iter().all(|port| flows[port.node].stateful.is_none());
         let mut lacked = lacked.map(str::to_owned);
         for (node, _) in self.dag.nodes.iter().zip(upstream).filter(|(_, is_upstream)| *is_upstream) {
-            if resumes(node) {
+            // Only a quarantine is fed by a source of tables itself. While there was none, no row was rejected.
+            let has_tables = node.discovery().is_some_and(|found| found.tables.is_some());
+            if resumes(node) && !(node.is_table && self.dag.takes_only_rejects(feed)) {
                 can_catch_up = false;
-                if position_of(self.tables, &node.name)?
-                    .is_some_and(|at| !at.destinations.contains(&member.ledger_name()))
-                {
+                let position =
+                    position_of(self.tables, &node.name)?.filter(|at| !(has_tables && at.destinations.is_empty()));
+                if position.is_some_and(|at| !at.destinations.contains(&member.ledger_name())) {
                     lacked = Some(format!("what `{}` has given so far", node.name));
                 }
             }

@@ -3,28 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-
+use super::destinations::DestinationCache;
+use super::discovery::Inquiry;
 use super::file_changes::{Committed, FileChanges, Parts};
+use super::full_run_definitions;
+use super::mirrors::tables_to_reload;
 use super::outputs::OutputPlanner;
 use super::passes::narrow;
-use super::{check_rules, full_run_definitions};
 use crate::commit::{Driver, Planned, ReadyRun};
-use crate::dag::{Dag, Role, Work, resolve_found};
-use crate::error::catch_panic;
-use crate::journal::Journal;
+use crate::dag::{Dag, Work};
 use crate::options::RunKind;
 use crate::output::{GroupMember, Replaced};
 use crate::reconcile::{Reconciliation, RunOrSkip, check_no_earlier_rows, compare_with_outputs, judge_key};
 use crate::runtime::{Pass, TaskConfig, TasksDone};
-use crate::source::{Discovery, Since};
+use crate::source::Purpose;
 use crate::spec::JobSpec;
 use crate::state::{
-    FingerprintCache, Graph, InputSet, Ledger, LedgerEntries, OutputId, Part, check_keyed_state, has_due_timers,
-    memory_of, remember_sources,
+    FingerprintCache, Graph, InputSet, Ledger, LedgerEntries, OutputId, Part, has_due_timers, remember_sources,
 };
 use crate::table::Tables;
-use crate::{Error, Result, RunOptions};
+use crate::{Error, Place, Result, RunOptions};
 
 /// Results of planning that later epochs reuse.
 #[derive(Default)]
@@ -33,7 +31,9 @@ pub(crate) struct PlanCache {
     first_look: Option<Dag>,
     /// The job as it resolves with the columns that its new files bring.
     widened: Option<Dag>,
-    destinations: Option<(Vec<SchemaRef>, Vec<GroupMember>)>,
+    /// The tables that the next plan reads whole, for their mirrors.
+    reloads: BTreeSet<String>,
+    destinations: DestinationCache,
     prints: FingerprintCache,
     /// Whether the outputs have been compared with the journal.
     has_compared: bool,
@@ -43,7 +43,7 @@ pub(crate) struct PlanCache {
 
 impl PlanCache {
     pub(crate) fn members(&self) -> &[GroupMember] {
-        self.destinations.as_ref().map_or(&[], |(_, members)| members)
+        &self.destinations.members
     }
 }
 
@@ -60,18 +60,26 @@ pub(crate) async fn plan_increment(
     let former = driver.start_over(options.reset_state).await?;
     let tables = driver.tables().await?;
     let is_first = options.reset_state || driver.history.latest_commit().is_none();
+    // A look that finds nothing new asks the outputs nothing, after the first.
+    let is_look = run_kind == RunKind::Epoch && plan_cache.has_compared && !options.force;
+    let inquiry = Inquiry {
+        purpose: if options.dry_run { Purpose::DryRun } else { Purpose::Run },
+        journal_id: Some(driver.journal.id().to_owned()),
+        limit,
+        options: options.clone(),
+        reloads: std::mem::take(&mut plan_cache.reloads),
+        skips_idle_tables: is_look,
+    };
     let dag = match plan_cache.widened.take().or(plan_cache.first_look.take().filter(|_| is_first)) {
         Some(dag) => dag,
-        None => match resolve_since(job, &tables, limit).await? {
+        None => match inquiry.resolve(job, &tables).await? {
             Ok(dag) => dag,
             Err(awaited) => return Ok(Planned::Waiting(awaited)),
         },
     };
-    find_destinations_once(job, &dag, plan_cache).await?;
+    plan_cache.destinations.find(job, &dag).await?;
     let (dag, members) = (Arc::new(dag), plan_cache.members().to_vec());
     let mut ledger = Ledger::new(&tables, &driver.journal, &driver.history)?;
-    // A look that finds nothing new asks the outputs nothing, after the first.
-    let is_look = run_kind == RunKind::Epoch && plan_cache.has_compared && !options.force;
     let mut reconciliation = Reconciliation::default();
     if !is_look {
         reconciliation =
@@ -81,6 +89,10 @@ pub(crate) async fn plan_increment(
     }
     if options.force && reconciliation.is_for_starting_over(&dag, &members) {
         return Box::pin(plan_increment(job, driver, &options.clone().reset_state(true), limit, plan_cache)).await;
+    }
+    if !is_look && needs_reloads((&dag, &members), (driver, &tables), &reconciliation, &inquiry, plan_cache)? {
+        drop(dag);
+        return Box::pin(plan_increment(job, driver, options, limit, plan_cache)).await;
     }
     let definitions = if options.key.is_some() { full_run_definitions(&dag, &tables).await? } else { Vec::new() };
     let restores = reconciliation.restores();
@@ -119,7 +131,7 @@ pub(crate) async fn plan_increment(
     }
 
     let arrived = |source| file_changes.get(&source).map_or_else(BTreeSet::new, FileChanges::arrived);
-    if let Some(widened) = widen(job, &dag, &tables, limit, arrived).await? {
+    if let Some(widened) = inquiry.widen(job, &dag, &tables, arrived).await? {
         plan_cache.widened = Some(widened);
         return Box::pin(plan_increment(job, driver, options, limit, plan_cache)).await;
     }
@@ -164,6 +176,9 @@ pub(crate) async fn plan_increment(
         reconciliation =
             compare_with_outputs(job, (&dag, &members), driver.committed(&tables), &mut ledger, (options, true))
                 .await?;
+        if needs_reloads((&dag, &members), (driver, &tables), &reconciliation, &inquiry, plan_cache)? {
+            return Box::pin(plan_increment(job, driver, options, limit, plan_cache)).await;
+        }
     }
     if is_first && !options.force {
         check_no_earlier_rows(job, &dag, &members, (options, true)).await?;
@@ -171,11 +186,12 @@ pub(crate) async fn plan_increment(
     let unfinished = unfinished
         .filter(|_| run_kind != RunKind::Epoch)
         .map(|awaited| format!("not waiting for {awaited}; a later run reads it"));
-    let warnings = reconciliation.warnings(&dag, &members).into_iter().chain(unfinished);
+    let warnings =
+        reconciliation.warnings(&dag, &members).into_iter().chain(unfinished).chain(dag.warnings_of_sources());
     warnings.chain(work.warnings.iter().cloned()).for_each(|warning| job.observer.warn(warning));
 
     let changes = remember_sources(&dag, &members, run_kind)?;
-    let outputs = dag.with_schemas(&job.outputs);
+    let outputs = dag.outputs();
     let mut increment = work.into_increment(dag, file_changes, graph)?;
     increment.digests = plan_cache.digests.clone().unwrap_or_default();
     let first = increment.next_pass(&mut TasksDone::default()).await?;
@@ -196,23 +212,43 @@ pub(crate) async fn plan_increment(
     })))
 }
 
+/// Whether the run must be planned again, with the tables that it then notes in the cache.
+fn needs_reloads(
+    planned: (&Dag, &[GroupMember]),
+    (driver, tables): (&Driver<'_>, &Tables),
+    reconciliation: &Reconciliation,
+    inquiry: &Inquiry,
+    plan_cache: &mut PlanCache,
+) -> Result<bool> {
+    let reloads = tables_to_reload(planned, driver.committed(tables), reconciliation, inquiry.options.force)?;
+    if let Some(table) = reloads.intersection(&inquiry.reloads).next() {
+        return Err(
+            Error::refused("a mirror needs all its rows, and it gives only changes").at(Place::Source(table.clone()))
+        );
+    } else if reloads.is_empty() {
+        return Ok(false);
+    }
+    (plan_cache.reloads, plan_cache.has_compared) = (&reloads | &inquiry.reloads, false);
+    Ok(true)
+}
+
 /// Checks a job that has no journal yet, so that one with a mistake makes none.
-pub(crate) async fn take_first_look(job: &JobSpec, plan_cache: &mut PlanCache) -> Result<()> {
-    let Ok(dag) = resolve_since(job, &Tables::default(), None).await? else { return Ok(()) };
-    find_destinations_once(job, &dag, plan_cache).await?;
-    plan_cache.first_look = Some(dag);
+pub(crate) async fn take_first_look(job: &JobSpec, options: &RunOptions, plan_cache: &mut PlanCache) -> Result<()> {
+    let inquiry = Inquiry { purpose: Purpose::Check, options: options.clone(), ..Inquiry::default() };
+    let Ok(dag) = inquiry.resolve(job, &Tables::default()).await? else { return Ok(()) };
+    plan_cache.destinations.find(job, &dag).await?;
+    // A source can take its place in a log only under a journal.
+    plan_cache.first_look = Some(dag).filter(|_| !job.reads_log());
     Ok(())
 }
 
 /// Resolves the job as its next run would, and examines all its files as the check of a full run does.
 pub(crate) async fn check_increments(job: &JobSpec) -> Result<Dag> {
-    let tables = match Journal::open(&job.journal_store()?, &job.host).await? {
-        Some(journal) => Tables::latest_unlocked(&journal).await?,
-        None => Tables::default(),
-    };
-    let dag = resolve_since(job, &tables, None).await?.map_err(Error::refused)?;
+    let (tables, journal_id) = job.latest_state().await?;
+    let inquiry = Inquiry { purpose: Purpose::Check, journal_id, ..Inquiry::default() };
+    let dag = inquiry.resolve(job, &tables).await?.map_err(Error::refused)?;
     let all = |source: usize| (0..dag.nodes[source].listing().len()).collect();
-    let dag = widen(job, &dag, &tables, None, all).await?.unwrap_or_else(|| dag.clone());
+    let dag = inquiry.widen(job, &dag, &tables, all).await?.unwrap_or_else(|| dag.clone());
     let mut nodes = Vec::new();
     for node in &dag.nodes {
         let all = (0..node.listing().len()).map(|file| (file, Part::default()));
@@ -220,66 +256,6 @@ pub(crate) async fn check_increments(job: &JobSpec) -> Result<Dag> {
         nodes.push(narrow(node, true, files.as_ref()).await.map_err(|error| error.at(node.place()))?);
     }
     Ok(dag.with_nodes(nodes))
-}
-
-/// Resolves the job from where its sources stand, or says what it has to wait for.
-async fn resolve_since(job: &JobSpec, tables: &Tables, limit: Option<u64>) -> Result<Result<Dag, String>> {
-    let mut found = BTreeMap::new();
-    for vertex in job.vertices.iter().filter(|vertex| !vertex.lookup) {
-        let Role::Source(source) = &vertex.role else { continue };
-        let since = Since { memory: memory_of(tables, &vertex.name)?, limit };
-        let discovery = catch_panic(source.discover_since(&since)).await;
-        if let Ok(discovery) = &discovery
-            && let Some(awaited) = discovery.awaited.as_ref().filter(|_| discovery.schema().fields().is_empty())
-        {
-            return Ok(Err(awaited.clone()));
-        }
-        found.insert(vertex.name.clone(), discovery);
-    }
-    resolve_checked(job, found, tables, limit).await.map(Ok)
-}
-
-/// The job with the further columns that some files bring, if any does. `files_of` picks them from a node's listing.
-async fn widen(
-    job: &JobSpec,
-    dag: &Dag,
-    tables: &Tables,
-    limit: Option<u64>,
-    files_of: impl Fn(usize) -> BTreeSet<usize>,
-) -> Result<Option<Dag>> {
-    let (mut found, mut is_wider) = (BTreeMap::new(), false);
-    for (index, node) in dag.nodes.iter().enumerate() {
-        let Work::Read { source, discovery, lookup } = &node.work else { continue };
-        let mut wider = None;
-        if discovery.lists_inputs() && !lookup {
-            let inputs = files_of(index).into_iter().map(|file| node.listing()[file].clone()).collect();
-            wider = catch_panic(source.widen(discovery, inputs)).await.map_err(|error| error.at(node.place()))?;
-        }
-        is_wider |= wider.is_some();
-        found.insert(node.name.clone(), Ok(wider.unwrap_or_else(|| discovery.clone())));
-    }
-    if is_wider { resolve_checked(job, found, tables, limit).await.map(Some) } else { Ok(None) }
-}
-
-async fn resolve_checked(
-    job: &JobSpec,
-    found: BTreeMap<String, Result<Discovery>>,
-    tables: &Tables,
-    limit: Option<u64>,
-) -> Result<Dag> {
-    let dag = job.with_settings_checked(resolve_found(&job.vertices, &job.outputs, found).await)?;
-    check_rules(&dag, if limit.is_some() { RunKind::Epoch } else { RunKind::Incremental }, true)?;
-    check_keyed_state(&dag, tables)?;
-    dag.with_program_digests(tables).await
-}
-
-async fn find_destinations_once(job: &JobSpec, dag: &Dag, plan_cache: &mut PlanCache) -> Result<()> {
-    let schemas: Vec<SchemaRef> = dag.feeds.iter().map(|feed| feed.schema.clone()).collect();
-    if plan_cache.destinations.as_ref().is_none_or(|(then, _)| *then != schemas) {
-        plan_cache.destinations = Some((schemas, job.find_members(dag).await?));
-        job.warnings(dag, false).iter().for_each(|warning| job.observer.warn(warning));
-    }
-    Ok(())
 }
 
 /// Reads the lookups that list no files, since nothing else tells whether they have changed.

@@ -3,26 +3,41 @@
 use super::drift::check_drift;
 use crate::dag::{Cause, Dag, Feed, Flow, Work, flows, lineage_of};
 use crate::options::RunKind;
-use crate::output::{Mode, Partitioning};
+use crate::output::{Mode, Partitioning, SourceTable};
 use crate::{Error, Place, Result};
 
 /// Reports every mistake. `has_asked_sources` is false offline, where no source has said what it can do.
 pub(crate) fn check_rules(dag: &Dag, run_kind: RunKind, has_asked_sources: bool) -> Result<()> {
     let flows = flows(dag);
-    let sources = dag.nodes.iter().filter(|_| has_asked_sources).filter_map(|node| match &node.work {
-        Work::Read { discovery, lookup: false, .. }
-            if !discovery.lists_inputs() && discovery.has_new_rows.is_none() =>
-        {
-            let mistake = Error::invalid("it cannot tell which of its rows are new")
-                .with_help("give a SQL source a `cursor`, or mark reference data with `lookup = true`");
-            Some(mistake.at(node.place()))
-        }
-        _ => None,
-    });
+    let sources =
+        dag.nodes.iter().filter(|node| has_asked_sources && !node.is_table).filter_map(|node| match &node.work {
+            Work::Read { discovery, lookup: false, .. }
+                if !discovery.lists_inputs() && discovery.has_new_rows.is_none() =>
+            {
+                let mistake =
+                    Error::invalid("it cannot tell which of its rows are new").with_help(match discovery.tables {
+                        Some(_) => "set `changes = \"log\"`, or run the job without `incremental` and `--follow`",
+                        None => "give a SQL source a `cursor`, or mark reference data with `lookup = true`",
+                    });
+                Some(mistake.at(node.place()))
+            }
+            _ => None,
+        });
     let outputs = dag.feeds.iter().filter_map(|feed| {
         let changing = feed.from.iter().filter(|port| !dag.nodes[port.node].is_lookup);
         let changing: Vec<&Flow> = changing.map(|port| &flows[port.node]).collect();
+        let is_logged = feed.table.as_ref().is_some_and(SourceTable::is_logged);
         let checked = match feed.mode {
+            Mode::Mirror if is_logged => Ok(()),
+            Mode::Mirror => Err(Error::invalid(
+                "a mirror needs all the rows in every run, or a table's changes as they are",
+            )
+            .with_help(
+                "feed it straight from a table of a source with `changes = \"log\"`; or use `upsert` with `deleted_if`",
+            )),
+            Mode::Upsert if is_logged => {
+                Err(Error::invalid("an upsert would store the table's deletes as rows").with_help("use mode `mirror`"))
+            }
             Mode::Append => check_adding(&changing, run_kind),
             Mode::Upsert if feed.ignores_order => check_adding(&changing, run_kind),
             Mode::Upsert => check_adding(&changing, run_kind).and_then(|()| check_order(&changing)),

@@ -111,7 +111,7 @@ impl Job {
 
     /// Describes the DAG. It connects only to a remote source whose schema is not declared, and to no output.
     pub async fn graph(&self) -> Result<Graph> {
-        Ok(Graph::new(&self.spec.name, &self.spec.resolve(CheckDepth::AsNeeded).await?, &self.spec.outputs))
+        Ok(Graph::new(&self.spec.name, &self.spec.resolve(CheckDepth::AsNeeded).await?))
     }
 
     fn describe(&self, dag: &Dag, members: &[GroupMember]) -> Checked {
@@ -132,7 +132,11 @@ impl Job {
             parts: vertices.chain(outputs).collect(),
             unchecked: dag.unchecked.clone(),
             // Offline there are no members, and no source has said whether its inputs are remembered.
-            warnings: self.spec.warnings(dag, !members.is_empty() && !self.spec.is_incremental),
+            warnings: [
+                self.spec.warnings(dag, !members.is_empty() && !self.spec.is_incremental),
+                dag.warnings_of_sources(),
+            ]
+            .concat(),
             refusal: None,
         }
     }

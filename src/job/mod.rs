@@ -14,18 +14,20 @@ mod wiring;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
+use crate::compiler::Compilation;
+use crate::dag::Role;
+use crate::events::{Event, Observer};
+use crate::spec::JobSpec;
+use crate::store::Store;
+use crate::{Output, Vertex};
+
 pub use check::{Checked, CheckedPart};
 pub use follow::FollowHandle;
 pub use history::PastCommit;
 pub use preview::Preview;
 pub use status::Status;
-use tokio_util::sync::CancellationToken;
-
-use crate::compiler::Compilation;
-use crate::events::{Event, Observer};
-use crate::spec::JobSpec;
-use crate::store::Store;
-use crate::{Output, Vertex};
 
 /// A DAG of vertices and the outputs that it commits as one.
 ///
@@ -83,6 +85,7 @@ impl Job {
 
     /// Adds a source or a transform, in any order.
     pub fn vertex(mut self, vertex: Vertex) -> Self {
+        self.spec.is_incremental |= matches!(&vertex.role, Role::Source(source) if source.reads_log());
         self.spec.vertices.push(vertex);
         self
     }
@@ -115,7 +118,7 @@ impl Job {
     /// Has each run read only what changed since the last commit, and leave what a full run would. A check says why
     /// a job cannot do that.
     pub fn incremental(mut self, incremental: bool) -> Self {
-        self.spec.is_incremental = incremental;
+        self.spec.is_incremental = incremental || self.spec.reads_log();
         self
     }
 

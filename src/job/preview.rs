@@ -22,7 +22,7 @@ use crate::options::RunKind;
 use crate::output::RunContext;
 use crate::rows::rejected_schema;
 use crate::runtime::{Limits, RunInputs, Schedule, TaskConfig, early_receipts, run_tasks};
-use crate::source::{Discovery, Source, Split};
+use crate::source::{Discovery, RunScope, Source, Split};
 use crate::store::Store;
 use crate::table::Tables;
 use crate::{Error, Result, Vertex};
@@ -90,7 +90,9 @@ impl Job {
             if let Role::Source(source) = &mut vertex.role {
                 let spent = Capture { full: wanted.full.child_token(), ..Capture::new(budget.unwrap_or(0)) };
                 *source = Arc::new(Stoppable { source: source.clone(), stop: spent.full.clone() });
-                if budget.is_some() && !vertex.lookup {
+                let has_tables =
+                    planned.nodes.iter().any(|node| node.is_table && split_input(&node.name).0 == vertex.name);
+                if budget.is_some() && !vertex.lookup && !has_tables {
                     captures.push((vertex.name.clone(), Capture { keeps_rows: false, ..spent.clone() }));
                     budgets.push(spent);
                 }
@@ -202,6 +204,10 @@ impl Source for Stoppable {
 
     fn file_name(&self, location: &str) -> String {
         self.source.file_name(location)
+    }
+
+    async fn enlist(&self, discovery: Discovery, scope: &mut RunScope) -> Result<Discovery> {
+        self.source.enlist(discovery, scope).await
     }
 
     async fn splits(&self, discovery: &Discovery, parallelism: usize) -> Result<Vec<Split>> {

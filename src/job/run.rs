@@ -82,13 +82,16 @@ impl Job {
         }
         self.spec.observer.notify(&Event::Phase(Phase::Checking));
         let mut known = PlanCache::default();
-        let full_run =
-            if self.spec.is_incremental { None } else { Some(self.spec.unless_stopped(get_ready(&self.spec)).await?) };
+        let full_run = if self.spec.is_incremental {
+            None
+        } else {
+            Some(self.spec.unless_stopped(get_ready(&self.spec, options)).await?)
+        };
         let driver = match slot {
             Some(driver) => driver,
             None => {
                 if self.spec.is_incremental {
-                    self.spec.unless_stopped(take_first_look(&self.spec, &mut known)).await?;
+                    self.spec.unless_stopped(take_first_look(&self.spec, options, &mut known)).await?;
                 }
                 let driver = slot.insert(Driver::take_over(&self.spec, &store).await?);
                 recover_earlier_runs(driver, options).await?;

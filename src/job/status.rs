@@ -1,8 +1,14 @@
 //! What a job's journal holds, as `status` shows it.
 
+use std::collections::BTreeMap;
+
 use super::Job;
+use crate::dag::Role;
+use crate::error::catch_panic;
+use crate::incremental::Inquiry;
 use crate::journal::{JobLock, Journal};
 use crate::report::Report;
+use crate::source::{Lag, Purpose};
 use crate::state::StateSummary;
 use crate::table::Tables;
 use crate::{Error, Result};
@@ -22,6 +28,23 @@ pub struct Status {
 }
 
 impl Job {
+    /// Asks each source that has a place in a log how far it is behind, by the source's name.
+    pub async fn lags(&self) -> Result<BTreeMap<String, Lag>> {
+        let ((tables, journal_id), mut lags) = (self.spec.latest_state().await?, BTreeMap::new());
+        let inquiry = Inquiry { purpose: Purpose::Check, journal_id, ..Inquiry::default() };
+        for vertex in &self.spec.vertices {
+            let Role::Source(source) = &vertex.role else { continue };
+            let lag = catch_panic(source.lag(&inquiry.since(&self.spec, &tables, &vertex.name)?)).await;
+            lags.extend(lag.map_err(|error| error.at(vertex.place()))?.map(|lag| (vertex.name.clone(), lag)));
+        }
+        Ok(lags)
+    }
+
+    /// Whether a source reads a log of changes.
+    pub fn reads_log(&self) -> bool {
+        self.spec.reads_log()
+    }
+
     /// Reads the journal without taking the job's lock.
     pub async fn status(&self) -> Result<Status> {
         let store = self.spec.journal_store()?;

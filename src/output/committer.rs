@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::future::join_all;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::delegate::{Call, Delegate, format_for};
@@ -18,6 +19,7 @@ use crate::{Error, Output, Place, Result};
 
 /// What a writer may buffer when the committer is driven by hand.
 const WRITER_MEMORY: usize = 64 << 20;
+const CALLS_AT_ONCE: usize = 16;
 
 /// Takes all of a run's outputs through the commit together.
 ///
@@ -77,26 +79,37 @@ impl MultipleOutputsCommitter {
         outputs: &[(Output, SchemaRef)],
         host: Host,
     ) -> Self {
-        let delegate = |(member, (output, schema)): (_, &(Output, SchemaRef))| {
-            Delegate::new(JobContext::new(run, member, members, Some(schema.clone())), Ok(output.format.clone()))
-        };
-        Self::grouping(members.iter().zip(outputs).map(delegate), host)
+        Self::grouping(members, host, |place, group| {
+            let (output, schema) = &outputs[place];
+            Delegate::new(JobContext::new(run, &members[place], group, Some(schema.clone())), Ok(output.format.clone()))
+        })
     }
 
     /// The recorded destinations, reached with the credentials of the job's present outputs.
     pub(crate) fn for_recorded_run(run: &RunContext, members: &[GroupMember], outputs: &[Output], host: Host) -> Self {
-        let delegate = |member| Delegate::new(JobContext::new(run, member, members, None), format_for(member, outputs));
-        Self::grouping(members.iter().map(delegate), host)
+        Self::grouping(members, host, |place, group| {
+            Delegate::new(JobContext::new(run, &members[place], group, None), format_for(&members[place], outputs))
+        })
     }
 
-    fn grouping(delegates: impl Iterator<Item = Delegate>, host: Host) -> Self {
-        let mut groups: Vec<Vec<Delegate>> = Vec::new();
-        for delegate in delegates {
-            match groups.iter_mut().find(|group| group[0].context.member.shares_group_with(&delegate.context.member)) {
-                Some(group) => group.push(delegate),
-                None => groups.push(vec![delegate]),
+    /// `delegate` is given each member's place, and its group.
+    fn grouping(
+        members: &[GroupMember],
+        host: Host,
+        delegate: impl Fn(usize, &Arc<[GroupMember]>) -> Delegate,
+    ) -> Self {
+        let mut places: Vec<Vec<usize>> = Vec::new();
+        for (place, member) in members.iter().enumerate() {
+            match places.iter_mut().find(|group| members[group[0]].shares_group_with(member)) {
+                Some(group) => group.push(place),
+                None => places.push(vec![place]),
             }
         }
+        let delegates = |places: Vec<usize>| {
+            let group = places.iter().map(|&place| members[place].clone()).collect();
+            Vec::from_iter(places.into_iter().map(|place| delegate(place, &group)))
+        };
+        let mut groups = Vec::from_iter(places.into_iter().map(delegates));
         groups.sort_by(|a, b| lock_order(a).cmp(&lock_order(b)));
         Self { groups, host }
     }
@@ -169,7 +182,7 @@ impl MultipleOutputsCommitter {
         let (lock_free, locking) = self.groups.split_at_mut(lock_free);
         let backoff = self.host.backoff().until(stop);
         let preparing = lock_free.iter_mut().map(|group| group[0].prepare(receipts, backoff.clone()));
-        let mut plans = all_or_errors(join_all(preparing).await)?;
+        let mut plans = all_or_errors(some_at_a_time(preparing).await)?;
         for group in locking {
             let plan = stop.run_until_cancelled(group[0].prepare(receipts, backoff.clone())).await;
             plans.push(plan.unwrap_or_else(|| Err(Error::stopped()))?);
@@ -192,7 +205,7 @@ impl MultipleOutputsCommitter {
                     group[0].publish(plan, host.backoff()).await.err().map(|error| (plan.output.clone(), error))
                 })
             });
-        join_all(publishing).await.into_iter().flatten().collect()
+        some_at_a_time(publishing).await.into_iter().flatten().collect()
     }
 
     /// Undoes every output, whatever becomes of the others.
@@ -239,6 +252,23 @@ impl MultipleOutputsCommitter {
     }
 }
 
+/// Keeps the results in order. Hundreds of outputs at once would use up a server's connections, or the open files.
+pub(crate) fn some_at_a_time<F: Future>(calls: impl IntoIterator<Item = F>) -> impl Future<Output = Vec<F::Output>> {
+    let calls = Vec::from_iter(calls);
+    async move {
+        let turns = Semaphore::new(CALLS_AT_ONCE);
+        let mut waiting = Vec::new();
+        for call in calls {
+            let turn = turns.acquire();
+            waiting.push(async move {
+                let _turn = turn.await;
+                call.await
+            });
+        }
+        join_all(waiting).await
+    }
+}
+
 /// Calls the groups at the same time, and each group's members in order.
 async fn call_all(
     groups: &mut [Vec<Delegate>],
@@ -251,7 +281,7 @@ async fn call_all(
         let members: Vec<_> = group.iter_mut().filter(|delegate| chosen(&delegate.context.member)).collect();
         calls.push(call_each(members, call, &backoff));
     }
-    Error::all(join_all(calls).await.into_iter().flatten())
+    Error::all(some_at_a_time(calls).await.into_iter().flatten())
 }
 
 async fn call_each(members: Vec<&mut Delegate>, call: Call, backoff: &Backoff<'_>) -> Vec<Error> {

@@ -138,11 +138,16 @@ pub struct JobContext {
 }
 
 impl JobContext {
-    pub(crate) fn new(run: &RunContext, member: &GroupMember, all: &[GroupMember], schema: Option<SchemaRef>) -> Self {
+    pub(crate) fn new(
+        run: &RunContext,
+        member: &GroupMember,
+        group: &Arc<[GroupMember]>,
+        schema: Option<SchemaRef>,
+    ) -> Self {
         Self {
             run: run.clone(),
             member: member.clone(),
-            group: all.iter().filter(|other| member.shares_group_with(other)).cloned().collect(),
+            group: group.clone(),
             schema: schema.unwrap_or_else(|| Arc::new(Schema::empty())),
             replaced: Arc::default(),
             progress: Progress::default(),

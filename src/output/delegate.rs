@@ -114,8 +114,8 @@ fn of_group(job: &JobContext, receipts: &[Receipt]) -> Vec<Receipt> {
 /// The output of the same name, or else another of the same sink: a committer acts on the recorded destination.
 pub(super) fn format_for(member: &GroupMember, outputs: &[Output]) -> Result<Arc<dyn OutputFormat>> {
     let sink = member.sink.name();
-    let same_sink = outputs.iter().filter(|output| output.format.sink().name() == sink);
-    let Some(output) = same_sink.min_by_key(|output| output.name != member.name) else {
+    let named = Output::find(outputs, &member.name);
+    let Some(output) = named.iter().chain(outputs).find(|output| output.format.sink().name() == sink) else {
         return Err(Error::refused(format!(
             "the job no longer has a `{sink}` output to reach {}",
             member.destination.location()

@@ -46,12 +46,20 @@ pub enum Mode {
     ReplacePartitions,
     /// They take the place of the rows with the same key, and the rest are added.
     Upsert,
+    /// The destination is made equal to the rows, by writing those that differ and deleting the keys that they lack. From
+    /// a log of changes, a run may be [partial](super::SourceTable::is_partial).
+    Mirror,
 }
 
 impl Mode {
     /// Whether a run deletes rows that it brings no new version of.
     pub(crate) fn deletes(self) -> bool {
-        matches!(self, Self::Replace | Self::ReplacePartitions)
+        matches!(self, Self::Replace | Self::ReplacePartitions | Self::Mirror)
+    }
+
+    /// Whether all the input gives the right rows, whatever the destination held.
+    pub(crate) fn rebuilds(self) -> bool {
+        matches!(self, Self::Replace | Self::Mirror)
     }
 }
 
@@ -128,7 +136,7 @@ impl Destination {
         self
     }
 
-    /// Gives the absolute path or URL of a file like those that it will publish, so that a job whose source would
+    /// Gives the absolute path or URL of a file like those that it will publish, or of its table, so that a job whose source would
     /// read them is refused before there are any.
     #[must_use]
     pub fn publishing_files_like(mut self, file: impl Into<String>) -> Self {

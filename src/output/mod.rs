@@ -17,6 +17,7 @@ mod partition;
 mod payload;
 mod published;
 mod read_back;
+mod source_table;
 mod waits;
 
 pub use self::read_back::{Finding, ReadBack, StoredAs};
@@ -28,9 +29,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use crate::Result;
+use crate::{Error, Result};
 
-pub(crate) use committer::find_destinations;
+pub(crate) use committer::{find_destinations, some_at_a_time};
 pub use context::{JobContext, RunContext, TaskContext};
 pub use deleted::Deleted;
 pub use destination::{Destination, GroupMember, Mode, NewColumns, SinkId};
@@ -41,6 +42,7 @@ pub(crate) use partition::{PartitionKey, Partitioning, Replaced, merge_replaced}
 pub(crate) use payload::Payload;
 pub use payload::{Plan, Receipt};
 pub use published::{CommitMark, Published};
+pub use source_table::SourceTable;
 pub(crate) use waits::{Listener, Wait};
 
 pub use self::committer::MultipleOutputsCommitter;
@@ -148,6 +150,19 @@ pub trait OutputFormat: Send + Sync + 'static {
     /// Whether the destination is on another machine, so that the journal should outlive this one.
     fn is_remote(&self) -> bool {
         false
+    }
+
+    /// This output for one of a source's tables, which takes the place of `{table}` in its settings. A sink that cannot
+    /// stand for several, or whose settings lack the placeholder, refuses.
+    fn for_table(&self, _name: &str) -> Result<Arc<dyn OutputFormat>> {
+        Err(Error::invalid("its sink cannot write one output for each table")
+            .with_help("name each table in an output of its own"))
+    }
+
+    /// This output, told of the table that feeds it. Only its `check_settings` and `destination` may differ, since a
+    /// recovery is not told.
+    fn fed_by(&self, _table: &SourceTable) -> Option<Arc<dyn OutputFormat>> {
+        None
     }
 
     /// Checks the settings against the rows' schema, without any I/O.

@@ -123,6 +123,8 @@ pub struct Plan {
     /// By output. The commit records it beside the plans, which are not read again once they are published.
     #[serde(skip)]
     pub(crate) deleted: BTreeMap<String, Deleted>,
+    #[serde(skip)]
+    pub(crate) unchanged: BTreeMap<String, u64>,
 }
 
 impl Plan {
@@ -133,6 +135,7 @@ impl Plan {
             output: String::new(),
             value: Payload::new(value)?,
             deleted: BTreeMap::new(),
+            unchanged: BTreeMap::new(),
         })
     }
 
@@ -141,6 +144,13 @@ impl Plan {
     #[must_use]
     pub fn deleting(mut self, output: &str, deleted: Deleted) -> Self {
         self.deleted.insert(output.to_owned(), deleted);
+        self
+    }
+
+    /// Says how many of a mirror's staged rows its destination has already. They do not count as written.
+    #[must_use]
+    pub fn leaving_unchanged(mut self, output: &str, rows: u64) -> Self {
+        self.unchanged.insert(output.to_owned(), rows);
         self
     }
 

@@ -6,20 +6,19 @@ mod refusals;
 
 use std::collections::HashSet;
 
-use futures::future::join_all;
-pub(crate) use keys::{RunOrSkip, judge_key, not_committed_to};
-
 use self::comparison::{Comparison, take_state};
 use self::refusals::{holds_unknown_rows, journal_is_behind, output_is_behind, some_files};
 use super::RunOptions;
 use crate::dag::{Dag, Node};
 use crate::journal::{History, Journal, RunRecords, overtaken};
-use crate::output::{CommitMark, GroupMember, Mode};
+use crate::output::{CommitMark, GroupMember, Mode, some_at_a_time};
 use crate::source::SourceInput;
 use crate::spec::JobSpec;
 use crate::state::{Ledger, OutputState, Restore};
 use crate::table::{StateChanges, Tables};
 use crate::{Error, Place, Result};
+
+pub(crate) use keys::{RunOrSkip, judge_key, not_committed_to};
 
 /// What the journal says.
 #[derive(Clone, Copy)]
@@ -70,7 +69,7 @@ impl Reconciliation {
     /// What a forced run cannot give back to the outputs that have lost it.
     pub(crate) fn warnings(&self, dag: &Dag, members: &[GroupMember]) -> Vec<String> {
         let mut warnings = Vec::new();
-        let outputs = members.iter().zip(&self.outputs).filter(|(member, _)| member.mode != Mode::Replace);
+        let outputs = members.iter().zip(&self.outputs).filter(|(member, _)| !member.mode.rebuilds());
         for (member, output) in outputs.filter(|(_, output)| output.restore.is_some()) {
             let listed: HashSet<&str> = dag.nodes.iter().flat_map(Node::listing).map(SourceInput::location).collect();
             let gone: Vec<&String> = output.lost_files.iter().filter(|file| !listed.contains(file.as_str())).collect();
@@ -95,7 +94,7 @@ impl Reconciliation {
         let resumes = |member: &GroupMember| {
             dag.sources_of(&dag.feeds[member.number]).any(|(_, source)| source.has_new_rows.is_some())
         };
-        outputs().any(|(member, output)| output.restore.is_some() && resumes(member))
+        outputs().any(|(member, output)| output.restore.is_some() && member.mode != Mode::Mirror && resumes(member))
             && outputs().all(|(member, output)| {
                 member.mode != Mode::Append || output.is_checked && output.state.changed_by.is_none()
             })
@@ -130,7 +129,7 @@ pub(crate) async fn compare_with_outputs(
     (options, is_incremental): (&RunOptions, bool),
 ) -> Result<Reconciliation> {
     let ask = |member| job.published(member);
-    let published = join_all(members.iter().map(ask)).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let published = some_at_a_time(members.iter().map(ask)).await.into_iter().collect::<Result<Vec<_>>>()?;
     let mut states = OutputState::all(committed.tables)?;
     let has_state = !options.reset_state && committed.history.latest_commit().is_some();
     let comparison = Comparison { committed, ledger, has_state, is_first_format: has_state && states.is_empty() };
@@ -164,8 +163,9 @@ pub(crate) async fn compare_with_outputs(
         }
         let refusal = match (output.unknown.as_ref().filter(|_| matters && !options.force), &output.restore) {
             (Some(mark), _) => Some(journal_is_behind(member, mark, committed.journal)),
+            (_, Some(_)) if !options.reset_tables.is_empty() && dag.is_fed_anew(&dag.feeds[member.number]) => None,
             (_, Some(_)) if is_unaccounted => Some(holds_unknown_rows(member)),
-            (_, Some(restore)) if member.mode != Mode::Replace && !options.force => {
+            (_, Some(restore)) if !member.mode.rebuilds() && !options.force => {
                 Some(output_is_behind(dag, member, published, restore.kept, &output.lost_files))
             }
             _ => None,

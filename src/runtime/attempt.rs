@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use futures::stream::{self, BoxStream, FuturesUnordered};
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::{BoxStream, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +24,7 @@ use crate::events::Observer;
 use crate::host::{Host, lock};
 use crate::input::SortSpace;
 use crate::options::RunKind;
-use crate::output::{MultipleOutputs, OutputTarget};
+use crate::output::{Mode, MultipleOutputs, OutputTarget};
 use crate::table::Tables;
 use crate::{Error, Event, Result};
 
@@ -72,7 +72,12 @@ pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<T
     // Each pass has tasks of its own.
     let passed_stages = worker.task_config.pass.as_ref().map_or(0, |pass| pass.number * worker.schedule.stages.len());
     let task = format!("{}.{}", passed_stages + spec.stage, spec.index);
-    let outputs = MultipleOutputs::new(&worker.targets, &task, &worker.host.new_id(), share);
+    let Schedule { dag, stage_of, .. } = &worker.schedule;
+    let is_fed = |target: &&OutputTarget| {
+        dag.feeds[target.context.member.number].from.iter().any(|port| stage_of[port.node] == spec.stage)
+    };
+    let targets = Vec::from_iter(worker.targets.iter().filter(is_fed).cloned());
+    let outputs = MultipleOutputs::new(&targets, &task, &worker.host.new_id(), share);
     let (result, failure, advanced, side_thread) = Default::default();
     let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced, side_thread });
     attempt.worker.live_counters.watch(&attempt);
@@ -105,7 +110,12 @@ impl Attempt {
     /// Whether changed files are read among others, so that the commit must judge each by itself.
     pub(super) fn counts_by_file(&self) -> bool {
         self.worker.task_config.run_kind != RunKind::Full
-            && self.schedule().dag.feeds.iter().any(|feed| feed.mode.deletes())
+            && self
+                .schedule()
+                .dag
+                .feeds
+                .iter()
+                .any(|feed| feed.mode == Mode::ReplacePartitions || feed.mode == Mode::Replace)
     }
 
     pub(super) fn check_stopped(&self) -> Result<()> {

@@ -44,7 +44,7 @@ pub(super) fn check_rejected(
     };
     let (why, help) = match node.max_rejected {
         Some(_) => (String::new(), "fix the input, or raise `max_rejected`".to_owned()),
-        None => match dag.feeds.iter().find(|feed| feed.mode.deletes() && dag.passing_rows_to(feed)[index]) {
+        None => match dag.feeds.iter().find(|feed| feed.deletes() && dag.passing_rows_to(feed)[index]) {
             Some(feed) if !node.is_combiner => (
                 format!(" by default, since its rows replace those of output `{}`", feed.output),
                 default_limit_help([node.name.as_str()]),

@@ -8,7 +8,7 @@ use crate::dag::{Dag, Link, Stage, Work};
 use crate::edge::Routing;
 use crate::error::catch_panic;
 use crate::output::GroupMember;
-use crate::source::{SourceInput, Split};
+use crate::source::{Discovery, RunScope, SourceInput, Split};
 
 /// With this much input per core, a preloading output is worth some extra tasks, and the extra files that they write.
 const RAMP_FROM_BYTES: u64 = 32 << 20;
@@ -22,6 +22,7 @@ pub(crate) struct Schedule {
     pub(super) stages: Vec<ScheduledStage>,
     /// For each node, its place in `stages`.
     pub(super) stage_of: Vec<usize>,
+    pub(super) scope: RunScope,
 }
 
 pub(super) struct ScheduledStage {
@@ -43,11 +44,12 @@ impl ScheduledStage {
 impl Schedule {
     /// `preloading` is the number of the output that takes rows while tasks still run.
     pub(crate) async fn new(dag: Arc<Dag>, parallelism: usize, preloading: Option<usize>) -> Result<Self> {
-        let mut schedule = Self { dag: dag.clone(), stages: Vec::new(), stage_of: vec![0; dag.nodes.len()] };
+        let (dag, scope) = enlist_sources(&dag).await?;
+        let mut schedule = Self { dag: dag.clone(), stages: Vec::new(), stage_of: vec![0; dag.nodes.len()], scope };
         for stage in dag.stages() {
             let root = &dag.nodes[stage.root()];
             let (tasks, splits) = match &root.work {
-                Work::Read { discovery, .. } if discovery.has_new_rows == Some(false) => (1, Vec::new()),
+                Work::Read { discovery, .. } if !has_splits(discovery) => (1, Vec::new()),
                 Work::Read { source, discovery, .. } => {
                     let bytes: u64 = discovery.inputs().iter().map(SourceInput::size).sum();
                     let mut preloaded = preloading.iter().flat_map(|&output| &dag.feeds[output].from);
@@ -130,6 +132,24 @@ impl Schedule {
             Routing::Broadcast => 1,
         }
     }
+}
+
+fn has_splits(discovery: &Discovery) -> bool {
+    discovery.has_new_rows != Some(false) && discovery.tables.is_none()
+}
+
+async fn enlist_sources(dag: &Dag) -> Result<(Arc<Dag>, RunScope)> {
+    let (mut nodes, mut scope) = (dag.nodes.clone(), RunScope::default());
+    for node in &mut nodes {
+        let place = node.place();
+        if let Work::Read { source, discovery, .. } = &mut node.work
+            && has_splits(discovery)
+        {
+            *discovery =
+                catch_panic(source.enlist(discovery.clone(), &mut scope)).await.map_err(|error| error.at(place))?;
+        }
+    }
+    Ok((Arc::new(dag.with_nodes(nodes)), scope))
 }
 
 /// Joins even shares into waves of tasks that start small and grow. A preloading output then has rows early,

@@ -63,7 +63,7 @@ pub(crate) struct TasksDone {
 ///
 /// The receipts of tasks that are accepted while others wait for their turn also go to `early_receipts`.
 pub(crate) async fn run_tasks(
-    RunInputs { schedule, task_config, tables, cluster }: RunInputs,
+    RunInputs { mut schedule, task_config, tables, cluster }: RunInputs,
     run: &RunContext,
     targets: Vec<OutputTarget>,
     limits: Limits,
@@ -72,6 +72,7 @@ pub(crate) async fn run_tasks(
 ) -> Result<TasksDone> {
     // Finished exchanges may hold a quarter of the memory, and running tasks share the rest.
     let exchange_memory = limits.memory / 4;
+    let scope = std::mem::take(&mut schedule.scope);
     let worker = Arc::new(Worker {
         schedule,
         task_config,
@@ -113,6 +114,7 @@ pub(crate) async fn run_tasks(
     if let Some(remote) = &remote {
         remote.close().await;
     }
+    scope.end().await;
     Ok(summarize(&worker.schedule, total?))
 }
 

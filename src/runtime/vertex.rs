@@ -71,7 +71,8 @@ impl RunningVertex for VertexAttempt {
     }
 
     fn port_index(&self, port: &str) -> Result<usize> {
-        let found = self.find_port(port, "port", |kind| matches!(kind, PortKind::Plain | PortKind::Guarded));
+        let found = self
+            .find_port(port, "port", |kind| matches!(kind, PortKind::Plain | PortKind::Guarded | PortKind::Current));
         found.map_err(|error| self.fail(error))
     }
 
@@ -117,7 +118,7 @@ impl RunningVertex for VertexAttempt {
 
     fn remember(&self, memory_json: Vec<u8>) {
         if !self.node().is_lookup {
-            self.change_table(&source_table(self.vertex()), remembering(memory_json));
+            self.change_table(&source_table(self.vertex()), remembering(self.vertex(), memory_json));
         }
     }
 
@@ -139,6 +140,14 @@ impl RunningVertex for VertexAttempt {
 
     fn needs_origins(&self) -> bool {
         self.attempt.schedule().dag.needs_origins_of(self.node)
+    }
+
+    fn is_read(&self, port: &str) -> bool {
+        self.node().ports.iter().zip(&self.routes).any(|(own, routes)| own.name == port && !routes.is_empty())
+    }
+
+    fn local(&self) -> Option<Arc<dyn std::any::Any + Send + Sync>> {
+        self.node().discovery()?.any_local()
     }
 
     fn keyed_task(&self) -> Option<KeyedTask> {
@@ -226,13 +235,15 @@ impl VertexAttempt {
             let why = Rejection::new(&port.name, "the row has nowhere to go");
             return Err(self.unread(port, &describe_rows(&rows.take(&vec![0].into())?, [why])?[0]));
         }
-        if !self.node().is_combiner {
+        // A change is one row, though it leaves by both ports.
+        let is_counted = port.kind == PortKind::Current && self.is_read(MAIN_PORT);
+        if !self.node().is_combiner && !is_counted {
             self.count(ROWS, rows.len() as u64);
         }
         if self.is_source() && self.attempt.counts_by_file() {
             lock(&self.attempt.result).rejects.count_rows(self.vertex(), &rows);
         }
-        if port.name != MAIN_PORT && port.kind != PortKind::Output {
+        if port.name != MAIN_PORT && !matches!(port.kind, PortKind::Output | PortKind::Current) {
             self.count_in(PORTS, &port.name, rows.len() as u64);
         }
         self.send(index, rows).await
@@ -244,7 +255,8 @@ impl VertexAttempt {
         else {
             return align_columns(rows.batch(), &port.schema);
         };
-        let mut columns = align_columns(rows.batch(), discovery.schema())?.columns().to_vec();
+        let own = discovery.current.as_ref().filter(|_| port.kind == PortKind::Current).unwrap_or(discovery.schema());
+        let mut columns = align_columns(rows.batch(), own)?.columns().to_vec();
         for kind in metadata {
             columns.push(kind.column(rows, source.as_ref(), &self.attempt.worker.run_id, self.task_config().now)?);
         }
@@ -322,7 +334,7 @@ impl VertexAttempt {
     }
 
     fn unread(&self, port: &Port, row: &Rejection) -> Error {
-        let input = format!("{}.{}", self.vertex(), port.name);
+        let input = format!("{}.{}", split_input(self.vertex()).0, port.name);
         Error::data(format!("a row went to `{input}`, which nothing reads\n  {row}"))
             .with_help(format!("fix the row, or add \"{input}\" to the inputs of an output, such as a quarantine"))
     }

@@ -1,14 +1,15 @@
 //! What a source knows before it reads a row.
 
+use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Result;
-use crate::output::Payload;
+use crate::output::{Payload, SourceTable};
 
 /// What a source found.
 #[derive(Debug, Clone)]
@@ -25,13 +26,101 @@ pub struct Discovery {
     pub(crate) awaited: Option<String>,
     /// A digest of what it reads, if that is not files.
     pub(crate) origin: Option<String>,
+    /// Set for a source that stands for several tables.
+    pub(crate) tables: Option<Arc<[(String, Discovery)]>>,
+    pub(crate) table: Option<SourceTable>,
+    /// The schema of what a mirror gets, where that is not the main port's.
+    pub(crate) current: Option<SchemaRef>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) lag: Option<u64>,
+    local: Option<Arc<dyn Any + Send + Sync>>,
+    /// Why no other process can read it.
+    pub(crate) needs_driver: Option<&'static str>,
 }
 
 impl Discovery {
     /// A source of rows with this schema.
     pub fn new(schema: SchemaRef) -> Self {
         let (inputs, file, notes, details, memory, has_new_rows, backlog, awaited, origin) = Default::default();
-        Self { schema, inputs, file, notes, details, memory, has_new_rows, backlog, awaited, origin }
+        let (tables, table, current, warnings, lag, local, needs_driver) = Default::default();
+        Self {
+            schema,
+            inputs,
+            file,
+            notes,
+            details,
+            memory,
+            has_new_rows,
+            backlog,
+            awaited,
+            origin,
+            tables,
+            table,
+            current,
+            warnings,
+            lag,
+            local,
+            needs_driver,
+        }
+    }
+
+    /// A source that stands for these tables, each of which is the port of its name. The source is asked for the splits of
+    /// each table's discovery, and of no other. Each table has its own memory, beside the source's.
+    pub fn of_tables(tables: Vec<(String, Self)>) -> Self {
+        Self { tables: Some(tables.into()), ..Self::new(Arc::new(Schema::empty())) }
+    }
+
+    /// Says that the rows are those of a table, so that an output which takes them as they are can mirror it.
+    #[must_use]
+    pub fn with_table(self, table: SourceTable) -> Self {
+        Self { table: Some(table), ..self }
+    }
+
+    /// Says that the rows are a [table](Self::with_table)'s changes. A mirror then takes the rows that go to
+    /// [`Collector::CURRENT`](crate::runtime::Collector::CURRENT), with these columns: all the table's rows or, if they
+    /// are partial, those that changed, with [`SourceTable::DELETED`] after the columns.
+    #[must_use]
+    pub fn with_current_rows(mut self, columns: &Schema, is_partial: bool) -> Self {
+        let flag = is_partial.then(|| Arc::new(Field::new(SourceTable::DELETED, DataType::Boolean, false)));
+        self.current = Some(Arc::new(Schema::new(Vec::from_iter(columns.fields().iter().cloned().chain(flag)))));
+        let table = self.table.get_or_insert_default();
+        (table.is_logged, table.is_partial) = (true, is_partial);
+        self
+    }
+
+    /// Adds something that the user should know.
+    #[must_use]
+    pub fn with_warning(mut self, warning: impl Into<String>) -> Self {
+        self.warnings.push(warning.into());
+        self
+    }
+
+    /// Says how many bytes of a log lie after the committed position.
+    #[must_use]
+    pub fn with_lag(self, bytes: u64) -> Self {
+        Self { lag: Some(bytes), ..self }
+    }
+
+    /// Attaches what cannot be serialized, such as a connection. A task in this process
+    /// [gets it too](crate::runtime::Collector::local).
+    #[must_use]
+    pub fn with_local(self, value: Arc<impl Any + Send + Sync>) -> Self {
+        Self { local: Some(value), ..self }
+    }
+
+    /// Says why only this process can read the rows, so that a job on a cluster is refused.
+    #[must_use]
+    pub fn needing_driver(self, why: &'static str) -> Self {
+        Self { needs_driver: Some(why), ..self }
+    }
+
+    /// The value given to [`Discovery::with_local`], if it has this type.
+    pub fn local<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.local.clone()?.downcast().ok()
+    }
+
+    pub(crate) fn any_local(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.local.clone()
     }
 
     /// Lists the files that hold the rows. The job remembers the committed ones, so that a rerun appends none twice.
@@ -108,6 +197,11 @@ impl Discovery {
     /// The files, in source order.
     pub fn inputs(&self) -> &[SourceInput] {
         self.inputs.as_deref().unwrap_or_default()
+    }
+
+    /// The tables that it stands for, by name.
+    pub fn tables(&self) -> &[(String, Self)] {
+        self.tables.as_deref().unwrap_or_default()
     }
 
     /// The lines for a check to show.

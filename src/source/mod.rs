@@ -6,9 +6,11 @@
 mod discovery;
 mod files;
 mod iter;
+mod log;
 mod memory;
 mod metadata;
 mod replay;
+mod scope;
 mod since;
 
 use arrow::datatypes::SchemaRef;
@@ -16,9 +18,11 @@ use async_trait::async_trait;
 pub use discovery::{Discovery, SourceInput};
 pub use files::{DuplicateFiles, InputFiles, Prefix, RemovedFiles};
 pub use iter::IterSource;
+pub use log::{Lag, Purpose, Reader};
 pub use memory::MemorySource;
 pub use metadata::Metadata;
 pub use replay::{Replayed, ReplayedRecord};
+pub use scope::RunScope;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use since::Since;
@@ -91,7 +95,7 @@ pub trait Source: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Whether a file that appeared at this absolute path or URL would become an input.
+    /// Whether a file or a table that appeared at this absolute path or URL would become an input.
     fn would_read(&self, _file: &str) -> bool {
         false
     }
@@ -99,6 +103,11 @@ pub trait Source: Send + Sync + 'static {
     /// Whether having no rows may delete those of the outputs, whatever
     /// [`Vertex::allow_empty`](crate::Vertex::allow_empty) says.
     fn allows_empty(&self) -> bool {
+        false
+    }
+
+    /// Whether it reads a log of changes, which makes its job incremental.
+    fn reads_log(&self) -> bool {
         false
     }
 
@@ -148,6 +157,11 @@ pub trait Source: Send + Sync + 'static {
         String::new()
     }
 
+    /// Makes what was discovered ready to be read. It is called for all the sources of a run before any is cut into splits.
+    async fn enlist(&self, discovery: Discovery, _scope: &mut RunScope) -> Result<Discovery> {
+        Ok(discovery)
+    }
+
     /// Cuts what was discovered into splits, in source order. Neighbouring splits are dealt to at most `parallelism`
     /// tasks, evenly by size.
     async fn splits(&self, _discovery: &Discovery, _parallelism: usize) -> Result<Vec<Split>> {
@@ -159,6 +173,17 @@ pub trait Source: Send + Sync + 'static {
     ///
     /// A [rejection](crate::runtime::Rejection::bad_file) may stand for a whole file, which must then give no row.
     async fn read(&self, split: &Split, out: &Collector) -> Result<()>;
+
+    /// Learns that the run of this discovery has committed, so that its server can let go of what was read. After a crash
+    /// only the next [`Since`] shows that.
+    async fn acknowledge(&self, _discovery: &Discovery) -> Result<()> {
+        Ok(())
+    }
+
+    /// How far it is behind its log, if it has a place in one. It changes nothing.
+    async fn lag(&self, _since: &Since) -> Result<Option<Lag>> {
+        Ok(None)
+    }
 
     /// Emits or rejects each of some records that it rejected earlier, under today's settings. Their input may be gone.
     async fn replay(&self, records: Replayed, out: &Collector) -> Result<()> {

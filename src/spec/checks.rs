@@ -1,9 +1,9 @@
 //! Checks a job's settings and its DAG, and warns of what is allowed but probably not meant.
 
 use super::JobSpec;
-use crate::dag::{CheckDepth, Dag, PortId, PortKind, Work, check_quarantines, resolve};
+use crate::dag::{CheckDepth, Dag, Node, PortId, PortKind, Work, check_quarantines, resolve};
 use crate::names::quoted;
-use crate::output::{Mode, Output};
+use crate::output::Mode;
 use crate::{Error, Result};
 
 impl JobSpec {
@@ -18,27 +18,25 @@ impl JobSpec {
     pub(crate) fn with_settings_checked(&self, dag: Result<Dag>) -> Result<Dag> {
         Error::all(self.check_settings().err().into_iter().chain(dag.as_ref().err().cloned()))?;
         let dag = dag?;
-        match dag.nodes.iter().find(|node| self.cluster.is_some() && !node.fits().is_empty()) {
-            None => Ok(dag),
-            Some(node) => Err(Error::invalid(
-                "`fits` asks the database from a task, and a cluster's executors are not given its URL",
-            )
-            .with_help("run the job on one machine, or use `rules`, `unique` and `references`")
-            .with_setting("fits")
-            .at(node.place())),
+        if self.cluster.is_some() {
+            Error::all(dag.nodes.iter().filter_map(refusal_on_cluster))?;
         }
+        Ok(dag)
     }
 
     pub(crate) fn warnings(&self, dag: &Dag, may_repeat: bool) -> Vec<String> {
         let mut warnings = Vec::new();
-        let repeating = if may_repeat && !self.repeats { repeats_on_rerun(dag, &self.outputs) } else { Vec::new() };
+        let repeating = if may_repeat && !self.repeats { repeats_on_rerun(dag) } else { Vec::new() };
         if !repeating.is_empty() {
             let outputs = quoted(repeating);
             warnings.push(format!("running again appends the same rows to {outputs} again; give each batch a `--key`"));
         }
         for (node, vertex) in dag.nodes.iter().enumerate().filter(|_| dag.unchecked.is_empty()) {
+            let current = vertex.ports.iter().position(|port| port.kind == PortKind::Current);
             for (port, declared) in vertex.ports.iter().enumerate() {
-                if declared.kind == PortKind::Plain && !dag.is_read(PortId { node, port }) {
+                if declared.kind == PortKind::Plain
+                    && !current.into_iter().chain([port]).any(|port| dag.is_read(PortId { node, port }))
+                {
                     let input = format!("{}.{}", vertex.name, declared.name);
                     warnings.push(format!("nothing reads `{}`, so its rows go nowhere", input.trim_end_matches('.')));
                 }
@@ -77,16 +75,28 @@ impl JobSpec {
     }
 }
 
+fn refusal_on_cluster(node: &Node) -> Option<Error> {
+    let refusal = match node.discovery().and_then(|discovery| discovery.needs_driver) {
+        Some(why) => Error::invalid(format!("a cluster's executors cannot read it: {why}"))
+            .with_help("run the job on one machine"),
+        None if node.fits().is_empty() => return None,
+        None => Error::invalid("`fits` asks the database from a task, and a cluster's executors are not given its URL")
+            .with_help("run the job on one machine, or use `rules`, `unique` and `references`")
+            .with_setting("fits"),
+    };
+    Some(refusal.at(node.place()))
+}
+
 /// The appending outputs whose rows come from something that is not remembered, so that a run with no key repeats them.
-fn repeats_on_rerun<'a>(dag: &'a Dag, outputs: &[Output]) -> Vec<&'a str> {
+fn repeats_on_rerun(dag: &Dag) -> Vec<&str> {
     let has_files = dag.nodes.iter().any(|node| match &node.work {
         Work::Read { discovery, lookup: false, .. } => discovery.lists_inputs(),
         _ => false,
     });
-    let appending = dag.feeds.iter().zip(outputs).filter(|(_, output)| output.format.mode() == Mode::Append);
-    let repeating = appending.filter(|(feed, _)| {
+    let appending = dag.feeds.iter().filter(|feed| feed.mode == Mode::Append);
+    let repeating = appending.filter(|feed| {
         let is_remembered = dag.sources_of(feed).any(|(_, source)| source.lists_inputs() || source.origin.is_some());
         !(is_remembered || has_files && dag.sources_of(feed).next().is_some())
     });
-    repeating.map(|(feed, _)| feed.output.as_str()).collect()
+    repeating.map(|feed| feed.output.as_str()).collect()
 }

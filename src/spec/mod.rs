@@ -9,13 +9,15 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::dag::Vertex;
+use crate::dag::{Role, Vertex};
 use crate::events::Observer;
 use crate::host::Host;
+use crate::journal::Journal;
 use crate::output::{Output, RunContext};
 use crate::runtime::Limits;
 use crate::runtime::cluster::Cluster;
 use crate::store::Store;
+use crate::table::Tables;
 use crate::{Error, Result};
 
 pub(crate) struct JobSpec {
@@ -66,6 +68,18 @@ impl JobSpec {
     pub(crate) fn journal_store(&self) -> Result<Store> {
         self.check_settings()?;
         Ok(self.journal.clone().map_or_else(|| Store::local(".fanfold"), Ok)?.child(&self.name).private())
+    }
+
+    /// The state and the journal's id, read without the job's lock.
+    pub(crate) async fn latest_state(&self) -> Result<(Tables, Option<String>)> {
+        let Some(journal) = Journal::open(&self.journal_store()?, &self.host).await? else {
+            return Ok(Default::default());
+        };
+        Ok((Tables::latest_unlocked(&journal).await?, Some(journal.id().to_owned())))
+    }
+
+    pub(crate) fn reads_log(&self) -> bool {
+        self.vertices.iter().any(|vertex| matches!(&vertex.role, Role::Source(source) if source.reads_log()))
     }
 
     /// For steps that change nothing, and so may be dropped at any point.

@@ -24,8 +24,10 @@ const PROGRAM: &str = "program/";
 /// A digest of each part upstream of an output, and of its own inputs. `lookups` identifies their content, by node.
 pub(crate) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>) -> Result<Definition> {
     let mut parts = BTreeMap::new();
-    let upstream = dag.upstream_of(feed);
-    for (index, node) in dag.nodes.iter().enumerate().filter(|(index, node)| upstream[*index] && !node.is_combiner) {
+    let (upstream, passing) = (dag.upstream_of(feed), dag.passing_rows_to(feed));
+    // A quarantine is the same whichever tables there are.
+    let counts = |index: usize| if dag.nodes[index].is_table { passing[index] } else { upstream[index] };
+    for (index, node) in dag.nodes.iter().enumerate().filter(|(index, node)| counts(*index) && !node.is_combiner) {
         let (kind, facts) = match &node.work {
             Work::Read { source, lookup: true, .. } => {
                 let facts = [columns(node), lookups.get(&index).cloned().unwrap_or_default()];
@@ -46,7 +48,10 @@ pub(crate) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>
         }
     }
     let name = |port: &PortId| (&dag.nodes[port.node].name, &dag.port(*port).name);
-    parts.insert(OUTPUT.to_owned(), digest(&encode(&feed.from.iter().map(name).collect::<BTreeSet<_>>())?));
+    parts.insert(
+        OUTPUT.to_owned(),
+        digest(&encode(&feed.from.iter().filter(|port| counts(port.node)).map(name).collect::<BTreeSet<_>>())?),
+    );
     Ok(parts)
 }
 

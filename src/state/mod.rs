@@ -28,6 +28,6 @@ pub(crate) use outputs::OutputState;
 pub(crate) use recording::{LedgerEntries, SourceFiles, outputs_served};
 pub(crate) use rejects::{note_rejects, noted_rejects};
 pub(crate) use repeats::Part;
-pub(crate) use sources::{memory_of, position_of, remember_sources, remembering, source_table};
+pub(crate) use sources::{position_of, remember_sources, remembering, since_of, source_table};
 pub use summary::StateSummary;
 pub(crate) use verdicts::move_verdicts;

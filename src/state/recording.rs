@@ -282,7 +282,7 @@ impl CommittedFile {
 /// The outputs that get a source's rows, and those that have no files of their own to be remembered by.
 pub(crate) fn outputs_served<'a>(dag: &Dag, source: usize, members: &'a [GroupMember]) -> Vec<&'a GroupMember> {
     let has_files = matches!(&dag.nodes[source].work, Work::Read { discovery, .. } if discovery.lists_inputs());
-    let fed = dag.feeds.iter().zip(members);
-    let fed = fed.filter(|(feed, _)| dag.upstream_of(feed)[source] || (has_files && !dag.has_files_upstream(feed)));
+    let all = dag.feeds.iter().zip(dag.fed_by(source)).zip(members);
+    let fed = all.filter(|((feed, is_fed), _)| *is_fed || (has_files && !dag.has_files_upstream(feed)));
     fed.map(|(_, member)| member).collect()
 }

@@ -14,7 +14,7 @@ use crate::spec::JobSpec;
 
 pub(crate) async fn plan_compaction(job: &JobSpec, driver: &mut Driver<'_>) -> Result<Planned> {
     let Upkeep { dag, mut members, reconciliation } = Upkeep::begin(job, driver, false).await?;
-    let (mut outputs, mut taking_part) = (job.outputs.clone(), Vec::new());
+    let (mut outputs, mut taking_part) = (Vec::from_iter(dag.feeds.iter().map(Feed::to_output)), Vec::new());
     let mut rowless = Dag { nodes: Vec::new(), feeds: Vec::new(), unchecked: Vec::new() };
     for ((output, member), feed) in outputs.iter_mut().zip(&mut members).zip(dag.feeds) {
         let found = catch_panic(output.format.compacting(&job.name, &member.destination)).await;

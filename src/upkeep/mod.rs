@@ -66,7 +66,10 @@ impl Upkeep {
             .enumerate()
             .map(|(number, member)| GroupMember { number, ..member });
         Planned::Ready(Box::new(ReadyRun {
-            outputs: self.dag.with_schemas(&only(outputs, taking_part)),
+            outputs: only(outputs, taking_part)
+                .into_iter()
+                .zip(self.dag.feeds.iter().map(|feed| feed.schema.clone()))
+                .collect(),
             members: members.collect(),
             dag: Arc::new(self.dag),
             task_config,

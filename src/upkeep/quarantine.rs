@@ -66,7 +66,7 @@ impl Quarantine {
     ) -> Result<Vec<Self>> {
         let (mut all, mut seen) = (Vec::new(), HashSet::new());
         for (feed, member) in dag.feeds.iter().zip(members).filter(|(feed, _)| dag.takes_only_rejects(feed)) {
-            let output = &job.outputs[member.number];
+            let output = &feed.to_output();
             let reading = async {
                 if feed.mode != Mode::Append {
                     return Err(Error::invalid(

@@ -12,6 +12,7 @@ use super::edits::Edits;
 use super::quarantine::{Quarantine, Sorting};
 use super::{Upkeep, graph};
 use crate::commit::{Driver, Planned};
+use crate::dag::Feed;
 use crate::error::catch_panic;
 use crate::incremental::narrow;
 use crate::input::{SortSpace, SpillFolder};
@@ -65,7 +66,8 @@ pub(crate) async fn plan_replay(job: &JobSpec, driver: &mut Driver<'_>, options:
         return Ok(Planned::NothingNew("nothing to replay: the quarantine has no such row".to_owned()));
     }
 
-    let (mut replay, mut replaced, mut outputs) = (sorted.replay, Replaced::new(), job.outputs.clone());
+    let (mut replay, mut replaced, mut outputs) =
+        (sorted.replay, Replaced::new(), Vec::from_iter(dag.feeds.iter().map(Feed::to_output)));
     let (mut members, mut kept) = (members, BTreeMap::new());
     for rewrite in sorted.rewrites {
         let (output, member) = (&mut outputs[rewrite.output], &mut members[rewrite.output]);

@@ -76,7 +76,7 @@ impl Account {
                 .rows
                 .zip(deleted.and_then(|deleted| deleted.rows))
                 .and_then(|(rows, gone)| (rows + written).checked_sub(gone)),
-            Mode::Upsert => None,
+            Mode::Upsert | Mode::Mirror => None,
         };
         let of_group =
             |plan: &&Plan| members.iter().any(|first| first.name == plan.output && first.shares_group_with(member));

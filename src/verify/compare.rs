@@ -136,7 +136,9 @@ pub(super) async fn check_group(group: Vec<Subject>, space: SortSpace) -> Result
 /// Each output is compared with the first that takes rows as it does, and those with the one that keeps the most.
 fn choose_pairs(subjects: &[Subject], columns: &Columns, checks: &mut Vec<Check>) -> Vec<Pair> {
     let keeps = |subject: &Subject| {
-        [Mode::Append, Mode::ReplacePartitions, Mode::Replace].iter().position(|mode| *mode == subject.feed.mode)
+        [Mode::Append, Mode::ReplacePartitions, Mode::Replace, Mode::Mirror]
+            .iter()
+            .position(|mode| *mode == subject.feed.mode)
     };
     let fullest = (0..subjects.len()).min_by_key(|&place| keeps(&subjects[place]).unwrap_or(usize::MAX)).unwrap_or(0);
     let way = |subject: &Subject| {
@@ -154,6 +156,7 @@ fn choose_pairs(subjects: &[Subject], columns: &Columns, checks: &mut Vec<Check>
         };
         let relation = match (other.feed.mode, own.feed.mode) {
             _ if alike.is_some() => Relation::Same,
+            (Mode::Replace | Mode::Mirror, Mode::Mirror) => Relation::Same,
             (first, Mode::Upsert) if first == Mode::Append || (is_one_load && first != Mode::Upsert) => {
                 match columns.places(&key).filter(|_| !deletes) {
                     Some(key) => Relation::Versions(key),

@@ -63,7 +63,7 @@ struct Subject {
 pub(crate) async fn verify(job: &JobSpec, journal: &Journal, history: &History) -> Result<Verification> {
     let dag = resolve_as_committed(job, &Tables::latest_unlocked(journal).await?, false).await?;
     let (mut checks, mut subjects) = (Vec::new(), Vec::new());
-    for ((output, schema), feed) in dag.with_schemas(&job.outputs).into_iter().zip(&dag.feeds) {
+    for ((output, schema), feed) in dag.outputs().into_iter().zip(&dag.feeds) {
         let member = member_of(job, history, (output.clone(), schema)).await?;
         let reader = catch_panic(output.format.read_back(&job.name, &member.destination, &feed.schema)).await;
         match reader.map_err(|error| error.at(output.place()))? {

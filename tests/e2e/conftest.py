@@ -3,7 +3,9 @@
 import pytest
 
 from lab.command import ROOT, Fanfold
+from lab.mirror import Mirror, logged_database
 from lab.places import Bucket, Container, new_database, server
+from lab.servers import postgres as postgres_server
 from lab.trial import new_trial
 
 
@@ -65,3 +67,17 @@ def trial():
     """A job with an output of each kind, and none of them written yet."""
     with new_trial() as trial:
         yield trial
+
+
+@pytest.fixture(scope="session")
+def logging_server():
+    """Each worker has its own, since making a slot waits for every open transaction of its server."""
+    with postgres_server(wal_level="logical") as own:
+        yield own.url
+
+
+@pytest.fixture
+def mirror(fanfold, tmp_path, logging_server, postgres, mysql, sqlite):
+    """An empty PostgreSQL database whose log can be read, and a place for each kind of copy."""
+    with logged_database(logging_server) as source:
+        yield Mirror(fanfold, tmp_path, source, {"pg": postgres, "maria": mysql, "lite": sqlite})

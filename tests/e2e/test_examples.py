@@ -1,5 +1,6 @@
 """Each example job gives the rows that it should, from a copy of its folder."""
 
+import re
 import shutil
 import sys
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from lab.command import ROOT
+from lab.mirror import Mirror
 from lab.readers import read_folder, sql
 
 CLEAN_ORDERS = [
@@ -103,9 +105,26 @@ def test_companion_scores_every_review(fanfold, examples):
     fanfold("verify", examples / "companion/job.toml", env={"PYTHON": sys.executable})
 
 
+def test_mirror_copies_any_number_of_tables_in_twenty_lines(mirror, examples):
+    job, names = examples / "mirror/job.toml", [f"t{number}" for number in range(30)]
+    assert len(job.read_text().splitlines()) <= 20
+    sql(
+        mirror.source,
+        "".join(f"create table {t} (id int primary key); insert into {t} values (1), (2);" for t in names),
+    )
+    mirror.fanfold.env["SHOP_URL"] = mirror.source
+    mirror.fanfold("run", job)
+    sql(mirror.source, "delete from t7 where id = 1")
+    assert re.search(r"58 outputs +no rows written or deleted", mirror.fanfold("run", job).stderr)
+    Mirror(
+        mirror.fanfold, examples / "mirror/out", mirror.source, {"copy": f"sqlite://{job.parent}/out/copy.db"}
+    ).check()
+    mirror.fanfold("verify", job)
+
+
 @pytest.mark.parametrize("job", sorted(ROOT.glob("examples/*/job.toml")), ids=lambda job: job.parent.name)
 def test_example_passes_an_offline_check_with_no_secrets(fanfold, job):
     # Only a database knows its table's columns, and an offline check does not ask it.
-    reads_a_table = "SOURCE_URL" in job.read_text()
+    reads_a_table = "SOURCE_URL" in job.read_text() or "SHOP_URL" in job.read_text()
     ended = fanfold("check", job, "--offline", env={"SOURCE_URL": "postgres://127.0.0.1:1/shop"})
     assert ("not checked" in ended.stdout) == reads_a_table

@@ -137,6 +137,17 @@ def test_bad_data_is_not_retried_and_reads_as_it_does_locally(fanfold, tmp_path,
     assert not (tmp_path / "out").exists()
 
 
+def test_executors_read_tables_in_the_drivers_snapshot_and_never_a_log(mirror, spark):
+    sql(mirror.source, "create table a as select 1 as id; create table b as select 2 as id")
+    sql(mirror.source, "alter table a add primary key (id); alter table b add primary key (id)")
+    with paused(mirror.fanfold, mirror.define().job, "journal.begin", "run", *SPARK) as resume:
+        sql(mirror.source, "insert into b values (3)")
+        resume().expect(0)
+    mirror.check("a")
+    assert mirror.lake("b")[1] == [{"id": 2}]
+    assert "only the driver reads the log" in mirror.define(LOG).run(*SPARK, status=2).stderr
+
+
 def test_a_task_that_is_always_killed_fails_the_run_in_plain_words(fanfold, shuffle, spark, attempts):
     attempts.plan({f"1.2#{number}": "kill@task.wrote" for number in (1, 2, 3)})
     stderr = fanfold("run", shuffle.job, *SPARK, *attempts.flags, status=1).stderr

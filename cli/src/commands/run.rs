@@ -25,7 +25,10 @@ pub(super) async fn execute(args: RunArgs, loader: &Loader, console: &Console) -
 
     let monitor = Monitor::start(&args.monitor, args.follow, &job, &file, console).await?;
     let (job, watcher) = Watcher::watch(job, &file.vertices, args.json, monitor.clone(), console);
-    let mut options = RunOptions::new().force(args.force).reset_state(args.reset_state).dry_run(args.dry_run);
+    let mut options = RunOptions::new().force(args.force).dry_run(args.dry_run);
+    for table in &args.reset_state {
+        options = if table.is_empty() { options.reset_state(true) } else { options.reset_table(table) };
+    }
     if let Some(key) = &args.key {
         options = options.key(key);
     }

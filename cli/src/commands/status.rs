@@ -1,5 +1,8 @@
 //! `fanfold status`.
 
+use std::collections::BTreeMap;
+
+use fanfold::source::Lag;
 use fanfold::{ErrorKind, Outcome, Report, StateSummary, Status};
 use fanfold_jobfile::{Loader, Scope, printable};
 use indicatif::HumanBytes;
@@ -19,10 +22,21 @@ pub(super) async fn execute(args: StatusArgs, loader: &Loader, console: &Console
     let mut text = format!("job `{}`, with its journal in {}\n", job.name(), status.journal);
     text.extend(status.runs.iter().map(|run| describe(run, status.running, console)));
     text.extend(status.state.iter().filter(|state| !state.tables.is_empty()).map(describe_state));
+    // The rest of the file may need variables that are not set, and the journal can be shown without it.
+    let lags = match loader.load(&args.job.path, Scope::Vertices).await {
+        Ok((_, job)) if job.reads_log() && status.state.is_ok() => job.lags().await,
+        _ => Ok(BTreeMap::new()),
+    };
+    for (source, Lag { holder, behind, retained, .. }) in lags.iter().flatten() {
+        let [behind, retained] = [behind, retained].map(|bytes| HumanBytes(*bytes));
+        text.push_str(&format!(
+            "source `{source}`: the lag of {holder} is {behind}, and the server keeps {retained} of log for it\n"
+        ));
+    }
     text.push_str(verdict(&status));
     console.print(&printable(&text))?;
     // A job that commits faster than its state can be read is not in trouble.
-    let harm = status.state.err().filter(|error| error.kind() != ErrorKind::Busy);
+    let harm = status.state.err().or(lags.err()).filter(|error| error.kind() != ErrorKind::Busy);
     harm.map_or(Ok(()), |error| Err(file.explain(&error).into()))
 }
 

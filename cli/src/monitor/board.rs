@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fanfold::runtime::Counters;
 use fanfold::{Event, Outcome, OutputReport, Phase, Report};
-use fanfold_jobfile::Outline;
+use fanfold_jobfile::{Outline, Part};
 use serde::Serialize;
 
 use super::health::{Fault, Health, seconds};
@@ -41,6 +41,8 @@ pub(super) struct Board {
     pub(super) runs: VecDeque<Run>,
     pub(super) unfinished: Option<Run>,
     pub(super) backlog: BTreeMap<String, u64>,
+    /// By source, the bytes of its log after the committed position.
+    pub(super) log_lag: BTreeMap<String, u64>,
     /// All the input that there was at this time is committed.
     pub(super) caught_up: Instant,
     next_backlog: BTreeMap<String, u64>,
@@ -102,6 +104,7 @@ impl Board {
             runs: VecDeque::new(),
             unfinished: None,
             backlog: BTreeMap::new(),
+            log_lag: BTreeMap::new(),
             caught_up: now,
             next_backlog: BTreeMap::new(),
             looked_for_input: None,
@@ -118,6 +121,7 @@ impl Board {
             Event::TaskDone { done, .. } => self.current.iter_mut().for_each(|current| current.tasks_done = *done),
             Event::Counted { counters, .. } => self.count(counters, now),
             Event::Backlog { source, left, .. } => drop(self.next_backlog.insert((*source).to_owned(), *left)),
+            Event::Lag { source, bytes, .. } => drop(self.log_lag.insert((*source).to_owned(), *bytes)),
             Event::Retrying { .. } => return self.retries += 1,
             Event::RunEnded(report) => return self.end_run(report, now),
             Event::Idle { waiting_for, .. } => return self.rest(waiting_for.is_some(), now),
@@ -211,8 +215,13 @@ impl Board {
         self.health.outage = None;
         self.committed.add(&report.counters);
         for output in &report.outputs {
-            *self.written.entry(output.name.clone()).or_default() += output.rows;
-            *self.deleted.entry(output.name.clone()).or_default() += output.deleted.unwrap_or(0);
+            // One that stands for several tables has their sum.
+            let is_own = |part: &&Part| {
+                output.name.strip_prefix(&part.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            };
+            let name = self.outline.outputs.iter().filter(is_own).map(|part| &part.name).max().unwrap_or(&output.name);
+            *self.written.entry(name.clone()).or_default() += output.rows;
+            *self.deleted.entry(name.clone()).or_default() += output.deleted.unwrap_or(0);
         }
         if let Some(planned) = planned.filter(|_| self.backlog.values().all(|left| *left == 0)) {
             self.caught_up = planned;

@@ -16,6 +16,10 @@ pub(super) fn render(board: &Board, now: Instant) -> String {
     let mut text = Exposition { job: &board.job, name: "", lines: String::new() };
     of_job(&mut text, board, now);
     of_rows(&mut text, board);
+    if !board.log_lag.is_empty() {
+        text.gauge("slot_lag_bytes", "The log after a source's committed position, when it last looked.");
+        board.log_lag.iter().for_each(|(source, bytes)| text.sample(&[("source", source)], bytes));
+    }
     if board.is_following {
         text.gauge("lag_seconds", "All input older than this is committed.");
         text.sample(&[], seconds(now.duration_since(board.caught_up)));

@@ -22,20 +22,25 @@ pub(super) struct Totals {
 impl Totals {
     pub(super) fn add(&mut self, counters: &Counters) {
         for (vertex, counted) in counters.iter() {
+            // A source's table is one of its ports.
+            let Outlet { vertex, port: table } = Outlet::named(vertex);
             let through_ports: u64 = counted.group("ports").map(|(_, rows)| rows).sum();
-            let main = (None, counted.get("rows").saturating_sub(through_ports));
+            let main = (table, counted.get("rows").saturating_sub(through_ports));
             let named = counted.group("ports").chain([(REJECTED, counted.get(REJECTED))]);
             for (port, rows) in named.map(|(port, rows)| (Some(port.to_owned()), rows)).chain([main]) {
-                *self.outlets.entry(Outlet { vertex: vertex.to_owned(), port }).or_default() += rows;
+                *self.outlets.entry(Outlet { vertex: vertex.clone(), port }).or_default() += rows;
             }
             for (reason, rows) in counted.group("reasons") {
-                *self.reasons.entry((vertex.to_owned(), reason.to_owned())).or_default() += rows;
+                *self.reasons.entry((vertex.clone(), reason.to_owned())).or_default() += rows;
             }
         }
     }
 
     pub(super) fn through(&self, outlet: &Outlet) -> u64 {
-        self.outlets.get(outlet).copied().unwrap_or(0)
+        match outlet.port.as_deref() {
+            Some("*") => self.of_vertex(&outlet.vertex).0,
+            _ => self.outlets.get(outlet).copied().unwrap_or(0),
+        }
     }
 
     /// The rows that a vertex passed on, and those that it rejected.

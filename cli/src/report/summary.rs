@@ -13,6 +13,9 @@ use crate::console::Console;
 /// The counters that have their own place in a vertex's line.
 const ACCOUNTED: [&str; 6] = ["rows", "read", "rejected", "blank", "dropped", "files"];
 
+/// Beyond so many, the tables in which nothing happened get no line.
+const ALL_SHOWN: usize = 20;
+
 pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>, console: &Console) -> String {
     let note = report.note.as_deref().map(|note| console.scrub(note)).unwrap_or_default();
     let took = took.map(|took| format!(" in {:.2} s", took.as_secs_f64())).unwrap_or_default();
@@ -35,8 +38,17 @@ pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>
     let mut unplaced: Vec<_> = report.counters.iter().collect();
     for place in vertices {
         let (Place::Source(name) | Place::Transform(name)) = place else { continue };
-        if let Some(index) = unplaced.iter().position(|(counted, _)| counted == name) {
-            rows.push((place.to_string(), of_vertex(unplaced.remove(index).1)));
+        let own = Vec::from_iter(unplaced.extract_if(.., |(counted, _)| counted.split('.').next() == Some(name)));
+        // A source that stands for tables has no rows of its own.
+        let is_idle =
+            |counters: &VertexCounters| own.len() > ALL_SHOWN && counters.get("rows") + counters.get("rejected") == 0;
+        for (counted, counters) in
+            own.iter().filter(|(counted, counters)| own.len() == 1 || (counted != name && !is_idle(counters)))
+        {
+            rows.push((
+                if counted == name { place.to_string() } else { Place::Source((*counted).to_owned()).to_string() },
+                of_vertex(counters),
+            ));
         }
     }
     // A recovery does not read the job file's vertices.
@@ -47,7 +59,14 @@ pub(crate) fn of_run(report: &Report, vertices: &[Place], took: Option<Duration>
 
 /// A label and lines for each output of a run that has rows.
 pub(crate) fn of_outputs(report: &Report) -> impl Iterator<Item = (String, Vec<String>)> {
-    report.outputs.iter().map(|output| {
+    let is_idle = |output: &&OutputReport| {
+        report.outputs.len() > ALL_SHOWN
+            && output.name.contains('.')
+            && (output.rows, output.deleted, output.merged_files, output.deleted_files) == (0, Some(0), 0, 0)
+            && !output.abandoned
+    };
+    let idle = Some(report.outputs.iter().filter(is_idle).count() as u64).filter(|idle| *idle > 0);
+    let shown = report.outputs.iter().filter(move |output| !is_idle(output)).map(|output| {
         let (verb, deleted) = match report.outcome {
             Outcome::Committed => ("written to", "deleted"),
             Outcome::DryRun => ("would be written to", "would be deleted"),
@@ -65,7 +84,8 @@ pub(crate) fn of_outputs(report: &Report) -> impl Iterator<Item = (String, Vec<S
         let details = deletion(output, deleted).into_iter().chain(merged).chain(marked).filter(|_| !output.abandoned);
         let lines = [line].into_iter().chain(details);
         (Place::Output(output.name.clone()).to_string(), lines.collect())
-    })
+    });
+    shown.chain(idle.map(|idle| (counted(idle, "output"), vec!["no rows written or deleted".to_owned()])))
 }
 
 fn deletion(output: &OutputReport, verb: &str) -> Option<String> {

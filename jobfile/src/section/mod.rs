@@ -75,23 +75,23 @@ impl<'a, 'r> Section<'a, 'r> {
             self.note(error.with_help(suggest(&node.key, "keys here", &known)), &node.key_span);
         }
         for spec in required.iter().chain(&optional) {
-            match spec.presence {
+            match &spec.presence {
                 Presence::Required if !self.has(spec.name) => {
                     self.missing(Error::invalid(format!("the key `{}` is missing", spec.name)));
                 }
-                Presence::OneOf([first, second]) if spec.name == first => self.expect_one_of(first, second),
+                Presence::OneOf(keys) if spec.name == keys[0] => self.expect_one_of(keys),
                 _ => {}
             }
         }
     }
 
-    fn expect_one_of(&mut self, first: &str, second: &str) {
-        match (self.has(first), self.has(second)) {
-            (true, true) => {
+    fn expect_one_of(&mut self, keys: &[&str]) {
+        match Vec::from_iter(keys.iter().filter(|key| self.has(key)))[..] {
+            [first, second, ..] => {
                 _ = self.refuse::<()>(second, Error::invalid(format!("give `{first}` or `{second}`, not both")))
             }
-            (false, false) => self.missing(Error::invalid(format!("it needs the key `{first}` or `{second}`"))),
-            _ => {}
+            [] => self.missing(Error::invalid(format!("it needs the key `{}`", keys.join("` or `")))),
+            [_] => {}
         }
     }
 

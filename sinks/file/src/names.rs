@@ -142,6 +142,14 @@ pub(crate) fn partition_folder(column: &str, value: Option<&str>) -> Result<Stri
     Ok(folder)
 }
 
+/// A table's name as one folder, wherever it would lead as a path.
+pub(crate) fn table_folder(table: &str) -> String {
+    let (mut folder, (first, rest)) = (String::new(), table.split_at(usize::from(table.starts_with('.'))));
+    escape(first, first, &mut folder);
+    escape(rest, ESCAPED_IN_VALUE, &mut folder);
+    folder
+}
+
 fn escape(text: &str, escaped: &str, folder: &mut String) {
     for character in text.chars() {
         match character.is_ascii_control() || escaped.contains(character) {

@@ -5,23 +5,22 @@ use std::sync::{Arc, OnceLock};
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::{
-    Destination, JobContext, Mode, NewColumns, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId,
-    TaskContext,
+    Destination, JobContext, Mode, NewColumns, OutputCommitter, OutputFormat, Published, ReadBack, RecordWriter,
+    SinkId, SourceTable, TaskContext,
 };
-#[cfg(feature = "s3")]
-use fanfold::store::S3Settings;
 use fanfold::store::Store;
 use fanfold::{Error, Result, async_trait};
 
 use crate::commit::{Contents, FileCommitter, KnownFit, MarkCache, Marks};
-use crate::compact;
 use crate::layout::Layout;
-use crate::names::{PartName, hash};
+use crate::names::{PartName, hash, table_folder};
 use crate::read::FileReadBack;
-use crate::target::{self, Target};
+use crate::target::Target;
 use crate::write::FileWriter;
-use crate::{Compression, Format};
-use fanfold::output::ReadBack;
+use crate::{Compression, Format, compact, target};
+
+#[cfg(feature = "s3")]
+use fanfold::store::S3Settings;
 
 /// Writes files to a folder or an `s3://` prefix.
 ///
@@ -65,7 +64,7 @@ pub struct FileOutput {
     pub(crate) is_compacting: bool,
     /// For a Delta table, the columns of which each file has statistics.
     pub(crate) measured: Option<Arc<[String]>>,
-    pub(crate) new_columns: NewColumns,
+    pub(crate) new_columns: Option<NewColumns>,
     #[cfg(feature = "s3")]
     pub(crate) s3: S3Settings,
     /// Lets the writers and committers share connections and credentials.
@@ -89,7 +88,7 @@ impl FileOutput {
             spares_foreign: false,
             is_compacting: false,
             measured: None,
-            new_columns: NewColumns::Fail,
+            new_columns: None,
             #[cfg(feature = "s3")]
             s3: S3Settings::from_env(),
             bucket: Arc::default(),
@@ -138,7 +137,7 @@ impl FileOutput {
     /// stay as they are, so readers must match columns by name.
     #[must_use]
     pub fn new_columns(mut self, choice: NewColumns) -> Self {
-        self.new_columns = choice;
+        self.new_columns = Some(choice);
         self
     }
 
@@ -155,6 +154,23 @@ impl FileOutput {
     pub fn s3(mut self, settings: S3Settings) -> Self {
         (self.s3, self.bucket) = (settings, Arc::default());
         self
+    }
+
+    pub(crate) fn at_table(&self, table: &str) -> Result<Self> {
+        let path = self.path.to_string_lossy();
+        if !path.contains("{table}") {
+            return Err(Error::invalid("it stands for one output for each table, so its `path` needs `{table}`")
+                .with_help("write a path such as \"lake/{table}\"")
+                .with_setting("path"));
+        }
+        let (bucket, known_fit, mark_cache) = Default::default();
+        Ok(Self {
+            path: path.replace("{table}", &table_folder(table)).into(),
+            bucket,
+            known_fit,
+            mark_cache,
+            ..self.clone()
+        })
     }
 
     pub(crate) fn store(&self) -> Result<Store> {
@@ -189,7 +205,7 @@ impl FileOutput {
             !matches!(self.mode, Mode::Append | Mode::Replace | Mode::ReplacePartitions),
             "mode",
             "files can only be appended or replaced",
-            "use `append`, `replace` or `replace_partitions`",
+            "use `append`, `replace` or `replace_partitions`; or a `delta` output",
         );
         check(
             self.mode == Mode::ReplacePartitions && self.partition_by.is_empty(),
@@ -234,6 +250,15 @@ impl OutputFormat for FileOutput {
 
     fn is_remote(&self) -> bool {
         self.path.to_str().is_some_and(|path| path.contains("://"))
+    }
+
+    fn for_table(&self, name: &str) -> Result<Arc<dyn OutputFormat>> {
+        Ok(Arc::new(self.at_table(name)?))
+    }
+
+    fn fed_by(&self, table: &SourceTable) -> Option<Arc<dyn OutputFormat>> {
+        let new_columns = self.new_columns.or(Some(NewColumns::Add));
+        table.is_logged().then(|| Arc::new(Self { new_columns, ..self.clone() }) as _)
     }
 
     fn check_settings(&self, schema: &SchemaRef) -> Result<()> {

@@ -8,8 +8,8 @@ use fanfold::schema::wider_type;
 use fanfold::{Error, Result, fail_point};
 use fanfold_database::Dialect;
 
+use crate::columns::find_column;
 use crate::engine::{self, Server, Table};
-use crate::inspect::find_column;
 use crate::session::Session;
 use crate::target::{Column, Target};
 use crate::types::{ColumnType, Kind, plain};
@@ -50,14 +50,27 @@ fn number_type(column: &Column) -> Option<DataType> {
     })
 }
 
-fn is_narrower(column: &Column, other: &Column) -> bool {
+pub(crate) fn is_narrower(column: &Column, other: &Column) -> bool {
+    let holds_more =
+        |own: &Option<u64>, other: &Option<u64>| own.is_some_and(|own| other.is_none_or(|other| own < other));
+    match (&column.holds, &other.holds) {
+        (ColumnType::Text { max_chars: own, .. }, ColumnType::Text { max_chars: other, .. }) => {
+            return holds_more(own, other);
+        }
+        (ColumnType::Enum { labels: own }, ColumnType::Enum { labels: other }) => {
+            return own.len() < other.len() && own.iter().all(|label| other.contains(label));
+        }
+        _ => {}
+    }
     let types = number_type(column).zip(number_type(other));
     column.holds != other.holds && types.is_some_and(|(own, other)| wider_type(&own, &other) == Some(other))
 }
 
 /// The columns that the table has yet to gain, and those that it has yet to widen, each with its type as it is now.
 fn pending<'a>(target: &'a Target, table: &'a Table) -> Vec<(&'a Column, Option<&'a Column>)> {
-    let now = |column: &Column| find_column(table, &column.name).map(|found| &found.column);
+    let now = |column: &Column| {
+        find_column(table, &column.name).map(|found| &found.column).filter(|now| !target.dropped.contains(&now.name))
+    };
     let columns = |indexes: &'a [usize]| {
         indexes.iter().filter_map(|index| target.columns.get(*index)).map(|column| (column, now(column)))
     };
@@ -68,28 +81,33 @@ fn pending<'a>(target: &'a Target, table: &'a Table) -> Vec<(&'a Column, Option<
 }
 
 pub(crate) fn is_pending(target: &Target, table: &Table) -> bool {
-    !pending(target, table).is_empty()
+    !pending(target, table).is_empty() || target.dropped.iter().any(|name| table.column(name).is_some())
 }
 
 /// Gives the table the target's columns.
 pub(crate) async fn alter(session: &mut Session, target: &Target, table: &Table) -> Result<()> {
     let (dialect, name) = (target.dialect, target.quoted_table());
-    let mut changes = Vec::new();
+    let dropped = target.dropped.iter().filter(|name| table.column(name).is_some());
+    let mut changes = Vec::from_iter(dropped.map(|name| format!("DROP COLUMN {}", dialect.quote(name))));
     for (column, now) in pending(target, table) {
         let (quoted, declared) = (dialect.quote(&column.name), &column.declared);
         changes.push(match (now, dialect) {
             // The table's own character set may not hold all of Unicode.
-            (None, Dialect::MySql) if declared == "longtext" => {
+            (None, Dialect::MySql)
+                if matches!(column.holds, ColumnType::Text { .. }) && !declared.contains("COLLATE") =>
+            {
                 format!("ADD COLUMN {quoted} {declared} CHARACTER SET utf8mb4")
             }
+            (None, Dialect::MySql) => format!("ADD COLUMN {quoted} {declared} NULL"),
             (None, _) => format!("ADD COLUMN {quoted} {declared}"),
             (Some(now), Dialect::MySql) => {
+                let declared = declared.split(" COLLATE ").next().unwrap_or(declared);
                 format!("MODIFY COLUMN {quoted} {declared}{}", attributes(session, target, now).await?)
             }
             (Some(_), _) => format!("ALTER COLUMN {quoted} TYPE {declared}"),
         });
     }
-    session.on_failure(format!("cannot add or widen the columns of table `{}`", target.table));
+    session.on_failure(format!("cannot change the columns of table `{}`", target.table));
     // SQLite takes one change at a time, and the others may copy the table for each statement.
     for changes in changes.chunks(if dialect == Dialect::Sqlite { 1 } else { usize::MAX }) {
         session.execute(format!("ALTER TABLE {name} {}", changes.join(", "))).await?;

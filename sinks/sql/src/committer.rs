@@ -8,11 +8,11 @@ use fanfold::{Error, ErrorKind, Result, fail_point};
 use fanfold_database::{Dialect, SqliteAccess};
 
 use crate::engine::{Limits, sqlite, unpublished};
-use crate::group::{LoadPlan, Member};
+use crate::group::{LoadPlan, Member, acts_as};
 use crate::judge::explain_refusal;
 use crate::keep_alive::KeptAlive;
 use crate::ledger::Progress;
-use crate::load::{can_load_in_parts, insert_only, load};
+use crate::load::{Loaded, can_load_in_parts, insert_only, load};
 use crate::session::Session;
 use crate::staging::check_present;
 use crate::target::Target;
@@ -38,13 +38,14 @@ pub(crate) struct SqlCommitter {
 #[async_trait]
 impl OutputCommitter for SqlCommitter {
     async fn setup_job(&mut self, job: &JobContext) -> Result<()> {
+        let is_first = job.group().first().is_some_and(|first| first.name() == job.output());
+        if !is_first && job.destination().details::<Target>()?.cascades_into.is_empty() {
+            return Ok(());
+        }
         let members = Member::all(job, LoadPlan::default())?;
         let Some(own) = members.iter().find(|member| member.name == job.output()) else { return Ok(()) };
         own.check_cascades(&own.target.cascades_into, &members)?;
-        if members[0].name == own.name {
-            self.check_privileges_of_others(job, &members).await?;
-        }
-        Ok(())
+        if is_first { self.check_privileges_of_others(job, &members).await } else { Ok(()) }
     }
 
     async fn preload(&mut self, job: &JobContext, receipts: &[Receipt]) -> Result<()> {
@@ -88,16 +89,16 @@ impl OutputCommitter for SqlCommitter {
         let loading = async {
             let members =
                 Member::all(job, LoadPlan { replaced: replaced.clone(), later_wins, ..LoadPlan::of(&left)? })?;
-            let deleted = load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
+            let counts = load(&mut session, job, &members, &members.iter().collect::<Vec<_>>()).await?;
             if session.dialect() == Dialect::Sqlite {
                 self.reserved = Some(sqlite::reserve(&mut session, Path::new(&members[0].target.database)).await?);
             }
             // A recovery would load these again.
             let loaded = Member::all(job, LoadPlan::of(&preloaded)?)?;
-            check_present(&loaded[0].scratch, &loaded[0].staged).await.map(|()| deleted)
+            check_present(&loaded[0].scratch, &loaded[0].staged).await.map(|()| counts)
         };
-        let deleted = match loading.await {
-            Ok(deleted) => deleted,
+        let Loaded { deleted, unchanged } = match loading.await {
+            Ok(counts) => counts,
             Err(error) => {
                 session.close().await;
                 return Err(explain_refusal(
@@ -112,6 +113,7 @@ impl OutputCommitter for SqlCommitter {
         };
         self.loaded = Some(KeptAlive::new(session, &Limits::of(job)));
         let plan = Plan::new(&LoadPlan { replaced, later_wins, ..LoadPlan::of(receipts)? })?;
+        let plan = unchanged.into_iter().fold(plan, |plan, (output, rows)| plan.leaving_unchanged(&output, rows));
         Ok(deleted.into_iter().fold(plan, |plan, (output, deleted)| plan.deleting(&output, deleted)))
     }
 
@@ -202,7 +204,11 @@ impl SqlCommitter {
         for other in members.iter().filter(|other| other.target.user != first.target.user) {
             let mut session = self.connect(job, &first.target).await?;
             let target = Target { ledger: first.target.ledger.clone(), ..other.target.clone() };
-            let checked = engine::catalog(target.dialect).check_privileges(&mut session, &target, other.mode).await;
+            let mut checked = Ok(());
+            for mode in acts_as(other.mode, &target) {
+                checked =
+                    checked.and(engine::catalog(target.dialect).check_privileges(&mut session, &target, mode).await);
+            }
             session.close().await;
             let help = format!("outputs to one database share a transaction, as the user of output `{}`", first.name);
             checked.map_err(|error| error.with_help(help).at(other.place()))?;
@@ -214,6 +220,9 @@ impl SqlCommitter {
         let target = &members[0].target;
         if target.dialect != Dialect::Sqlite {
             return self.connect(job, target).await;
+        }
+        if let Some(inspecting) = self.output.warm.take_any(job.run().job()).await {
+            inspecting.close().await;
         }
         let path = Path::new(&target.database);
         let session = sqlite::open(path, members.iter().all(|member| !member.target.existed)).await?;

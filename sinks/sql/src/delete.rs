@@ -34,7 +34,7 @@ pub(crate) async fn count_rows(session: &mut Session, table: &str) -> Result<Opt
     }
 }
 
-async fn delete_every_row(session: &mut Session, load: &Load<'_>) -> Result<Deleted> {
+pub(crate) async fn delete_every_row(session: &mut Session, load: &Load<'_>) -> Result<Deleted> {
     let rows = session.change(format!("DELETE FROM {}", load.into)).await?;
     let any_row = format!("SELECT '' FROM {} LIMIT 1", load.into);
     if !load.table.delete_triggers.is_empty() && !session.query(any_row, &[]).await?.is_empty() {
@@ -43,7 +43,7 @@ async fn delete_every_row(session: &mut Session, load: &Load<'_>) -> Result<Dele
     Ok(Deleted::new().rows(rows))
 }
 
-fn kept_by_trigger(load: &Load<'_>) -> Error {
+pub(crate) fn kept_by_trigger(load: &Load<'_>) -> Error {
     let (triggers, table) = (listed(&load.table.delete_triggers), &load.member.target.table);
     Error::refused(format!("a trigger ({triggers}) kept rows of table `{table}` that the run replaces"))
         .with_help("use mode `upsert`, or change the trigger so that it lets rows be deleted")
@@ -115,7 +115,7 @@ async fn matching(session: &mut Session, table: &str, columns: &[Column]) -> Res
 }
 
 /// Each column after `prefix`, and then each text column again, as an expression that compares by bytes.
-fn compared(dialect: Dialect, columns: &[Column], prefix: &str) -> Vec<String> {
+pub(crate) fn compared(dialect: Dialect, columns: &[Column], prefix: &str) -> Vec<String> {
     let name = |column: &Column| format!("{prefix}{}", dialect.quote(&column.name));
     // A SQLite column of any type may hold text, and have a collation.
     let is_text = |column: &&Column| dialect == Dialect::Sqlite || matches!(column.holds, ColumnType::Text { .. });

@@ -74,6 +74,15 @@ impl Member {
         matches!(self.mode, Mode::Replace | Mode::ReplacePartitions)
     }
 
+    pub(crate) fn is_whole_mirror(&self) -> bool {
+        self.mode == Mode::Mirror && self.target.deleted_if.is_none()
+    }
+
+    /// Whether it is a mirror to which the run brings no change.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.mode == Mode::Mirror && !self.is_whole_mirror() && self.staged.is_empty() && !self.target.is_altered()
+    }
+
     /// Refuses to delete rows if the database would then delete or change others that the run does not write again.
     pub(crate) fn check_cascades(&self, children: &[TableName], members: &[Member]) -> Result<()> {
         // A child that is replaced by partitions may point at these rows from a partition that stays.
@@ -118,6 +127,15 @@ pub(crate) fn parents_first<T>(mut waiting: Vec<T>, points_at: impl Fn(&T, &T) -
         sorted.push(waiting.remove(next));
     }
     sorted
+}
+
+/// The modes whose statements a mode uses, and so whose privileges it needs.
+pub(crate) fn acts_as(mode: Mode, target: &Target) -> Vec<Mode> {
+    match mode {
+        Mode::Mirror if target.key.is_empty() => vec![Mode::Replace],
+        Mode::Mirror => vec![Mode::Upsert, Mode::Replace],
+        mode => vec![mode],
+    }
 }
 
 #[cfg(test)]

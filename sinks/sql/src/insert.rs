@@ -3,32 +3,33 @@
 use fanfold::output::Mode;
 use fanfold::{Error, Result};
 
-use crate::engine::{self, INCOMING, Table};
+use crate::engine::{INCOMING, Table};
 use crate::group::Member;
 use crate::ledger::as_text;
 use crate::load::Load;
 use crate::session::Session;
 use crate::settings::listed;
-use crate::staging::Frames;
 use crate::target::{Target, each};
-use crate::{repeats, versions};
+use crate::{engine, repeats, versions};
 
 /// Gives the number of rows that an upsert has deleted.
 pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<u64> {
-    let Load { member: Member { target, staged, mode, .. }, table, into, .. } = load;
+    let Member { target, mode, .. } = load.member;
     session.on_failure(format!("cannot load table `{}`", target.table));
     load.job.report_progress(&load.member.name, None);
+    if *mode == Mode::Upsert { upsert(session, load).await } else { append(session, load).await.map(|()| 0) }
+}
+
+pub(crate) async fn append(session: &mut Session, load: &Load<'_>) -> Result<()> {
+    let Load { member: Member { target, staged, .. }, table, into, .. } = load;
     let frames = load.member.frames().reporting(load.job, &load.member.name, staged);
-    if *mode == Mode::Upsert {
-        return upsert(session, load, frames).await;
-    }
     let loader = engine::loader(target.dialect);
     let may_redirect = !table.insert_triggers.is_empty();
     let before = if may_redirect { loader.count_insertions(session, &target.table).await? } else { 0 };
     let mut taken;
-    if target.has_casts() || table.needs_single_insert {
-        loader.create_incoming(session, into, &target.columns).await?;
-        loader.copy(session, "INSERT", INCOMING, &target.columns, frames).await?;
+    if target.has_casts() || table.needs_single_insert || target.deleted_if.is_some() {
+        loader.create_incoming(session, into, &target.staged_columns()).await?;
+        loader.copy(session, "INSERT", INCOMING, &target.staged_columns(), frames).await?;
         taken = loader.merge(session, verb(table), into, target, false).await?;
         loader.drop_incoming(session).await?;
     } else {
@@ -39,21 +40,39 @@ pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<u64
         // A row that a trigger sends to a child is not counted by the statement, but is read through the table.
         taken = taken.max(loader.count_insertions(session, &target.table).await?.saturating_sub(before));
     }
-    if taken < sent { Err(skipped(load, sent - taken)) } else { Ok(0) }
+    if taken < sent { Err(skipped(load, sent - taken)) } else { Ok(()) }
 }
 
-async fn upsert(session: &mut Session, load: &Load<'_>, frames: Frames) -> Result<u64> {
-    let Load { member: Member { target, later_wins, .. }, table, into, .. } = load;
-    let loader = engine::loader(target.dialect);
-    let (staged, later_wins) = (target.staged_columns(), *later_wins || !target.latest_by.is_empty());
-    match later_wins {
-        true => repeats::create_numbered(session, into, &staged).await?,
-        false => loader.create_incoming(session, into, &staged).await?,
-    }
-    loader.copy(session, "INSERT", INCOMING, &staged, frames).await?;
-    repeats::settle(session, target, table, later_wins).await?;
+async fn upsert(session: &mut Session, load: &Load<'_>) -> Result<u64> {
+    fill_incoming(session, load).await?;
     versions::check_not_stale(session, load).await?;
     let deleted = versions::apply(session, load).await?;
+    merge_incoming(session, load).await?;
+    engine::loader(session.dialect()).drop_incoming(session).await.map(|()| deleted)
+}
+
+/// Creates [`INCOMING`], with one staged row for each key.
+pub(crate) async fn fill_incoming(session: &mut Session, load: &Load<'_>) -> Result<()> {
+    let Load { member: member @ Member { target, .. }, table, into, .. } = load;
+    let (loader, staged) = (engine::loader(target.dialect), target.staged_columns());
+    let later_wins = !member.is_whole_mirror() && (member.later_wins || !target.latest_by.is_empty());
+    if member.is_whole_mirror() {
+        loader
+            .create_searched_incoming(session, into, &staged, &versions::compared_key(target, table, "").join(", "))
+            .await?;
+    } else if later_wins {
+        repeats::create_numbered(session, into, &staged).await?;
+    } else {
+        loader.create_incoming(session, into, &staged).await?;
+    }
+    let frames = member.frames().reporting(load.job, &member.name, &member.staged);
+    loader.copy(session, "INSERT", INCOMING, &staged, frames).await?;
+    repeats::settle(session, target, table, later_wins).await
+}
+
+/// Updates the rows whose key is in [`INCOMING`], and inserts its others.
+pub(crate) async fn merge_incoming(session: &mut Session, load: &Load<'_>) -> Result<()> {
+    let (Load { table, into, .. }, loader) = (load, engine::loader(session.dialect()));
     let target = &with_fixed_columns(session, load).await?;
     if table.is_inherited {
         update_inherited(session, into, target).await?;
@@ -67,12 +86,12 @@ async fn upsert(session: &mut Session, load: &Load<'_>, frames: Frames) -> Resul
             return Err(skipped(load, absent));
         }
     }
-    loader.drop_incoming(session).await.map(|()| deleted)
+    Ok(())
 }
 
 /// The target, knowing which columns no update may name. A row that would change one of them is refused.
 async fn with_fixed_columns(session: &mut Session, load: &Load<'_>) -> Result<Target> {
-    let mut target = load.member.target.clone();
+    let mut target = Target { respells_key: load.member.mode == Mode::Mirror, ..load.member.target.clone() };
     let fixed = load.table.columns.iter().filter(|found| found.is_fixed);
     target.fixed = fixed.filter_map(|found| target.position(&found.column.name)).collect();
     target.fixed.retain(|index| !target.key.contains(index));
@@ -110,7 +129,7 @@ fn same_key(target: &Target) -> String {
     each(target.dialect, &target.key_columns(), " AND ", |name| format!("t.{name} = i.{name}"))
 }
 
-async fn count_incoming(session: &mut Session, filter: &str) -> Result<u64> {
+pub(crate) async fn count_incoming(session: &mut Session, filter: &str) -> Result<u64> {
     let sql = format!("SELECT {} FROM {INCOMING} i {filter}", as_text("count(*)", session.dialect()));
     Ok(session.query_one(sql, &[]).await?.number(0).unwrap_or_default())
 }

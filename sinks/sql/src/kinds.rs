@@ -9,12 +9,16 @@ use crate::SqlOutput;
 pub fn kinds() -> Registry {
     // Tasks only stage the rows, for which the kind of database is enough.
     let url = url_key().driver_only();
-    let table = Key::text("table", "`name` or `schema.name`; created if missing.").shown();
+    let table =
+        Key::text("table", "`name` or `schema.name`; created if missing. For `source.*`, with {table} in it.").shown();
     let sql = Kind::new("sql", (url, table, JobFolder), |(url, table, folder)| {
         SqlOutput::new(url, table).relative_to(folder)
     })
-    .key(Key::mode(&["append", "replace", "replace_partitions", "upsert"]), SqlOutput::mode)
-    .key(Key::texts("key", "The columns by which `upsert` finds a row, and a new table's primary key."), SqlOutput::key)
+    .key(Key::mode(&["append", "replace", "replace_partitions", "upsert", "mirror"]), SqlOutput::mode)
+    .key(
+        Key::texts("key", "The columns by which `upsert` and `mirror` find a row, and a new table's primary key."),
+        SqlOutput::key,
+    )
     .key(
         Key::texts("partition_by", "The columns that make a partition, for `replace_partitions`."),
         SqlOutput::partition_by,

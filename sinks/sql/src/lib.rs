@@ -14,6 +14,7 @@
 //! ```
 
 mod alter;
+mod columns;
 mod committer;
 mod constraints;
 mod delete;
@@ -26,7 +27,9 @@ mod judge;
 mod keep_alive;
 mod kinds;
 mod ledger;
+mod like;
 mod load;
+mod mirror;
 mod output;
 mod published;
 mod read_back;

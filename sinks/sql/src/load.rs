@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use fanfold::output::{Deleted, JobContext};
+use fanfold::output::{Deleted, JobContext, Mode};
 use fanfold::{Error, Result, fail_point};
 use fanfold_database::{Dialect, TableName};
 
 use crate::delete::{count_rows, delete};
-use crate::engine::{self, Table};
-use crate::group::{Member, parents_first};
+use crate::engine::Table;
+use crate::group::{Member, acts_as, parents_first};
 use crate::insert::insert;
+use crate::mirror::Mirrors;
 use crate::session::Session;
 use crate::target::Column;
 use crate::types::ColumnType;
-use crate::{alter, ledger, versions};
+use crate::{alter, engine, ledger, versions};
 
 /// One member, with its table as it is now that it is locked.
 pub(crate) struct Load<'a> {
@@ -26,16 +27,25 @@ pub(crate) struct Load<'a> {
     pub(crate) job: &'a JobContext,
 }
 
-/// Loads the `chosen` ones of the group's members, and gives what that deleted, by output.
+/// What a load did beside writing rows, by output.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub(crate) deleted: BTreeMap<String, Deleted>,
+    /// A mirror's staged rows that were not written.
+    pub(crate) unchanged: BTreeMap<String, u64>,
+}
+
+/// Loads the `chosen` ones of the group's members.
 pub(crate) async fn load(
     session: &mut Session,
     job: &JobContext,
     members: &[Member],
     chosen: &[&Member],
-) -> Result<BTreeMap<String, Deleted>> {
-    let loader = engine::loader(session.dialect());
+) -> Result<Loaded> {
+    let (loader, chosen) =
+        (engine::loader(session.dialect()), Vec::from_iter(chosen.iter().copied().filter(|member| !member.is_idle())));
     // Every job locks tables in the same order, so that two cannot deadlock.
-    let mut by_name = chosen.to_vec();
+    let mut by_name = chosen.clone();
     by_name.sort_by_key(|member| &member.target.table);
     for member in by_name {
         job.report_progress(&member.name, None);
@@ -59,15 +69,23 @@ pub(crate) async fn load(
         loads.push(load);
     }
     let loads = parents_first(loads, |child, parent| child.table.parents.contains(&parent.member.target.table));
-    let mut deleted =
-        delete_all(session, &loads.iter().rev().filter(|load| load.member.deletes()).collect::<Vec<_>>()).await?;
-    for load in loads.iter().filter(|load| !load.member.staged.is_empty()) {
-        let rows = insert(session, load).await.map_err(|error| error.at(load.member.place()))?;
-        deleted.extend((rows > 0).then(|| (load.member.name.clone(), Deleted::new().rows(rows))));
+    let deleting = Vec::from_iter(loads.iter().rev().filter(|load| load.member.deletes()));
+    let mut loaded = Loaded { deleted: delete_all(session, &deleting).await?, ..Loaded::default() };
+    let mirrors = Mirrors::begin(session, &loads, &mut loaded).await?;
+    for load in &loads {
+        if load.member.mode == Mode::Mirror {
+            mirrors.write(session, load, &mut loaded).await.map_err(|error| error.at(load.member.place()))?;
+        } else if load.member.staged.is_empty() {
+            continue;
+        } else {
+            let rows = insert(session, load).await.map_err(|error| error.at(load.member.place()))?;
+            loaded.deleted.extend((rows > 0).then(|| (load.member.name.clone(), Deleted::new().rows(rows))));
+        }
         fail_point("sql.loaded");
     }
+    mirrors.end(session, &mut loaded).await?;
     session.on_failure("the rows break a deferred constraint".to_owned());
-    loader.check_deferred(session, members).await.map(|()| deleted)
+    loader.check_deferred(session, members).await.map(|()| loaded)
 }
 
 async fn is_left_out_of_dry_run(session: &mut Session, job: &JobContext, member: &Member) -> Result<bool> {
@@ -128,7 +146,10 @@ impl<'a> Load<'a> {
                 (target.table.clone(), catalog.describe(session, &target.table).await?)
             }
             Some(table) => (target.table.clone(), Some(table)),
-            None if target.existed => (target.table.clone(), None),
+            // Changes alone would make a wrong copy.
+            None if target.existed || (member.mode == Mode::Mirror && !member.is_whole_mirror()) => {
+                (target.table.clone(), None)
+            }
             None => {
                 let name = engine::loader(target.dialect).create(session, job, target).await?;
                 fail_point("sql.table_created");
@@ -142,7 +163,9 @@ impl<'a> Load<'a> {
             return Err(Error::refused(format!("table `{}` has gone since the run began", target.table))
                 .with_help("put it back, with the same columns"));
         };
-        catalog.check_rules(session, target, member.mode).await?;
+        for mode in acts_as(member.mode, target) {
+            catalog.check_rules(session, target, mode).await?;
+        }
         let load = Self { member, table, into: name.quoted(target.dialect), reaches: Vec::new(), job };
         load.check_unchanged().map(|()| load)
     }

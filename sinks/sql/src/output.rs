@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::output::{
-    Destination, Judge, JudgeContext, Mode, NewColumns, OutputCommitter, OutputFormat, Published, RecordWriter, SinkId,
-    TaskContext,
+    Destination, Judge, JudgeContext, Mode, NewColumns, OutputCommitter, OutputFormat, Published, ReadBack,
+    RecordWriter, SinkId, SourceTable, TaskContext,
 };
-use fanfold_database::{DatabaseUrl, Dialect};
+use fanfold::{Error, Result};
+use fanfold_database::{DatabaseUrl, Dialect, TableName};
 
 use crate::committer::SqlCommitter;
 use crate::judge::SqlJudge;
@@ -18,8 +19,8 @@ use crate::read_back::SqlReadBack;
 use crate::warm::WarmSession;
 use crate::writer::SqlWriter;
 use crate::{inspect, published, settings};
-use fanfold::output::ReadBack;
-use std::sync::Arc;
+
+const PLACEHOLDER: &str = "{table}";
 
 /// A table in SQLite, PostgreSQL, MySQL or MariaDB.
 ///
@@ -35,7 +36,11 @@ pub struct SqlOutput {
     pub(crate) partition_by: Vec<String>,
     pub(crate) latest_by: Vec<String>,
     pub(crate) deleted_if: Option<String>,
-    pub(crate) new_columns: NewColumns,
+    pub(crate) new_columns: Option<NewColumns>,
+    /// For a mirror.
+    pub(crate) source: Option<SourceTable>,
+    /// Whether it is one of many, which are inspected through one connection.
+    pub(crate) is_per_table: bool,
     pub(crate) warm: WarmSession,
 }
 
@@ -53,7 +58,9 @@ impl SqlOutput {
             partition_by: Vec::new(),
             latest_by: Vec::new(),
             deleted_if: None,
-            new_columns: NewColumns::Fail,
+            new_columns: None,
+            source: None,
+            is_per_table: false,
             warm,
         }
     }
@@ -65,7 +72,8 @@ impl SqlOutput {
         self
     }
 
-    /// Names the columns by which [`Mode::Upsert`] finds a row. In any mode they are a new table's primary key.
+    /// Names the columns by which [`Mode::Upsert`] and [`Mode::Mirror`] find a row. In any mode they are a new table's
+    /// primary key. A mirror of a table takes that table's by default.
     #[must_use]
     pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.key = columns.into_iter().map(Into::into).collect();
@@ -94,10 +102,11 @@ impl SqlOutput {
         self
     }
 
-    /// Says whether the table gains the columns that it lacks, and wider types of number.
+    /// Says whether the table gains the columns that it lacks, and wider types of number. By default only a mirror
+    /// does, or an output that is fed by a log of changes.
     #[must_use]
     pub fn new_columns(mut self, choice: NewColumns) -> Self {
-        self.new_columns = choice;
+        self.new_columns = Some(choice);
         self
     }
 
@@ -106,6 +115,10 @@ impl SqlOutput {
     pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folder = Some(folder.into());
         self
+    }
+
+    pub(crate) fn adds_columns(&self) -> bool {
+        self.new_columns.map_or(self.mode == Mode::Mirror, |choice| choice == NewColumns::Add)
     }
 
     pub(crate) fn url(&self) -> Result<DatabaseUrl> {
@@ -135,12 +148,39 @@ impl OutputFormat for SqlOutput {
         self.url().is_ok_and(|url| url.dialect() != Dialect::Sqlite)
     }
 
+    fn for_table(&self, name: &str) -> Result<Arc<dyn OutputFormat>> {
+        if !self.table.contains(PLACEHOLDER) {
+            return Err(Error::invalid("it stands for one output for each table, so its `table` needs `{table}`")
+                .with_help("write `table = \"{table}\"`, or a name such as \"copy.{table}\"")
+                .with_setting("table"));
+        }
+        let TableName { schema, name: own } = TableName::parse(&self.table, self.url()?.dialect())?;
+        let table = TableName {
+            schema: schema.map(|schema| schema.replace(PLACEHOLDER, name)),
+            name: own.replace(PLACEHOLDER, name),
+        };
+        Ok(Arc::new(Self { table: table.to_string(), is_per_table: true, ..self.clone() }))
+    }
+
+    fn fed_by(&self, table: &SourceTable) -> Option<Arc<dyn OutputFormat>> {
+        let mut output = self.clone();
+        output.new_columns = self.new_columns.or(table.is_logged().then_some(NewColumns::Add));
+        if self.mode == Mode::Mirror {
+            if self.key.is_empty() {
+                output.key = table.key().to_vec();
+            }
+            output.deleted_if = output.deleted_if.or(table.is_partial().then(|| SourceTable::DELETED.to_owned()));
+            output.source = Some(table.clone());
+        }
+        Some(Arc::new(output))
+    }
+
     fn check_settings(&self, schema: &SchemaRef) -> Result<()> {
         settings::check(self, schema)
     }
 
-    async fn destination(&self, _job: &str, schema: &SchemaRef) -> Result<Destination> {
-        inspect::destination(self, schema).await
+    async fn destination(&self, job: &str, schema: &SchemaRef) -> Result<Destination> {
+        inspect::destination(self, job, schema).await
     }
 
     async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {

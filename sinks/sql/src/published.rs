@@ -68,10 +68,12 @@ async fn read(session: &mut Session, job: String, target: Target) -> Result<Opti
     let mut latest = BTreeMap::new();
     if !found.ledgers.is_empty() {
         // Only PostgreSQL has several, and its placeholders can be repeated.
-        let [name, ..] = ledger::placeholders(dialect);
-        let select = |ledger| format!("{} WHERE job = {name} AND sequence > 0", ledger::select(ledger, dialect));
+        let [name, table, ..] = ledger::placeholders(dialect);
+        let filter = format!("WHERE job = {name} AND lower(table_name) = lower({table}) AND sequence > 0");
+        let select = |ledger| format!("{} {filter}", ledger::select(ledger, dialect));
         let sql = found.ledgers.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ");
-        let mut rows: Vec<_> = session.query(sql, &[&job]).await?.iter().map(LedgerRow::of).collect();
+        let mut rows: Vec<_> =
+            session.query(sql, &[&job, &target.table.to_string()]).await?.iter().map(LedgerRow::of).collect();
         // An administrator's ledger may compare names without regard to case.
         rows.retain(|row| row.job == job && row.is_for(&target));
         rows.sort_by_key(|row| row.sequence);

@@ -10,12 +10,12 @@ use fanfold::output::{Mode, ReadBack, StoredAs};
 use fanfold::{Result, async_trait};
 use fanfold_database::Dialect;
 
-use crate::SqlOutput;
-use crate::engine::{self, Limits};
+use crate::engine::Limits;
 use crate::ledger::as_text;
 use crate::published::open_if_exists;
 use crate::target::{Column, Target};
 use crate::types::{ColumnType, Kind, plain};
+use crate::{SqlOutput, engine, like};
 
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
@@ -46,6 +46,8 @@ impl ReadBack for SqlReadBack {
         let respelled =
             || StoredAs::Unknown(format!("it is {}, which the server spells in its own way", column.declared));
         match &column.holds {
+            ColumnType::Parsed if column.declared.starts_with("numeric") => StoredAs::Number,
+            ColumnType::Parsed if ["json", "jsonb"].contains(&&*column.declared) => StoredAs::Json,
             ColumnType::Parsed | ColumnType::Interval => respelled(),
             ColumnType::Array { element, .. }
                 if matches!(**element, ColumnType::Json { .. } | ColumnType::Interval) =>
@@ -71,8 +73,13 @@ impl ReadBack for SqlReadBack {
         let Some(mut session) = open_if_exists(&self.output, target).await?.filter(|_| target.existed) else {
             return Ok(());
         };
+        let has_source_types = like::declared(&self.output, target.dialect).is_some();
         let select = |(index, (field, column)): (usize, (&FieldRef, &Column))| match target.added.contains(&index) {
             true => as_text("NULL", target.dialect),
+            // A cast would drop the padding, which a source of that type gave too.
+            false if has_source_types && column.declared.starts_with("character(") => {
+                format!("textin(bpcharout({}))", target.dialect.quote(&column.name))
+            }
             false => text_of(target.dialect, column, field.data_type()),
         };
         let list = Vec::from_iter(self.fields.iter().zip(&target.columns).enumerate().map(select)).join(", ");

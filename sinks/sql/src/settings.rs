@@ -1,7 +1,7 @@
 //! The mistakes that show without a database.
 
 use fanfold::arrow::datatypes::Schema;
-use fanfold::output::Mode;
+use fanfold::output::{Mode, SourceTable};
 use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName};
 
@@ -39,19 +39,27 @@ pub(crate) fn check(output: &SqlOutput, schema: &Schema) -> Result<()> {
 fn check_mode(output: &SqlOutput) -> Result<()> {
     let (message, setting) = match output.mode {
         Mode::Upsert if output.key.is_empty() => ("mode `upsert` needs `key`, the columns that identify a row", "mode"),
+        Mode::Mirror if output.key.is_empty() && output.source.is_none() => {
+            ("mode `mirror` needs `key`, unless its input is a table that has a primary key", "mode")
+        }
+        Mode::Mirror if output.source.as_ref().is_some_and(|table| table.is_logged() && table.key() != output.key) => {
+            ("a log names rows by their table's own key, so a mirror of it takes no other", "key")
+        }
         Mode::ReplacePartitions if output.partition_by.is_empty() => {
             ("mode `replace_partitions` needs `partition_by`, the columns that make a partition", "mode")
         }
-        Mode::Append | Mode::Replace | Mode::Upsert if !output.partition_by.is_empty() => {
+        Mode::Append | Mode::Replace | Mode::Upsert | Mode::Mirror if !output.partition_by.is_empty() => {
             ("`partition_by` has no effect on a table unless `mode` is `replace_partitions`", "partition_by")
         }
         mode if mode != Mode::Upsert && !output.latest_by.is_empty() => {
             ("`latest_by` needs `mode = \"upsert\"`", "latest_by")
         }
-        mode if mode != Mode::Upsert && output.deleted_if.is_some() => {
+        mode if mode != Mode::Upsert
+            && output.deleted_if.as_ref().is_some_and(|flag| mode != Mode::Mirror || flag != SourceTable::DELETED) =>
+        {
             ("`deleted_if` needs `mode = \"upsert\"`", "deleted_if")
         }
-        Mode::Append | Mode::Replace | Mode::Upsert | Mode::ReplacePartitions => return Ok(()),
+        Mode::Append | Mode::Replace | Mode::Upsert | Mode::ReplacePartitions | Mode::Mirror => return Ok(()),
         _ => ("a `sql` output does not have this mode", "mode"),
     };
     Err(Error::invalid(message).with_setting(setting))

@@ -31,6 +31,9 @@ pub(crate) struct Target {
     pub(crate) added: Vec<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) widened: Vec<usize>,
+    /// The table's columns that a reset takes away. Those that are also among `added` come back with another type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) dropped: Vec<String>,
     /// The place of `deleted_if` among the rows' columns, and how it is staged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deleted_if: Option<(usize, Column)>,
@@ -42,6 +45,9 @@ pub(crate) struct Target {
     /// The columns outside the key that an upsert may not update. They are found when the table is loaded.
     #[serde(skip)]
     pub(crate) fixed: Vec<usize>,
+    /// Whether an update also writes a key of text, which a collation may take for the same as another.
+    #[serde(skip)]
+    pub(crate) respells_key: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,6 +63,10 @@ pub(crate) struct Column {
 impl Target {
     pub(crate) fn quoted_table(&self) -> String {
         self.table.quoted(self.dialect)
+    }
+
+    pub(crate) fn is_altered(&self) -> bool {
+        !(self.added.is_empty() && self.widened.is_empty() && self.dropped.is_empty())
     }
 
     /// Whether PostgreSQL has to parse a column from text, which its binary COPY cannot do.
@@ -92,14 +102,22 @@ impl Target {
 
     /// The columns that an upsert updates.
     pub(crate) fn value_columns(&self) -> Vec<Column> {
-        let is_updated = |index: &usize| !self.key.contains(index) && !self.fixed.contains(index);
+        let is_respelled =
+            |index: usize| self.respells_key && matches!(self.columns[index].holds, ColumnType::Text { .. });
+        let is_updated =
+            |index: &usize| (!self.key.contains(index) || is_respelled(*index)) && !self.fixed.contains(index);
         self.pick(&(0..self.columns.len()).filter(is_updated).collect::<Vec<_>>())
     }
 
     /// The statement that creates the missing table under `name`, perhaps with one more column.
     pub(crate) fn create_statement(&self, name: &TableName, added: Option<&str>) -> String {
         let define = |column: &Column| {
-            let constraint = if column.nullable { "" } else { " NOT NULL" };
+            // Without the word, an older MySQL makes a timestamp NOT NULL.
+            let constraint = match (column.nullable, self.dialect) {
+                (false, _) => " NOT NULL",
+                (true, Dialect::MySql) => " NULL",
+                (true, _) => "",
+            };
             format!("{} {}{constraint}", self.dialect.quote(&column.name), column.declared)
         };
         let mut parts: Vec<String> = self.columns.iter().map(define).chain(added.map(str::to_owned)).collect();

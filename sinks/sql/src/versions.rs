@@ -161,7 +161,7 @@ async fn delete_keys(session: &mut Session, load: &Load<'_>, table: &str, filter
         .await
 }
 
-fn same_key(load: &Load<'_>, table: &str) -> String {
+pub(crate) fn same_key(load: &Load<'_>, table: &str) -> String {
     let target = &load.member.target;
     let pairs = compared_key(target, &load.table, &format!("{table}.")).into_iter().zip(target.key_columns());
     Vec::from_iter(pairs.map(|(own, column)| format!("{own} = {INCOMING}.{}", target.dialect.quote(&column.name))))
@@ -169,7 +169,7 @@ fn same_key(load: &Load<'_>, table: &str) -> String {
 }
 
 /// Each column of the key after `prefix`, with the collation that its unique index has in SQLite.
-fn compared_key(target: &Target, table: &Table, prefix: &str) -> Vec<String> {
+pub(crate) fn compared_key(target: &Target, table: &Table, prefix: &str) -> Vec<String> {
     let (dialect, key) = (target.dialect, target.key_columns());
     let index = table.unique_key(&key).unwrap_or_default();
     let compared = |column: &Column| {

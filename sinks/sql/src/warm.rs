@@ -53,6 +53,17 @@ impl WarmSession {
         }
     }
 
+    /// Takes a session that has inspected one of many tables, for the next. SQLite reads its whole schema at every opening.
+    pub(crate) async fn lend(&self, job: &str, session: Session) {
+        self.0.lock().await.insert(job.to_owned(), session);
+    }
+
+    /// The kept session, if it still answers.
+    pub(crate) async fn take_any(&self, job: &str) -> Option<Session> {
+        let mut session = self.0.lock().await.remove(job)?;
+        tokio::time::timeout(ANSWER_LIMIT, session.execute("SELECT 1")).await.ok()?.ok().map(|()| session)
+    }
+
     /// The kept session, if it still answers and leads to the target's database.
     pub(crate) async fn take(&self, job: &str, target: &Target) -> Option<Session> {
         let mut session = self.0.lock().await.remove(job).filter(|session| session.dialect() == target.dialect)?;

@@ -21,6 +21,7 @@ pub(crate) struct Batcher<'a> {
     /// What a row's origin names as its source.
     label: &'a str,
     out: &'a Collector,
+    port: &'static str,
     schema: SchemaRef,
     builders: Vec<Builder>,
     row_numbers: Vec<i64>,
@@ -33,7 +34,22 @@ impl<'a> Batcher<'a> {
     pub(crate) fn new(columns: &'a [Column], label: &'a str, out: &'a Collector) -> Self {
         let builders = columns.iter().map(|column| Builder::new(&column.kind)).collect();
         let (row_numbers, rejections, rows_seen, bytes) = Default::default();
-        Self { columns, label, out, schema: schema_of(columns), builders, row_numbers, rejections, rows_seen, bytes }
+        Self {
+            columns,
+            label,
+            out,
+            port: "",
+            schema: schema_of(columns),
+            builders,
+            row_numbers,
+            rejections,
+            rows_seen,
+            bytes,
+        }
+    }
+
+    pub(crate) fn sending_to(self, port: &'static str) -> Self {
+        Self { port, ..self }
     }
 
     /// Numbers the rows as if this many had come before.
@@ -42,22 +58,30 @@ impl<'a> Batcher<'a> {
     }
 
     pub(crate) async fn push(&mut self, cells: &[Cell<'_>]) -> Result<()> {
+        self.offer(cells, true).await.map(drop)
+    }
+
+    /// Says whether the row fits. One that does not is rejected if `rejects`, and otherwise left out.
+    pub(crate) async fn offer(&mut self, cells: &[Cell<'_>], rejects: bool) -> Result<bool> {
         if cells.len() != self.columns.len() {
             return Err(columns_changed());
         }
         self.rows_seen += 1;
         self.bytes += cells.iter().map(|cell| cell.size()).sum::<usize>();
-        match self.convert(cells) {
+        let converted = self.convert(cells);
+        let fits = converted.is_ok();
+        match converted {
             Ok(values) => {
                 self.builders.iter_mut().zip(&values).for_each(|(builder, value)| builder.push(value));
                 self.row_numbers.push(self.rows_seen);
             }
-            Err((index, mismatch)) => self.rejections.push(self.rejection(cells, index, mismatch)),
+            Err((index, mismatch)) if rejects => self.rejections.push(self.rejection(cells, index, mismatch)),
+            Err(_) => {}
         }
         if self.row_numbers.len() + self.rejections.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
             self.flush().await?;
         }
-        Ok(())
+        Ok(fits)
     }
 
     pub(crate) async fn flush(&mut self) -> Result<()> {
@@ -65,7 +89,7 @@ impl<'a> Batcher<'a> {
         self.out.reject(take(&mut self.rejections)).await?;
         let arrays = self.builders.iter_mut().map(Builder::finish).collect::<Result<_>>()?;
         let batch = RecordBatch::try_new(self.schema.clone(), arrays)?;
-        self.out.emit(Rows::from_lines(batch, self.label, take(&mut self.row_numbers).into())?).await
+        self.out.emit_to(self.port, Rows::from_lines(batch, self.label, take(&mut self.row_numbers).into())?).await
     }
 
     fn convert<'c>(&self, cells: &[Cell<'c>]) -> Result<Vec<Value<'c>>, (usize, Mismatch)> {

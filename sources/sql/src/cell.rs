@@ -26,6 +26,8 @@ pub(crate) enum Cell<'a> {
     DateTime(DateTime),
     /// MySQL's time, in microseconds, which may be negative or longer than a day.
     Elapsed(i64),
+    /// Microseconds since 1970, in UTC.
+    Instant(i64),
 }
 
 /// A value that fits its column.
@@ -113,6 +115,7 @@ impl<'a> Cell<'a> {
             }
             (Self::DateTime(value), _) => calendar::convert(value, kind).map(Value::Integer),
             (Self::Elapsed(micros @ 0..MICROS_PER_DAY), Kind::Time) => Ok(Value::Integer(micros)),
+            (Self::Instant(micros), Kind::TimestampTz) => Ok(Value::Integer(micros)),
             (Self::Elapsed(_), Kind::Time) => Err(Mismatch::OutOfRange),
             _ => Err(Mismatch::WrongType),
         }
@@ -151,6 +154,9 @@ impl fmt::Display for Cell<'_> {
                 bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
             }
             Self::DateTime(value) => calendar::write_date_time(f, value),
+            Self::Instant(micros) => {
+                f.write_str(&chrono::DateTime::from_timestamp_micros(*micros).unwrap_or_default().to_rfc3339())
+            }
             Self::Elapsed(micros) => {
                 f.write_str(if *micros < 0 { "-" } else { "" })?;
                 calendar::write_clock(f, micros.unsigned_abs())

@@ -1,4 +1,4 @@
-//! A fanfold source that reads a table or a query from SQLite, PostgreSQL, MySQL or MariaDB.
+//! A fanfold source that reads a table, a query or many tables from SQLite, PostgreSQL, MySQL or MariaDB.
 //!
 //! ```
 //! use fanfold::{Job, Vertex};
@@ -15,14 +15,18 @@ mod column;
 mod cursor;
 mod kinds;
 mod literal;
+mod log;
 mod mysql;
 mod origin;
 mod postgres;
+mod scan;
 mod selection;
 mod session;
+mod snapshot;
 mod source;
 mod sqlite;
+mod tables;
 
 pub use cursor::Lookback;
 pub use kinds::kinds;
-pub use source::SqlSource;
+pub use source::{Changes, SqlSource};

@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 
 use crate::session::Session;
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub(crate) database: String,
     /// A digest of the query, which may hold a secret.

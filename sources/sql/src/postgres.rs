@@ -1,7 +1,7 @@
 //! PostgreSQL. Rows come in its text format, which every type has, extensions' included.
 
 use fanfold::{Error, Result};
-use fanfold_database::{Dialect, Watchdog};
+use fanfold_database::{Dialect, Watchdog, database_error};
 use futures::TryStreamExt;
 use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgColumn, PgRow};
@@ -28,11 +28,11 @@ const NUMERIC: u32 = 1700;
 const NO_MODIFIER: i32 = -1;
 
 /// A type as the catalog records it for a column or a domain.
-#[derive(Clone, Copy)]
-struct Declared {
-    oid: Oid,
-    modifier: i32,
-    dimensions: i32,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Declared {
+    pub(crate) oid: Oid,
+    pub(crate) modifier: i32,
+    pub(crate) dimensions: i32,
 }
 
 /// Finds the columns without running the query.
@@ -71,6 +71,21 @@ pub(crate) async fn scan(
     Ok(())
 }
 
+/// Shows `visit` a result's one `bytea` column, which in the binary format is half the size.
+pub(crate) async fn scan_bytes(
+    connection: &mut PgConnection,
+    watchdog: &Watchdog,
+    sql: &str,
+    mut visit: impl FnMut(&[u8]) -> Result<()> + Send,
+) -> Result<()> {
+    let failed = |cause| database_error("cannot read the log", cause);
+    let mut rows = sqlx::query(AssertSqlSafe(sql)).persistent(false).fetch(connection);
+    while let Some(row) = watchdog.watch(rows.try_next()).await?.map_err(failed)? {
+        visit(row.try_get_unchecked(0).map_err(failed)?)?;
+    }
+    Ok(())
+}
+
 fn cells(row: &PgRow) -> sqlx::Result<Vec<Cell<'_>>> {
     (0..row.len()).map(|index| Ok(row.try_get_raw(index)?.as_bytes().map_or(Cell::Null, Cell::Literal))).collect()
 }
@@ -103,7 +118,7 @@ async fn describe_column(
 }
 
 /// Looks through domains and arrays to the type underneath.
-async fn resolve(connection: &mut PgConnection, mut declared: Declared) -> sqlx::Result<Kind> {
+pub(crate) async fn resolve(connection: &mut PgConnection, mut declared: Declared) -> sqlx::Result<Kind> {
     let mut depth = 0;
     let innermost = loop {
         if let Some(kind) = built_in(declared) {

@@ -8,11 +8,12 @@ use sqlx::error::DatabaseError;
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::postgres::PgDatabaseError;
 
-/// The `table` or the `query` setting.
+/// The `table`, the `query` or the `tables` setting.
 #[derive(Debug, Clone)]
 pub(crate) enum Subject {
     Table(String),
     Query(String),
+    Tables(Vec<String>),
 }
 
 /// A [`Subject`] in one database's dialect.
@@ -27,19 +28,22 @@ pub(crate) struct Selection {
 impl Selection {
     pub(crate) fn new(subject: &Subject, dialect: Dialect) -> Result<Self> {
         match subject {
-            Subject::Table(name) => {
-                let table = TableName::parse(name, dialect)?;
-                Ok(Self {
-                    sql: format!("SELECT * FROM {}", table.quoted(dialect)),
-                    in_full: OnceLock::new(),
-                    table: Some(table),
-                })
-            }
+            Subject::Table(name) => Ok(Self::of_table(TableName::parse(name, dialect)?, dialect)),
+            Subject::Tables(_) => Ok(Self::of_catalog()),
             Subject::Query(sql) => match sql.trim_end_matches(|last: char| last == ';' || last.is_whitespace()) {
                 "" => Err(Error::invalid("the query is empty").with_help("write one SELECT").with_setting("query")),
                 sql => Ok(Self { sql: sql.to_owned(), in_full: OnceLock::new(), table: None }),
             },
         }
+    }
+
+    pub(crate) fn of_table(table: TableName, dialect: Dialect) -> Self {
+        Self { sql: format!("SELECT * FROM {}", table.quoted(dialect)), in_full: OnceLock::new(), table: Some(table) }
+    }
+
+    /// For a session that asks about the database, and reads no rows.
+    pub(crate) fn of_catalog() -> Self {
+        Self { sql: String::new(), in_full: OnceLock::new(), table: None }
     }
 
     pub(crate) fn statement(&self) -> &str {
@@ -61,6 +65,7 @@ impl Selection {
         let help = cause.as_database_error().and_then(help_for);
         let error = match &self.table {
             Some(table) => database_error(format!("cannot read table {table}"), cause).with_setting("table"),
+            None if self.sql.is_empty() => return database_error("cannot read the database", cause),
             None => database_error("cannot run the query", cause).with_setting("query"),
         };
         help.into_iter().fold(error, Error::with_help)
@@ -81,4 +86,13 @@ fn help_for(cause: &dyn DatabaseError) -> Option<&'static str> {
         };
     }
     cause.try_downcast_ref::<MySqlDatabaseError>().filter(|mysql| mysql.number() == 1205).map(|_| LOCKED)
+}
+
+/// Means the same whatever the server's settings say of backslashes.
+pub(crate) fn text_literal(text: &str, dialect: Dialect) -> String {
+    match dialect {
+        Dialect::Sqlite => format!("('{}')", text.replace('\'', "''").replace('\0', "' || char(0) || '")),
+        Dialect::Postgres => format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
+        Dialect::MySql => format!("X'{}'", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>()),
+    }
 }

@@ -1,19 +1,21 @@
 //! One read-only snapshot of any of the databases, and the connection that is kept between epochs.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fanfold::{Error, Result};
 use fanfold_database::{Connection, DatabaseUrl, Dialect, Locale, SqliteAccess, Watchdog};
+use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, Connection as _, raw_sql};
 
 use crate::cell::Cell;
-use crate::column::Column;
-use crate::selection::Selection;
+use crate::column::{Column, Kind};
+use crate::postgres::Declared;
+use crate::selection::{Selection, text_literal};
 use crate::{mysql, postgres, sqlite};
 
 /// A connection that a firewall has dropped never answers.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Takes a result's rows as they arrive.
 pub(crate) trait Receiver: Send {
@@ -28,14 +30,55 @@ impl<F: FnMut(&[Cell<'_>]) -> Result<()> + Send> Receiver for Each<F> {
     }
 }
 
-/// At most one connection, which is in no transaction. Clones share it.
+/// Connections that are in no transaction. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct WarmConnection(Arc<Mutex<Option<Connection>>>);
+pub(crate) struct IdleConnections(Arc<Mutex<Vec<Connection>>>);
 
-impl WarmConnection {
-    fn swap(&self, connection: Option<Connection>) -> Option<Connection> {
-        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), connection)
+impl IdleConnections {
+    fn all(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn take(&self) -> Option<Connection> {
+        self.all().pop()
+    }
+
+    pub(crate) async fn close(&self) {
+        while let Some(connection) = self.take() {
+            close(connection).await;
+        }
+    }
+}
+
+/// A connection in an open transaction, between two sessions.
+pub(crate) struct OpenTransaction {
+    connection: Connection,
+    watchdog: Watchdog,
+}
+
+impl OpenTransaction {
+    pub(crate) fn resume<'a>(self, url: &'a DatabaseUrl, selection: &'a Selection) -> Session<'a> {
+        Session { url, selection, locale: Locale::default(), connection: self.connection, watchdog: self.watchdog }
+    }
+
+    /// Every row has arrived by now, so a failure costs nothing.
+    pub(crate) async fn end(mut self, keep_in: Option<&IdleConnections>) {
+        match keep_in {
+            Some(idle) if is_left_idle(&mut self.connection, "ROLLBACK").await => idle.all().push(self.connection),
+            _ => close(self.connection).await,
+        }
+    }
+}
+
+async fn close(connection: Connection) {
+    let closing = async {
+        match connection {
+            Connection::Sqlite(connection) => connection.close().await,
+            Connection::Postgres(connection) => connection.close().await,
+            Connection::MySql(connection) => connection.close().await,
+        }
+    };
+    let _ = tokio::time::timeout(ANSWER_LIMIT, closing).await;
 }
 
 pub(crate) struct Session<'a> {
@@ -48,8 +91,8 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) async fn open(url: &'a DatabaseUrl, selection: &'a Selection, warm: &WarmConnection) -> Result<Self> {
-        if let Some(mut connection) = warm.swap(None)
+    pub(crate) async fn open(url: &'a DatabaseUrl, selection: &'a Selection, idle: &IdleConnections) -> Result<Self> {
+        if let Some(mut connection) = idle.take()
             && is_left_idle(&mut connection, "SELECT 1").await
         {
             return Ok(Self { url, selection, locale: Locale::default(), connection, watchdog: Watchdog::new(url) });
@@ -87,13 +130,25 @@ impl<'a> Session<'a> {
         self.watchdog.identify(&mut self.connection).await
     }
 
+    /// Begins in the snapshot that another PostgreSQL session has exported.
+    pub(crate) async fn import(&mut self, snapshot: &str) -> Result<()> {
+        let (begin, settings) = postgres::BEGIN.split_once(';').unwrap_or_default();
+        let snapshot = text_literal(snapshot, Dialect::Postgres);
+        self.execute(&format!(
+            "{begin}; SET TRANSACTION SNAPSHOT {snapshot}; {settings}; {}",
+            self.locale.statements()
+        ))
+        .await?;
+        self.watchdog.identify(&mut self.connection).await
+    }
+
     /// Ends the snapshot, so that another can begin.
     pub(crate) async fn end(&mut self) -> Result<()> {
         self.watchdog.forget();
         self.execute("ROLLBACK").await
     }
 
-    async fn execute(&mut self, statement: &str) -> Result<()> {
+    pub(crate) async fn execute(&mut self, statement: &str) -> Result<()> {
         let done = self.watchdog.promptly(execute(&mut self.connection, statement)).await?;
         done.map_err(|cause| self.selection.failed(cause))
     }
@@ -147,22 +202,47 @@ impl<'a> Session<'a> {
         Ok(rows)
     }
 
-    /// Ends the snapshot. Every row has arrived by now, so a failure costs nothing.
-    pub(crate) async fn finish(mut self, keep_in: Option<&WarmConnection>) {
-        if let Some(warm) = keep_in
-            && is_left_idle(&mut self.connection, "ROLLBACK").await
-        {
-            warm.swap(Some(self.connection));
-            return;
+    /// The kind of column that a PostgreSQL type gives.
+    pub(crate) async fn kind_of(&mut self, declared: Declared) -> Result<Kind> {
+        let Connection::Postgres(connection) = &mut self.connection else { return Ok(Kind::Text) };
+        self.watchdog
+            .watch(postgres::resolve(connection, declared))
+            .await?
+            .map_err(|cause| self.selection.failed(cause))
+    }
+
+    pub(crate) async fn for_each_message(
+        &mut self,
+        sql: &str,
+        visit: impl FnMut(&[u8]) -> Result<()> + Send,
+    ) -> Result<()> {
+        let Connection::Postgres(connection) = &mut self.connection else { return Ok(()) };
+        postgres::scan_bytes(connection, &self.watchdog, sql, visit).await
+    }
+
+    /// The one JSON value that a query gives.
+    pub(crate) async fn json<T: DeserializeOwned>(&mut self, sql: &str) -> Result<T> {
+        serde_json::from_str(&self.texts(sql, 0).await?.concat())
+            .map_err(|cause| Error::data("cannot read the server's catalog").because(cause))
+    }
+
+    /// Runs PostgreSQL statements in a transaction of their own.
+    pub(crate) async fn commit(&mut self, statements: &str) -> Result<()> {
+        let begin = "BEGIN READ WRITE; SELECT set_config('lock_timeout', '30s', true) WHERE current_setting('lock_timeout') = '0'";
+        let done = self.for_each(&format!("{begin}; {statements}; COMMIT"), |_| Ok(())).await;
+        if done.is_err() {
+            let _ = self.execute("ROLLBACK").await;
         }
-        let closing = async {
-            match self.connection {
-                Connection::Sqlite(connection) => connection.close().await,
-                Connection::Postgres(connection) => connection.close().await,
-                Connection::MySql(connection) => connection.close().await,
-            }
-        };
-        let _ = tokio::time::timeout(ANSWER_LIMIT, closing).await;
+        done
+    }
+
+    pub(crate) fn suspend(self) -> OpenTransaction {
+        OpenTransaction { connection: self.connection, watchdog: self.watchdog }
+    }
+
+    /// Ends the snapshot.
+    pub(crate) async fn finish(self, keep_in: Option<&IdleConnections>) {
+        self.suspend().end(keep_in).await;
     }
 }
 

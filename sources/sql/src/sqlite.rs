@@ -58,7 +58,10 @@ async fn describe_columns(
     known: &[Column],
 ) -> sqlx::Result<Vec<Column>> {
     // The driver keeps no declared type such as DECIMAL(12,2). A temporary view, which is not in the file, does.
-    let view = format!("CREATE TEMP VIEW fanfold_result AS SELECT * FROM {}", selection.subquery());
+    let view = format!(
+        "DROP VIEW IF EXISTS temp.fanfold_result; CREATE TEMP VIEW fanfold_result AS SELECT * FROM {}",
+        selection.subquery()
+    );
     raw_sql(AssertSqlSafe(view)).execute(&mut *connection).await?;
     let declared: Vec<(String, String)> =
         sqlx::query_as("SELECT name, upper(type) FROM pragma_table_info('fanfold_result', 'temp') ORDER BY cid")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{PreparedRun, describe_loss, earlier_commits};
-use crate::dag::{Feed, Work};
+use crate::dag::{Feed, Work, split_input};
 use crate::names::printable;
 use crate::options::RunKind;
 use crate::output::{GroupMember, Mode};
@@ -51,10 +51,21 @@ impl PreparedRun<'_> {
 
     fn is_empty(&self, source: usize, feed: &Feed) -> bool {
         let node = &self.dag.nodes[source];
+        if node.is_table {
+            return self.are_all_tables_empty(split_input(&node.name).0);
+        }
         let is_read_whole = self.run_kind == RunKind::Full
             || node.is_lookup
             || self.redeliveries_to(feed).any(|again| again.source == source && again.has_no_other_rows);
         is_read_whole && records_read(&self.commit.counters, &node.name) == Some(0)
+    }
+
+    /// One table of many may well be emptied, and a log says when all are.
+    fn are_all_tables_empty(&self, source: &str) -> bool {
+        let mut tables = self.dag.nodes.iter().filter(|node| node.is_table && split_input(&node.name).0 == source);
+        let is_read_whole = self.run_kind == RunKind::Full || self.history.latest_commit().is_none();
+        tables
+            .all(|node| (is_read_whole || node.is_reset) && records_read(&self.commit.counters, &node.name) == Some(0))
     }
 
     /// Whether the source was empty already when the rows to be deleted were made, as a list of exceptions may be.
@@ -83,7 +94,7 @@ impl PreparedRun<'_> {
     fn allows_empty(&self, source: usize) -> bool {
         let node = &self.dag.nodes[source];
         matches!(&node.work, Work::Read { source, .. } if source.allows_empty())
-            || self.vertices.iter().any(|vertex| vertex.name == node.name && vertex.allow_empty)
+            || self.vertices.iter().any(|vertex| vertex.name == split_input(&node.name).0 && vertex.allow_empty)
     }
 }
 

@@ -35,7 +35,7 @@ impl PreparedRun<'_> {
     /// The outputs that lose rows, or may, each with how many if its sink counts them.
     fn deleting(&self) -> impl Iterator<Item = (&Feed, &GroupMember, Option<u64>)> {
         self.members.iter().filter(|member| member.mode.deletes()).filter_map(|member| {
-            let feed = self.dag.feeds.iter().find(|feed| feed.output == member.name)?;
+            let feed = self.dag.feeds.iter().find(|feed| feed.output == member.name).filter(|feed| feed.deletes())?;
             let rows = self.commit.deleted.get(&member.name)?.rows;
             (rows != Some(0)).then_some((feed, member, rows))
         })
@@ -58,7 +58,9 @@ pub(super) fn count_deleted(
         let deletes = match (reported, member.mode) {
             (Some(reported), _) => !reported.is_nothing(),
             // A sink that does not say is taken to hold rows, unless the job itself left it empty.
-            (None, Mode::Replace) => earlier_commits(history, member).next().is_none_or(|(_, rows)| rows > 0),
+            (None, Mode::Replace | Mode::Mirror) => {
+                earlier_commits(history, member).next().is_none_or(|(_, rows)| rows > 0)
+            }
             (None, Mode::ReplacePartitions) => {
                 written.get(&member.name).is_some_and(|rows| *rows > 0)
                     || replaced.get(&member.name).is_some_and(|partitions| !partitions.is_empty())

@@ -171,6 +171,7 @@ impl<'a> Epochs<'a> {
     fn spend_flags(&self, driver: &Driver<'_>, options: &mut RunOptions) {
         if driver.history.latest_commit().is_some_and(|commit| commit.begin.run == self.latest_run) {
             (options.force, options.reset_state) = (false, false);
+            options.reset_tables.clear();
         }
     }
 

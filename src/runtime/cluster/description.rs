@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +12,7 @@ use twox_hash::XxHash3_64;
 
 use crate::dag::{Dag, Node, Work};
 use crate::journal::TableFiles;
-use crate::output::{GroupMember, RunContext};
+use crate::output::{GroupMember, RunContext, SourceTable};
 use crate::runtime::TaskConfig;
 use crate::runtime::attempt::Worker;
 use crate::runtime::task::TaskSpec;
@@ -61,15 +60,17 @@ pub(super) struct SourceOutline {
     schema: String,
     bytes: Option<u64>,
     only_file: Option<String>,
+    table: Option<SourceTable>,
+    tables: Option<Vec<(String, SourceOutline)>>,
 }
 
 impl StageDescription {
     pub(super) fn new(worker: &Worker, run: &RunContext, max_attempts: u32, spec: TaskSpec) -> Result<Self> {
         let dag = &worker.schedule.dag;
         let mut sources = BTreeMap::new();
-        for node in &dag.nodes {
+        for node in dag.nodes.iter().filter(|node| !node.is_table) {
             if let Work::Read { discovery, .. } = &node.work {
-                sources.insert(node.name.clone(), SourceOutline::new(discovery.schema(), node)?);
+                sources.insert(node.name.clone(), SourceOutline::new(discovery, node)?);
             }
         }
         let mut members: Vec<_> = worker.targets.iter().map(|target| target.context.member.clone()).collect();
@@ -143,14 +144,28 @@ impl RunIdentity {
 }
 
 impl SourceOutline {
-    fn new(schema: &SchemaRef, source: &Node) -> Result<Self> {
-        let schema = BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?);
-        Ok(Self { schema, bytes: source.source_bytes, only_file: source.only_file().map(str::to_owned) })
+    fn new(discovery: &Discovery, source: &Node) -> Result<Self> {
+        let outline = |(name, table): &(String, Discovery)| Ok((name.clone(), Self::new(table, source)?));
+        Ok(Self {
+            schema: BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), discovery.schema())?.into_inner()?),
+            bytes: source.source_bytes,
+            only_file: source.only_file().map(str::to_owned),
+            table: discovery.table.clone(),
+            tables: discovery
+                .tables
+                .as_ref()
+                .map(|tables| tables.iter().map(outline).collect::<Result<_>>())
+                .transpose()?,
+        })
     }
 
     pub(super) fn discovery(&self) -> Result<Discovery> {
         let schema = BASE64_STANDARD.decode(&self.schema).map_err(unreadable)?;
-        let discovery = Discovery::new(StreamReader::try_new(schema.as_slice(), None)?.schema());
+        let mut discovery = Discovery::new(StreamReader::try_new(schema.as_slice(), None)?.schema());
+        let table = |(name, outline): &(String, Self)| Ok((name.clone(), outline.discovery()?));
+        discovery.table.clone_from(&self.table);
+        discovery.tables =
+            self.tables.as_ref().map(|tables| tables.iter().map(table).collect::<Result<_>>()).transpose()?;
         Ok(match self.bytes {
             Some(bytes) => {
                 discovery.with_inputs(vec![SourceInput::new(self.only_file.as_deref().unwrap_or(""), bytes, "")])

@@ -122,7 +122,7 @@ async fn remove_staging_if_late(job: &Executor<'_>, run: &RunContext) -> Result<
 
 async fn plan(job: &Executor<'_>, stage: &StageDescription, run: &RunContext) -> Result<Worker> {
     let dag = Arc::new(resolve_as_driver(job, stage).await?);
-    let outputs = dag.with_schemas(job.outputs);
+    let outputs = dag.outputs();
     let committer = MultipleOutputsCommitter::for_new_run(run, &stage.members, &outputs, job.host.clone());
     let mut tables = Tables::default();
     if !stage.tables.is_empty() {
@@ -147,7 +147,8 @@ async fn plan(job: &Executor<'_>, stage: &StageDescription, run: &RunContext) ->
 
 /// The driver's schedule, without the splits.
 fn schedule(dag: Arc<Dag>, task_counts: &[usize]) -> Schedule {
-    let mut schedule = Schedule { stages: Vec::new(), stage_of: vec![0; dag.nodes.len()], dag };
+    let mut schedule =
+        Schedule { stages: Vec::new(), stage_of: vec![0; dag.nodes.len()], dag, scope: Default::default() };
     for (stage, &tasks) in schedule.dag.stages().into_iter().zip(task_counts) {
         stage.nodes.iter().for_each(|&node| schedule.stage_of[node] = schedule.stages.len());
         schedule.stages.push(ScheduledStage::new(stage, tasks, Vec::new()));

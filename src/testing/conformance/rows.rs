@@ -26,7 +26,7 @@ pub(super) fn batch(rows: &[Row]) -> Result<RecordBatch> {
 pub(super) fn of_task(run: i64, output: usize, task: usize, mode: Mode) -> Vec<Row> {
     let place = (output * 100 + task * 10) as i64;
     let first = run * 1000 + place;
-    let shared = if mode == Mode::Upsert { place } else { first };
+    let shared = if matches!(mode, Mode::Upsert | Mode::Mirror) { place } else { first };
     vec![(shared, label(run)), (first + 1, label(run)), (first + 2, label(run + 1))]
 }
 
@@ -34,15 +34,16 @@ pub(super) fn label(number: i64) -> String {
     format!("p{number}")
 }
 
-/// Changes `rows` as publishing `new` should, and gives those that it deletes. An upsert deletes none.
+/// Changes `rows` as publishing `new` should, and gives those that it deletes. An update is no deletion.
 pub(super) fn publish(rows: &mut Vec<Row>, new: &[Row], mode: Mode) -> Vec<Row> {
     let gone = rows.extract_if(.., |(old_id, old_label)| match mode {
         Mode::Append => false,
-        Mode::Replace => true,
+        Mode::Replace | Mode::Mirror => true,
         Mode::ReplacePartitions => new.iter().any(|(_, label)| label == old_label),
         Mode::Upsert => new.iter().any(|(id, _)| id == old_id),
     });
-    let deleted = gone.filter(|_| mode != Mode::Upsert).collect();
+    let is_updated = |id: &i64| matches!(mode, Mode::Upsert | Mode::Mirror) && new.iter().any(|(new, _)| new == id);
+    let deleted = gone.filter(|(id, _)| !is_updated(id)).collect();
     rows.extend_from_slice(new);
     deleted
 }

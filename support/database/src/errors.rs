@@ -57,8 +57,8 @@ fn from_server(doing: &str, cause: &dyn DatabaseError) -> Error {
 
 fn postgres_kind(state: &str) -> ErrorKind {
     match (state.get(..2).unwrap_or_default(), state) {
-        // Too many connections, a lock timeout, an idle timeout, and a server that is stopping or starting.
-        (_, "53300" | "55P03" | "25P03" | "57P01" | "57P02" | "57P03" | "57P05") => ErrorKind::Transient,
+        // Too many connections, a slot in use, a lock timeout, an idle timeout, and a server that is stopping or starting.
+        (_, "53300" | "55006" | "55P03" | "25P03" | "57P01" | "57P02" | "57P03" | "57P05") => ErrorKind::Transient,
         // Lost connections, and deadlocks.
         ("08" | "40", _) => ErrorKind::Transient,
         // One key twice, bad values, broken constraints, and a trigger's exception.
@@ -71,8 +71,9 @@ fn mysql_kind(number: u16, state: &str) -> ErrorKind {
     match (number, state.get(..2).unwrap_or_default()) {
         // The packet is too large, which shares its state with lost connections.
         (1153, _) => ErrorKind::Refused,
-        // A stale snapshot, too many connections, a lock timeout, a killed query or connection, and an idle timeout.
-        (1020 | 1040 | 1203 | 1205 | 1317 | 1927 | 4031, _) | (_, "08" | "40") => ErrorKind::Transient,
+        // A stale snapshot, too many connections, a lock timeout, a killed query or connection, a table that was altered
+        // since the snapshot, and an idle timeout.
+        (1020 | 1040 | 1203 | 1205 | 1317 | 1412 | 1927 | 4031, _) | (_, "08" | "40") => ErrorKind::Transient,
         // Cut values, text in another character set, and MySQL's CHECK have no state of their own.
         (1265 | 1366 | 3819, _) | (_, "22" | "23" | "45") => ErrorKind::Data,
         _ => ErrorKind::Refused,

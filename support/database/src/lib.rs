@@ -4,6 +4,7 @@
 
 mod address;
 mod connect;
+mod declared;
 mod errors;
 mod locale;
 mod names;
@@ -11,6 +12,7 @@ mod watchdog;
 
 pub use address::{DatabaseUrl, Dialect, url_key};
 pub use connect::{Connection, SqliteAccess};
+pub use declared::{DeclaredType, DeclaredTypes};
 pub use errors::database_error;
 pub use locale::Locale;
 pub use names::TableName;

@@ -20,7 +20,7 @@ impl Dialect {
 ///
 /// A part that holds a dot goes in double quotes, as in `sales."v1.2"`. SQLite has no schemas, so there a dot is part
 /// of the name, except in a leading `main.`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     /// The schema, which MySQL calls a database.
     pub schema: Option<String>,

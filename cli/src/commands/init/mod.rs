@@ -1,6 +1,7 @@
 //! `fanfold init`.
 
 mod currency;
+mod database;
 
 use std::path::Path;
 
@@ -22,6 +23,9 @@ const ON_TEXT: &str =
 or list the value in `null_values`.";
 
 pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) -> Result<(), Failure> {
+    if database::is_database(&args.file) {
+        return Ok(console.print(&database::mirror_job(&args.file, &args.set, loader).await?)?);
+    }
     let path = source_path(&args.file)?;
     let mut keys = source_keys(&path, &args.set, loader);
     let source = loader.source(&keys)?;
@@ -41,8 +45,12 @@ pub(super) async fn execute(args: InitArgs, loader: &Loader, console: &Console) 
 
 /// The lines of a file source's table.
 pub(super) fn source_keys(path: &str, set: &[(String, String)], loader: &Loader) -> String {
-    let mut keys = format!("type = \"file\"\npath = {}\n", string(path));
-    let declared = loader.registry().sources().iter().filter(|kind| kind.name() == "file").flat_map(Kind::specs);
+    format!("type = \"file\"\npath = {}\n{}", string(path), given_keys("file", set, loader))
+}
+
+fn given_keys(kind: &str, set: &[(String, String)], loader: &Loader) -> String {
+    let (mut keys, declared) =
+        (String::new(), loader.registry().sources().iter().filter(|own| own.name() == kind).flat_map(Kind::specs));
     for (key, value) in set {
         let shape = declared.clone().find(|spec| spec.name == key).map(|spec| &spec.shape);
         keys.push_str(&format!("{key} = {}\n", as_toml(shape, value)));

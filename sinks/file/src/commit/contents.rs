@@ -183,7 +183,7 @@ impl<'a> Contents<'a> {
         for key in last_of_each.into_values().take(MOST_FILES_COMPARED) {
             if let Some(problem) = fit::mismatch(self.target.store(), key, self.output, self.layout).await? {
                 let error = self.mismatch(&format!("{key} {problem}")).with_setting("path");
-                let can_add = self.output.new_columns == NewColumns::Fail && problem.starts_with("has no column");
+                let can_add = self.output.new_columns != Some(NewColumns::Add) && problem.starts_with("has no column");
                 let help = "set `new_columns = \"add\"`; or write to another path, or leave the column out in a `sql` transform";
                 return Err(if can_add { error.with_help(help) } else { error });
             }

@@ -43,7 +43,7 @@ impl ColumnType {
 
 /// Says what is wrong, as the rest of a sentence about the file.
 pub(super) async fn mismatch(store: &Store, key: &str, output: &FileOutput, layout: &Layout) -> Result<Option<String>> {
-    let (schema, evolves) = (&layout.stored, output.new_columns == NewColumns::Add);
+    let (schema, evolves) = (&layout.stored, output.new_columns == Some(NewColumns::Add));
     let difference = |theirs: &[Column], ours: &[Column]| difference(theirs, ours, evolves);
     let (Some((format, compression)), Some(file)) = (Format::of_file(key), store.head(key).await?) else {
         return Ok(None);

@@ -49,6 +49,9 @@ pub(super) struct Change {
     pub(super) schema: String,
     pub(super) adds: Vec<NewFile>,
     pub(super) removes: Vec<Add>,
+    /// How many staged rows it leaves out.
+    #[serde(skip)]
+    pub(super) unwritten: u64,
 }
 
 impl NewFile {
@@ -99,7 +102,7 @@ pub(super) fn are_alike(written: &Metadata, wanted: &Metadata) -> bool {
 impl Workshop {
     /// Works out the change for the table as it is now, and says what that deletes.
     pub(super) fn change(&self, input: &Input, fit: &Fit, table: Option<&mut Table>) -> Result<(Change, Deleted)> {
-        let (mode, mut change) = (self.job.mode(), Change::on(table.as_deref(), &fit.metadata));
+        let (mode, mut change) = (self.mode(), Change::on(table.as_deref(), &fit.metadata));
         let (from, live) = match table {
             Some(table) if mode != Mode::Append || fit.widens => {
                 (table.metadata.clone(), Vec::from_iter(table.files()?.values().cloned()))
@@ -116,7 +119,7 @@ impl Workshop {
             )?,
         };
         let deleted = match mode {
-            Mode::Upsert => self.upsert(input, fit, (&live, &from), &mut change)?,
+            Mode::Upsert | Mode::Mirror => self.upsert(input, fit, (&live, &from), &mut change)?,
             Mode::Append => Deleted::new(),
             _ => self.replace(input, fit, (&live, &from), &mut change)?,
         };
@@ -140,7 +143,7 @@ impl Workshop {
         (live, from): (&[Add], &Metadata),
         change: &mut Change,
     ) -> Result<Deleted> {
-        let (schema, is_whole) = (arrow_schema(&fit.metadata.columns()?)?, self.job.mode() == Mode::Replace);
+        let (schema, is_whole) = (arrow_schema(&fit.metadata.columns()?)?, self.mode() == Mode::Replace);
         let names = if is_whole {
             from.partition_columns.clone()
         } else {
@@ -184,6 +187,7 @@ impl Workshop {
         let buried = if change.base.is_some() { tombstones::list(self, &merge)? } else { Vec::new() };
         let decision = merge.decide((&candidates, from), (&buried, &tombstones::table(&merge, fit)?), &lacked)?;
         self.check_not_stale(&decision, rows.rows)?;
+        change.unwritten = decision.is_written.iter().filter(|is_written| !**is_written).count() as u64;
 
         let touched = candidates.iter().zip(&decision.dropped).filter(|(_, places)| !places.is_empty());
         change.remove(touched.clone().map(|(file, _)| file));

@@ -14,6 +14,7 @@ use fanfold_delta::{Column, Columns, Metadata, Protocol, Table, arrow_field, col
 use serde_json::json;
 
 use super::features::check_writable;
+use super::mirror::Mirror;
 use super::output::Settings;
 use super::publish::milliseconds;
 use crate::layout::plain;
@@ -41,15 +42,23 @@ pub(super) struct Fit {
 
 impl Fit {
     pub(super) fn new(settings: &Settings, rows: &Columns, mode: Mode, table: Option<&Table>) -> Result<Self> {
-        table.map_or(Ok(()), |table| check_writable(table, mode))?;
+        table.map_or(Ok(()), |table| {
+            check_writable(table, if settings.merges(mode) { Mode::Upsert } else { settings.acts_as(mode) })
+        })?;
         let (mut metadata, protocol) =
             table.map_or_else(|| new_table(settings), |table| (table.metadata.clone(), table.protocol.clone()));
         let before = table.map(|table| table.metadata.columns()).transpose()?;
         let mut columns = Vec::from_iter(before.iter().flat_map(Columns::fields).cloned());
         let (mut stored, mut widens) = (Vec::new(), false);
+        if let Some(mirror) = &settings.mirror {
+            drop_misfits(&mut columns, rows, mirror)?;
+        }
         for given in rows.fields() {
-            let (name, identifies) =
-                (given.name(), settings.key.contains(given.name()) || settings.latest_by.contains(given.name()));
+            let (name, identifies) = (
+                given.name(),
+                settings.mirror.is_none()
+                    && (settings.key.contains(given.name()) || settings.latest_by.contains(given.name())),
+            );
             let Some(column) = columns.iter_mut().find(|column| column.name().to_lowercase() == name.to_lowercase())
             else {
                 if table.is_some() && (identifies || !settings.adds_columns) {
@@ -132,6 +141,24 @@ impl Fit {
     /// The table's names of some of the rows' columns.
     pub(super) fn names(&self, rows: &Columns, names: &[String]) -> Vec<String> {
         names.iter().filter_map(|name| Some(self.stored.get(rows.index_of(name)?)?.name().clone())).collect()
+    }
+}
+
+/// A mirror has just the source's columns, and a reset takes the others away.
+fn drop_misfits(columns: &mut Vec<Column>, rows: &Columns, mirror: &Mirror) -> Result<()> {
+    let fits = |column: &Column| {
+        let given = rows.fields().find(|given| given.name().to_lowercase() == column.name().to_lowercase());
+        let types = given.and_then(|given| arrow_field(column).ok().zip(arrow_field(given).ok()));
+        types.is_some_and(|(theirs, ours)| accepts(theirs.data_type(), ours.data_type()))
+    };
+    match columns.extract_if(.., |column| !fits(column)).last() {
+        Some(column) if !mirror.is_reset => Err(Error::refused(format!(
+            "the Delta table has the column `{}` of type {}, which the rows that it mirrors lack",
+            column.name(),
+            column.data_type()
+        ))
+        .with_help(format!("`{}` gives the table the source's columns", mirror.reset_option))),
+        _ => Ok(()),
     }
 }
 
@@ -225,7 +252,11 @@ pub(super) fn delta_columns(schema: &Schema, settings: &Settings) -> Result<Colu
                     .with_help("rename one"),
             );
         }
-        match held_as(&plain(data_type)).and_then(|held| column_of(&Field::new(name, held, true))) {
+        // A mirror has no transform in which to cast a time, for which Delta has no type.
+        let is_spelled = settings.mirror.is_some() && matches!(data_type, DataType::Time32(_) | DataType::Time64(_));
+        match held_as(&if is_spelled { DataType::Utf8 } else { plain(data_type) })
+            .and_then(|held| column_of(&Field::new(name, held, true)))
+        {
             Some(column) => columns.push(column),
             None => mistakes.push(
                 Error::invalid(format!(

@@ -129,7 +129,9 @@ impl OutputCommitter for DeltaCommitter {
                 .map_err(|cause| Error::invalid("cannot describe the commit").because(cause))?;
             job.scratch().put(plan.work.insert(format!("{}.json", new_attempt("work"))), text).await?;
         }
-        Ok(Plan::new(&plan)?.deleting(job.output(), deleted))
+        let unchanged =
+            work.change.as_ref().filter(|_| job.mode() == Mode::Mirror).map_or(0, |change| change.unwritten);
+        Ok(Plan::new(&plan)?.deleting(job.output(), deleted).leaving_unchanged(job.output(), unchanged))
     }
 
     async fn commit_job(&mut self, job: &JobContext, plan: &Plan) -> Result<()> {
@@ -160,10 +162,13 @@ impl OutputCommitter for DeltaCommitter {
 fn input_of(job: &JobContext, recorded: &Recorded, receipts: &[Receipt]) -> Result<Input> {
     let (schema, mut input) = (
         arrow_schema(&recorded.staged.columns()?)?,
-        Input { later_wins: job.run().is_incremental(), ..Input::default() },
+        Input {
+            later_wins: job.run().is_incremental() && recorded.settings.acts_as(job.mode()) != Mode::Mirror,
+            ..Input::default()
+        },
     );
     for receipt in receipts {
-        if job.mode() == Mode::Upsert {
+        if recorded.settings.merges(job.mode()) {
             input.rows.push(receipt.decode()?);
             continue;
         }
@@ -195,10 +200,13 @@ impl Workshop {
         is_compacting: bool,
         vacuums: bool,
     ) -> Result<(Work, Deleted)> {
-        let (Recorded { settings, rows, staged }, mode) = (&self.recorded, self.job.mode());
+        let (Recorded { settings, rows, staged }, mode) = (&self.recorded, self.mode());
         let (fit, mut work, mut deleted) =
             (Fit::new(settings, rows, mode, table.as_ref())?, Work::default(), Deleted::new());
-        let is_idle = table.is_some()
+        if table.is_none() && settings.mirror.is_some() && settings.deleted_if.is_some() && !is_compacting {
+            return Err(Error::refused("the Delta table has gone since the run began").with_help("run the job again"));
+        }
+        let is_idle = table.as_ref().is_some_and(|table| settings.mirror.is_none() || table.metadata == fit.metadata)
             && input.files.is_empty()
             && input.rows.is_empty()
             && matches!(mode, Mode::Append | Mode::Upsert);

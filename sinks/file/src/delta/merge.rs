@@ -1,5 +1,7 @@
 //! Decides, for an upsert, which staged rows are written and which of the table's rows go.
 //!
+//! A mirror takes all of a row's other columns for its version. An equal row stays, and one whose key is not staged goes.
+//!
 //! It holds a hash of each staged key. If those exceed its memory, it takes a share of the keys at a time.
 
 use std::collections::HashMap;
@@ -12,6 +14,7 @@ use fanfold::arrow::compute::{and, cast, or, starts_with, take_record_batch};
 use fanfold::arrow::datatypes::{DataType, Field, SchemaRef};
 use fanfold::arrow::row::{RowConverter, Rows, SortField};
 use fanfold::arrow::util::display::array_value_to_string;
+use fanfold::output::Mode;
 use fanfold::{Error, Result};
 use fanfold_delta::{Add, FileReader, Metadata, arrow_schema, partition_value};
 use serde_json::Value;
@@ -28,6 +31,7 @@ pub(super) struct Merge<'a> {
     shop: &'a Workshop,
     rows: &'a StagedRows,
     later_wins: bool,
+    compares: bool,
     /// The key's columns and then those of `latest_by`, as the table has them.
     pub(super) identity: SchemaRef,
     key_width: usize,
@@ -65,13 +69,16 @@ struct Match {
     place: usize,
     staged: usize,
     deletes: bool,
-    is_newer: bool,
+    /// Whether it stays, and the staged row is not written.
+    stays: bool,
     kept: (usize, usize),
 }
 
 #[derive(Default)]
 struct Matches {
     all: Vec<Match>,
+    /// The places of the rows that a mirror has no key of.
+    strays: Vec<usize>,
     kept: Vec<RecordBatch>,
     first_key: Option<String>,
 }
@@ -79,7 +86,10 @@ struct Matches {
 impl<'a> Merge<'a> {
     pub(super) fn new(shop: &'a Workshop, rows: &'a StagedRows, fit: &Fit, later_wins: bool) -> Result<Self> {
         let (settings, given) = (&shop.recorded.settings, &shop.recorded.rows);
-        let names = [&settings.key[..], &settings.latest_by].concat();
+        let compares = shop.mode() == Mode::Mirror;
+        let compared =
+            given.fields().map(|column| column.name()).filter(|name| compares && !settings.key.contains(name));
+        let names = Vec::from_iter(settings.key.iter().chain(&settings.latest_by).chain(compared).cloned());
         let all = arrow_schema(&fit.metadata.columns()?)?;
         let places = fit.names(given, &names).iter().map(|name| all.index_of(name)).collect::<Result<Vec<_>, _>>()?;
         let identity = SchemaRef::new(all.project(&places)?);
@@ -89,8 +99,9 @@ impl<'a> Merge<'a> {
         let converter = |fields: &[fanfold::arrow::datatypes::FieldRef]| {
             RowConverter::new(fields.iter().map(|field| SortField::new(field.data_type().clone())).collect())
         };
-        let (keys, versions, later_wins) = (converter(key)?, converter(version)?, later_wins || !version.is_empty());
-        Ok(Self { shop, rows, later_wins, key_width: key.len(), identity, staged_columns, keys, versions })
+        let (keys, versions, later_wins) =
+            (converter(key)?, converter(version)?, later_wins || !settings.latest_by.is_empty());
+        Ok(Self { shop, rows, later_wins, compares, key_width: key.len(), identity, staged_columns, keys, versions })
     }
 
     /// Shows the staged rows' identities, and their flags if they have any.
@@ -117,6 +128,9 @@ impl<'a> Merge<'a> {
 
     /// The files that can hold a staged key, going by their partitions and statistics.
     pub(super) fn candidates(&self, files: impl IntoIterator<Item = Add>, table: &Metadata) -> Result<Vec<Add>> {
+        if self.compares {
+            return Ok(files.into_iter().collect());
+        }
         let key = &self.identity.fields()[..self.key_width];
         let ranges_of = |file: &Add| {
             let statistics: Value =
@@ -165,14 +179,21 @@ impl<'a> Merge<'a> {
         let mut has_lost = vec![false; self.rows.rows];
         for share in 0..shares {
             let latests = self.latests(share, shares)?;
-            let found = in_parallel(files, |file| self.matches(&of_table, file, &latests))?;
-            let buried = in_parallel(tombstones.0, |file| self.matches(&of_tombstones, file, &latests))?;
-            let newer = found.iter().chain(&buried).flat_map(|matches| &matches.all).filter(|found| found.is_newer);
-            newer.for_each(|found| has_lost[found.staged] = true);
+            let found = in_parallel(files, |file| self.matches(&of_table, file, &latests, (share, shares)))?;
+            let buried =
+                in_parallel(tombstones.0, |file| self.matches(&of_tombstones, file, &latests, (share, shares)))?;
+            let mut is_met = vec![false; if self.compares { self.rows.rows } else { 0 }];
+            for found in found.iter().chain(&buried).flat_map(|matches| &matches.all) {
+                // Another writer may have doubled a mirror's key, which is then written anew.
+                let is_doubled = self.compares && std::mem::replace(&mut is_met[found.staged], true);
+                has_lost[found.staged] = (has_lost[found.staged] || found.stays) && !is_doubled;
+            }
             latests
                 .values()
                 .for_each(|latest| decision.is_written[latest.row] = !latest.deletes && !has_lost[latest.row]);
-            for (Matches { all, kept, first_key }, dropped) in found.into_iter().zip(&mut decision.dropped) {
+            for (Matches { all, strays, kept, first_key }, dropped) in found.into_iter().zip(&mut decision.dropped) {
+                decision.deleted += strays.len() as u64;
+                dropped.extend(strays);
                 for found in all.into_iter().filter(|found| !has_lost[found.staged]) {
                     dropped.push(found.place);
                     decision.deleted += u64::from(found.deletes);
@@ -194,10 +215,11 @@ impl<'a> Merge<'a> {
         self.each_identity(|first, columns, flags| {
             let (keys, versions) = self.encoded(&columns)?;
             for (index, hash) in keys.iter().map(|key| XxHash3_128::oneshot(key.data())).enumerate() {
-                if (hash >> 64) as usize % shares != share {
+                if share_of(hash, shares) != share {
                     continue;
                 }
-                let version = versions.as_ref().map(|versions| versions.row(index).data().into()).unwrap_or_default();
+                let version =
+                    versions.as_ref().map(|versions| self.version(versions.row(index).data())).unwrap_or_default();
                 let new =
                     Latest { row: first + index, deletes: flags.is_some_and(|flags| flags.value(index)), version };
                 match latests.entry(hash) {
@@ -218,21 +240,35 @@ impl<'a> Merge<'a> {
         Ok(latests)
     }
 
-    fn matches(&self, reader: &FileReader, file: &Add, latests: &Latests) -> Result<Matches> {
+    fn matches(
+        &self,
+        reader: &FileReader,
+        file: &Add,
+        latests: &Latests,
+        (share, shares): (usize, usize),
+    ) -> Result<Matches> {
         let (mut matches, mut first, width) = (Matches::default(), 0, self.identity.fields().len());
         for batch in reader.read(file)? {
             let (batch, mut taken) = (self.shop.check_stopped().and(batch)?, Vec::new());
             let (keys, versions) = self.encoded(&batch.columns()[..width])?;
             for (index, key) in keys.iter().enumerate() {
-                let Some(latest) = latests.get(&XxHash3_128::oneshot(key.data())) else { continue };
-                // A null sorts first, and so is older than any version.
-                let is_newer = versions.as_ref().is_some_and(|versions| *versions.row(index).data() > *latest.version);
+                let hash = XxHash3_128::oneshot(key.data());
+                let Some(latest) = latests.get(&hash) else {
+                    matches.strays.extend((self.compares && share_of(hash, shares) == share).then_some(first + index));
+                    continue;
+                };
+                let stays = match versions.as_ref().map(|versions| versions.row(index).data()) {
+                    Some(version) if self.compares => self.version(version) == latest.version,
+                    // A null sorts first, and so is older than any version.
+                    Some(version) => *version > *latest.version,
+                    None => self.compares,
+                };
                 let kept = (matches.kept.len(), taken.len());
                 matches.all.push(Match {
                     place: first + index,
                     staged: latest.row,
                     deletes: latest.deletes,
-                    is_newer,
+                    stays,
                     kept,
                 });
                 matches.first_key.get_or_insert_with(|| self.shown(batch.columns(), index));
@@ -247,6 +283,10 @@ impl<'a> Merge<'a> {
         Ok(matches)
     }
 
+    fn version(&self, encoded: &[u8]) -> Box<[u8]> {
+        if self.compares { XxHash3_128::oneshot(encoded).to_le_bytes().into() } else { encoded.into() }
+    }
+
     fn encoded(&self, columns: &[ArrayRef]) -> Result<(Rows, Option<Rows>)> {
         let (key, version) = columns.split_at(self.key_width);
         Ok((
@@ -259,6 +299,10 @@ impl<'a> Merge<'a> {
         Vec::from_iter(columns[..self.key_width].iter().filter_map(|values| array_value_to_string(values, row).ok()))
             .join(", ")
     }
+}
+
+fn share_of(hash: u128, shares: usize) -> usize {
+    (hash >> 64) as usize % shares
 }
 
 /// What a file can hold in one column.

@@ -11,6 +11,7 @@ mod committer;
 mod compaction;
 mod features;
 mod merge;
+mod mirror;
 mod output;
 mod publish;
 mod read_back;
@@ -27,8 +28,8 @@ pub(crate) fn kinds() -> Registry {
     let path = Key::path("path", "The table's folder; local, s3:// or az://. It is created if missing.");
     let compression = Key::choice("compression", &["none", "snappy", "gzip", "zstd"], "Default: \"snappy\".");
     let delta = Kind::new("delta", path, DeltaOutput::new)
-        .key(Key::mode(&["append", "replace", "replace_partitions", "upsert"]), DeltaOutput::mode)
-        .key(Key::texts("key", "The columns by which `upsert` finds a row."), DeltaOutput::key)
+        .key(Key::mode(&["append", "replace", "replace_partitions", "upsert", "mirror"]), DeltaOutput::mode)
+        .key(Key::texts("key", "The columns by which `upsert` and `mirror` find a row."), DeltaOutput::key)
         .key(
             Key::texts("partition_by", "The partition columns. Default: those of an existing table."),
             DeltaOutput::partition_by,

@@ -7,23 +7,25 @@ use std::time::{Duration, Instant};
 use fanfold::arrow::datatypes::{DataType, Schema, SchemaRef};
 use fanfold::output::{
     Destination, Mode, NewColumns, OutputCommitter, OutputFormat, Published, ReadBack, RecordWriter, SinkId,
-    TaskContext,
+    SourceTable, TaskContext,
 };
-#[cfg(feature = "s3")]
-use fanfold::store::S3Settings;
 use fanfold::{Error, Result, async_trait};
 use fanfold_delta::{Columns, Metadata, Storage, Table, blocking};
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Fit, delta_columns};
 use super::committer::DeltaCommitter;
+use super::mirror::Mirror;
 use super::publish::application;
 use super::read_back::DeltaReadBack;
-use super::{compaction, writer};
+use super::{compaction, mirror, writer};
 use crate::commit::Marks;
 use crate::names::PartName;
-use crate::target::{self, Target};
-use crate::{Compression, FileOutput, Format};
+use crate::target::Target;
+use crate::{Compression, FileOutput, Format, target};
+
+#[cfg(feature = "s3")]
+use fanfold::store::S3Settings;
 
 /// A Delta Lake table, in a folder or under an `s3://` or `az://` prefix.
 ///
@@ -45,6 +47,8 @@ pub struct DeltaOutput {
     pub(super) files: FileOutput,
     mode: Mode,
     settings: Settings,
+    /// For a mirror.
+    source: Option<SourceTable>,
     pub(super) is_compacting: bool,
     pub(super) known: Arc<Mutex<Known>>,
 }
@@ -65,6 +69,20 @@ pub(super) struct Settings {
     pub(super) deleted_if: Option<String>,
     pub(super) adds_columns: bool,
     pub(super) retain: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) mirror: Option<Mirror>,
+}
+
+impl Settings {
+    /// How a run of this mode is written.
+    pub(super) fn acts_as(&self, mode: Mode) -> Mode {
+        self.mirror.as_ref().filter(|_| mode == Mode::Mirror).map_or(mode, |mirror| mirror.acts_as)
+    }
+
+    /// Whether tasks stage rows for the driver to merge, and not files.
+    pub(super) fn merges(&self, mode: Mode) -> bool {
+        matches!(self.acts_as(mode), Mode::Upsert | Mode::Mirror)
+    }
 }
 
 /// What the journal has of the destination, so later versions must keep reading it.
@@ -92,9 +110,10 @@ impl DeltaOutput {
             deleted_if,
             adds_columns: false,
             retain: Duration::from_secs(7 * 24 * 60 * 60),
+            mirror: None,
         };
         let files = FileOutput::new(path, Format::Parquet).file_size(128 << 20);
-        Self { files, mode: Mode::Append, settings, is_compacting: false, known: Arc::default() }
+        Self { files, mode: Mode::Append, settings, source: None, is_compacting: false, known: Arc::default() }
     }
 
     /// Sets how the run's rows combine with those in the table.
@@ -102,7 +121,8 @@ impl DeltaOutput {
         Self { mode, ..self }
     }
 
-    /// Names the columns by which [`Mode::Upsert`] finds a row.
+    /// Names the columns by which [`Mode::Upsert`] and [`Mode::Mirror`] find a row. A mirror of a table takes that
+    /// table's primary key by default.
     pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.settings.key = names(columns);
         self
@@ -127,10 +147,10 @@ impl DeltaOutput {
         self
     }
 
-    /// Says whether the table gains the columns that it lacks, and wider types of number.
-    pub fn new_columns(mut self, choice: NewColumns) -> Self {
-        self.settings.adds_columns = choice == NewColumns::Add;
-        self
+    /// Says whether the table gains the columns that it lacks, and wider types of number. By default only a mirror
+    /// does, or an output that is fed by a log of changes.
+    pub fn new_columns(self, choice: NewColumns) -> Self {
+        Self { files: self.files.new_columns(choice), ..self }
     }
 
     /// Sets how long a replaced file stays before a compaction removes it; by default, 7 days.
@@ -153,6 +173,21 @@ impl DeltaOutput {
     #[cfg(feature = "s3")]
     pub fn s3(self, settings: S3Settings) -> Self {
         Self { files: self.files.s3(settings), ..self }
+    }
+
+    /// With the defaults that the mode and the source give.
+    fn settled(&self) -> Settings {
+        let (mut settings, is_mirror) = (self.settings.clone(), self.mode == Mode::Mirror);
+        settings.adds_columns = self.files.new_columns.map_or(is_mirror, |choice| choice == NewColumns::Add);
+        if is_mirror {
+            let source = self.source.clone().unwrap_or_default();
+            if settings.key.is_empty() {
+                settings.key = source.key().to_vec();
+            }
+            settings.deleted_if = source.is_partial().then(|| SourceTable::DELETED.to_owned());
+            settings.mirror = Some(Mirror::new(&source, !settings.key.is_empty()));
+        }
+        settings
     }
 
     pub(super) fn known(&self) -> std::sync::MutexGuard<'_, Known> {
@@ -192,6 +227,16 @@ impl DeltaOutput {
             "mode `upsert` needs `key`, the columns that identify a row".into(),
         );
         check(
+            self.mode == Mode::Mirror && key.is_empty() && self.source.is_none(),
+            "mode",
+            "mode `mirror` needs `key`, unless its input is a table that has a primary key".into(),
+        );
+        check(
+            self.source.as_ref().is_some_and(|table| table.is_logged() && !key.is_empty() && table.key() != key),
+            "key",
+            "a log names rows by their table's own key, so a mirror of it takes no other".into(),
+        );
+        check(
             self.mode == Mode::ReplacePartitions && partition_by.is_empty(),
             "mode",
             "`replace_partitions` needs `partition_by`".into(),
@@ -203,7 +248,10 @@ impl DeltaOutput {
             ("deleted_if", deleted_if.as_slice()),
         ] {
             check(
-                setting != "partition_by" && self.mode != Mode::Upsert && !names.is_empty(),
+                setting != "partition_by"
+                    && self.mode != Mode::Upsert
+                    && (setting, self.mode) != ("key", Mode::Mirror)
+                    && !names.is_empty(),
                 setting,
                 format!("`{setting}` needs `mode = \"upsert\"`"),
             );
@@ -247,19 +295,33 @@ impl OutputFormat for DeltaOutput {
         self.files.is_remote()
     }
 
+    fn for_table(&self, name: &str) -> Result<Arc<dyn OutputFormat>> {
+        Ok(Arc::new(Self { files: self.files.at_table(name)?, known: Arc::default(), ..self.clone() }))
+    }
+
+    fn fed_by(&self, table: &SourceTable) -> Option<Arc<dyn OutputFormat>> {
+        let mut output = Self { source: (self.mode == Mode::Mirror).then(|| table.clone()), ..self.clone() };
+        output.files.new_columns = self.files.new_columns.or(table.is_logged().then_some(NewColumns::Add));
+        Some(Arc::new(output))
+    }
+
     fn check_settings(&self, schema: &SchemaRef) -> Result<()> {
         Error::all(self.mistakes(schema))?;
-        Fit::new(&self.settings, &delta_columns(schema, &self.settings)?, self.mode, None).map(drop)
+        let settings = self.settled();
+        Fit::new(&settings, &delta_columns(schema, &settings)?, self.mode, None).map(drop)
     }
 
     async fn destination(&self, _job: &str, schema: &SchemaRef) -> Result<Destination> {
         self.files.mark_cache.clear();
         *self.known() = Known::default();
         let destination = target::describe(&self.files.store()?).await.map_err(|error| error.with_setting("path"))?;
-        let (target, settings, mode) = (self.target(&destination).await?, self.settings.clone(), self.mode);
+        let (target, mut settings, mode) = (self.target(&destination).await?, self.settled(), self.mode);
+        let is_key_unique = self.source.as_ref().is_some_and(|table| table.key() == settings.key);
         let rows = delta_columns(schema, &settings)?;
         let fitting = self.with_table(&*target, move |_, table| {
-            let staged = Fit::new(&settings, &rows, mode, table.as_ref())?.of_rows()?;
+            let fit = Fit::new(&settings, &rows, mode, table.as_ref())?;
+            mirror::adapt(&mut settings, &fit, table.as_ref(), is_key_unique);
+            let staged = fit.of_rows()?;
             Ok((Recorded { settings, rows, staged }, table.is_some()))
         });
         let (recorded, exists) = fitting.await?;

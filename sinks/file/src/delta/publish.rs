@@ -60,7 +60,7 @@ impl Workshop {
     }
 
     fn commit_rows(&self, work: &Work, planned: &Change, table: &mut Option<Table>) -> Result<()> {
-        let (mut change, mode) = (planned.clone(), self.job.mode());
+        let (mut change, mode) = (planned.clone(), self.mode());
         let mut published = HashSet::from_iter(planned.adds.iter().map(|file| file.add.key()));
         let given: HashSet<_> = work.input.files.iter().map(|file| &file.add.path).collect();
         for tries in 0.. {
@@ -128,9 +128,9 @@ impl Workshop {
     /// Says whether it won the next version. Without a `fit` it changes no rows.
     fn write_entry(&self, change: &Change, fit: Option<&Fit>, table: &mut Option<Table>) -> Result<bool> {
         let (run, now, data_change) = (self.job.run(), milliseconds(SystemTime::now()), fit.is_some());
-        let (operation, parameters) = match self.job.mode() {
+        let (operation, parameters) = match self.mode() {
             _ if !data_change => ("OPTIMIZE", json!({})),
-            Mode::Upsert => ("MERGE", json!({})),
+            Mode::Upsert | Mode::Mirror => ("MERGE", json!({})),
             Mode::Append => ("WRITE", json!({ "mode": "Append" })),
             _ => ("WRITE", json!({ "mode": "Overwrite" })),
         };
@@ -138,7 +138,7 @@ impl Workshop {
             "timestamp": now,
             "operation": operation,
             "operationParameters": parameters,
-            "isBlindAppend": data_change && self.job.mode() == Mode::Append && change.removes.is_empty(),
+            "isBlindAppend": data_change && self.mode() == Mode::Append && change.removes.is_empty(),
             "engineInfo": concat!("fanfold/", env!("CARGO_PKG_VERSION")),
             "userMetadata": format!("run {} of job {}", run.run_id(), run.job()),
         });

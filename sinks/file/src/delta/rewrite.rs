@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use fanfold::arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use fanfold::arrow::compute::filter_record_batch;
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::output::{JobContext, RecordWriter};
+use fanfold::output::{JobContext, Mode, RecordWriter};
 use fanfold::{Error, ErrorKind, Result};
 use fanfold_delta::{Add, FileReader, Metadata, Storage, arrow_schema};
 use tokio::runtime::Handle;
@@ -37,6 +37,10 @@ pub(super) type Emit<'a> = dyn FnMut(RecordBatch) -> Result<()> + 'a;
 pub(super) type Series<'a> = Vec<(&'a Add, &'a [usize])>;
 
 impl Workshop {
+    pub(super) fn mode(&self) -> Mode {
+        self.recorded.settings.acts_as(self.job.mode())
+    }
+
     pub(super) fn check_stopped(&self) -> Result<()> {
         if self.stop.is_cancelled() { Err(Error::new(ErrorKind::Stopped, "the run was stopped")) } else { Ok(()) }
     }

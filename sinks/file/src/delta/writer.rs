@@ -23,15 +23,16 @@ const MEASURED_COLUMNS: usize = 32;
 struct DeltaWriter {
     recorded: Recorded,
     schema: SchemaRef,
+    merges: bool,
     inner: Box<dyn RecordWriter>,
 }
 
 pub(super) async fn start(output: &DeltaOutput, task: &TaskContext) -> Result<Box<dyn RecordWriter>> {
     let (job, recorded) = (task.job(), target::table_of::<Recorded>(task.job().destination())?);
     let (schema, target) = (arrow_schema(&recorded.staged.columns()?)?, output.target(job.destination()).await?);
-    let inner: Box<dyn RecordWriter> = match job.mode() {
-        Mode::Upsert => Box::new(RowWriter::new(task).await?),
-        _ => Box::new(file_writer(
+    let inner: Box<dyn RecordWriter> = match recorded.settings.merges(job.mode()) {
+        true => Box::new(RowWriter::new(task).await?),
+        false => Box::new(file_writer(
             &output.files,
             (&recorded.staged, &[]),
             &*target,
@@ -39,7 +40,7 @@ pub(super) async fn start(output: &DeltaOutput, task: &TaskContext) -> Result<Bo
             task.memory(),
         )?),
     };
-    Ok(Box::new(DeltaWriter { recorded, schema, inner }))
+    Ok(Box::new(DeltaWriter { merges: recorded.settings.merges(job.mode()), recorded, schema, inner }))
 }
 
 /// Writes the data files of a table with these columns. Those of `key` have statistics however many come before them.
@@ -82,7 +83,8 @@ pub(super) fn check_partition(values: &ArrayRef, name: &str) -> Result<()> {
 impl RecordWriter for DeltaWriter {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         let Recorded { settings: Settings { key, latest_by, deleted_if, .. }, rows, staged } = &self.recorded;
-        let flags = deleted_if.as_ref().and_then(|name| batch.column_by_name(name)?.as_boolean_opt());
+        let flags =
+            deleted_if.as_ref().filter(|_| self.merges).and_then(|name| batch.column_by_name(name)?.as_boolean_opt());
         let flags: Option<BooleanArray> =
             flags.map(|flags| if flags.nulls().is_some() { prep_null_mask_filter(flags) } else { flags.clone() });
         let (mut fields, mut columns) = (Vec::new(), Vec::new());

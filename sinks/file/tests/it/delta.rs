@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::support::{Place, Row, s3_at};
 
-in_both_places![append_conforms, replace_conforms, replace_partitions_conforms, upsert_conforms];
+in_both_places![append_conforms, replace_conforms, replace_partitions_conforms, upsert_conforms, mirror_conforms];
 on_azure![append_conforms, upsert_conforms];
 
 struct Fixture(Place, Mode);
@@ -48,7 +48,7 @@ impl SinkFixture for Fixture {
     fn format(&self) -> Arc<dyn OutputFormat> {
         let output = DeltaOutput::new(self.0.base.child("events").location()).mode(self.1);
         let output = output
-            .key((self.1 == Mode::Upsert).then_some("id"))
+            .key(matches!(self.1, Mode::Upsert | Mode::Mirror).then_some("id"))
             .partition_by((self.1 == Mode::ReplacePartitions).then_some("label"));
         Arc::new(self.0.relay.iter().fold(output, |output, relay| output.s3(s3_at(&relay.endpoint))))
     }
@@ -97,6 +97,10 @@ async fn replace_conforms(place: Place) {
 
 async fn replace_partitions_conforms(place: Place) {
     conforms(place, Mode::ReplacePartitions).await;
+}
+
+async fn mirror_conforms(place: Place) {
+    conforms(place, Mode::Mirror).await;
 }
 
 async fn upsert_conforms(place: Place) {

@@ -1,7 +1,7 @@
 //! What differs between the databases: reading their catalogs, and loading rows.
 
-mod mysql;
-mod postgres;
+pub(crate) mod mysql;
+pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
 use std::time::Duration;
@@ -179,6 +179,17 @@ pub(crate) trait Loader: Sync {
 
     /// Creates [`INCOMING`], with some of the columns of `table`.
     async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()>;
+
+    /// The same, for a table that is searched by `key`, each of whose columns comes with its collation.
+    async fn create_searched_incoming(
+        &self,
+        session: &mut Session,
+        table: &str,
+        columns: &[Column],
+        _key: &str,
+    ) -> Result<()> {
+        self.create_incoming(session, table, columns).await
+    }
 
     async fn drop_incoming(&self, session: &mut Session) -> Result<()>;
 

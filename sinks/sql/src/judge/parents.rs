@@ -71,7 +71,11 @@ async fn load_parent(session: &mut Session, member: &Member, key: &ForeignKey, t
         session.execute(format!("ALTER TABLE {table} {alteration}")).await?;
     }
     scratch::index(session, &table, &quoted(target.dialect, &key.parent_columns)).await?;
-    Ok(StagedParent::Rows { table, replaces: member.mode == Mode::Replace, has_deletes: target.deleted_if.is_some() })
+    Ok(StagedParent::Rows {
+        table,
+        replaces: member.mode == Mode::Replace || (member.mode == Mode::Mirror && target.deleted_if.is_none()),
+        has_deletes: target.deleted_if.is_some(),
+    })
 }
 
 impl Hearing<'_> {

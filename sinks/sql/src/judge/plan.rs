@@ -35,6 +35,8 @@ impl TrialPlan {
         target: Target,
         mode: Mode,
     ) -> Result<Self> {
+        // A mirror that can be judged gets all its rows.
+        let mode = if mode == Mode::Mirror { Mode::Replace } else { mode };
         let takes_versions = mode == Mode::Upsert && (job.run().is_incremental() || !target.latest_by.is_empty());
         let constraints = Constraints::of_new_table(&target);
         let mut plan = Self {

@@ -9,7 +9,14 @@ use fanfold::{Result, async_trait};
 
 use crate::support::Db;
 
-on_every_database!(append_conforms, replace_conforms, upsert_conforms, replace_partitions_conforms, group_conforms);
+on_every_database!(
+    append_conforms,
+    replace_conforms,
+    upsert_conforms,
+    mirror_conforms,
+    replace_partitions_conforms,
+    group_conforms
+);
 
 struct Fixture<'a> {
     db: &'a Db,
@@ -27,7 +34,7 @@ impl SinkFixture for Fixture<'_> {
     fn format(&self) -> Arc<dyn OutputFormat> {
         let table = self.db.table(&self.table).mode(self.mode);
         Arc::new(match self.mode {
-            Mode::Upsert => table.key(["id"]),
+            Mode::Upsert | Mode::Mirror => table.key(["id"]),
             Mode::ReplacePartitions => table.partition_by(["label"]),
             _ => table,
         })
@@ -66,6 +73,10 @@ async fn replace_conforms(db: Db) {
 
 async fn upsert_conforms(db: Db) {
     check_sink(async || fresh(&db, Mode::Upsert)).await.unwrap();
+}
+
+async fn mirror_conforms(db: Db) {
+    check_sink(async || fresh(&db, Mode::Mirror)).await.unwrap();
 }
 
 /// As a group, since each member is told its own partitions.

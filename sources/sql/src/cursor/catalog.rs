@@ -4,11 +4,11 @@ use fanfold::{Error, ErrorKind, Result};
 use fanfold_database::Dialect;
 
 use super::position::Position;
-use super::statements::text_literal;
+use crate::selection::text_literal;
 use crate::session::Session;
 
 /// Empty for a view or a query.
-pub(super) async fn primary_key(session: &mut Session<'_>) -> Result<Vec<String>> {
+pub(crate) async fn primary_key(session: &mut Session<'_>) -> Result<Vec<String>> {
     let (dialect, Some(table)) = (session.dialect(), &session.selection.table) else { return Ok(Vec::new()) };
     let (sql, column) = match dialect {
         Dialect::Postgres => {

@@ -26,6 +26,7 @@ use std::time::Duration;
 use fanfold::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::catalog::primary_key;
 pub(crate) use self::position::Position;
 use self::position::{Identity, Progress};
 use self::scale::Scale;

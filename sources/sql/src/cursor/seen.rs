@@ -81,7 +81,7 @@ pub(super) fn fingerprint<'a>(cells: impl Iterator<Item = Cell<'a>>, scratch: &m
                 let fields = [time.year.into(), time.month.into(), time.day.into(), time.nanos / 1000];
                 put(4, fields.map(i64::to_le_bytes).as_flattened());
             }
-            Cell::Elapsed(micros) => put(5, &micros.to_le_bytes()),
+            Cell::Elapsed(micros) | Cell::Instant(micros) => put(5, &micros.to_le_bytes()),
         }
     }
     let [fingerprint @ .., _, _, _, _] = XxHash3_128::oneshot(scratch).to_le_bytes();

@@ -6,7 +6,7 @@ use fanfold_database::Dialect;
 
 use super::position::Position;
 use super::scale::{Mark, Scale};
-use crate::selection::Selection;
+use crate::selection::{Selection, text_literal};
 
 pub(super) struct Statements {
     dialect: Dialect,
@@ -136,15 +136,6 @@ impl Statements {
         // A timestamp without a zone ignores the offset.
         let offset = if (self.dialect, self.scale) == (Dialect::Postgres, Scale::Micros) { "+00" } else { "" };
         time.map_or_else(|| number.to_string(), |time| format!("'{time}{offset}'"))
-    }
-}
-
-/// Means the same whatever the server's settings say of backslashes.
-pub(super) fn text_literal(text: &str, dialect: Dialect) -> String {
-    match dialect {
-        Dialect::Sqlite => format!("('{}')", text.replace('\'', "''").replace('\0', "' || char(0) || '")),
-        Dialect::Postgres => format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
-        Dialect::MySql => format!("X'{}'", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>()),
     }
 }
 

@@ -75,8 +75,10 @@ impl Catalog for MySql {
                 .with_help(format!("ALTER TABLE {} ENGINE = InnoDB", name.quoted(DIALECT))));
             }
         }
+        // MariaDB gives the word NULL for a nullable column with no default.
         let columns = format!(
-            "SELECT column_name, column_type, is_nullable, CAST(column_default IS NOT NULL AS char), extra \
+            "SELECT column_name, column_type, is_nullable, \
+             CAST(column_default IS NOT NULL AND (column_default, is_nullable) <> ('NULL', 'YES') AS char), extra \
              FROM information_schema.columns WHERE {THIS_TABLE} ORDER BY ordinal_position"
         );
         // An index on a column's first characters does not make the whole of it a key.

@@ -44,9 +44,7 @@ impl Loader for MySql {
                 unpublished::create(session, job, &member.target).await.map_err(|error| error.at(member.place()))?;
             }
         }
-        let needs_ddl = |Target { added, widened, latest_by, .. }: &Target| {
-            !(added.is_empty() && widened.is_empty() && latest_by.is_empty())
-        };
+        let needs_ddl = |target: &Target| target.is_altered() || !target.latest_by.is_empty();
         for member in members.iter().filter(|member| needs_ddl(&member.target)) {
             if ledger::read(session, job, members).await? == Progress::NotLoaded {
                 prepare_table(session, job, &member.target).await.map_err(|error| error.at(member.place()))?;
@@ -73,11 +71,19 @@ impl Loader for MySql {
         Ok(unpublished::name(job, target))
     }
 
-    /// A server may demand a primary key even of a temporary table.
     async fn create_incoming(&self, session: &mut Session, table: &str, columns: &[Column]) -> Result<()> {
-        let number = format!("{ROW_NUMBER} bigint AUTO_INCREMENT PRIMARY KEY");
-        let select = no_rows_of(DIALECT, table, columns);
-        session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} ({number}) ENGINE = InnoDB {select}")).await
+        session.execute(incoming_statement(table, columns, "")).await
+    }
+
+    /// Adding the index later would commit the transaction.
+    async fn create_searched_incoming(
+        &self,
+        session: &mut Session,
+        table: &str,
+        columns: &[Column],
+        key: &str,
+    ) -> Result<()> {
+        session.execute(incoming_statement(table, columns, &format!(", KEY ({key})"))).await
     }
 
     async fn drop_incoming(&self, session: &mut Session) -> Result<()> {
@@ -133,6 +139,13 @@ impl Loader for MySql {
     async fn advance(&self, session: &mut Session, sequence: &Sequence, furthest: i64) -> Result<()> {
         sequences::advance(session, sequence, furthest).await
     }
+}
+
+/// A server may demand a primary key even of a temporary table.
+fn incoming_statement(table: &str, columns: &[Column], index: &str) -> String {
+    let (number, select) =
+        (format!("{ROW_NUMBER} bigint AUTO_INCREMENT PRIMARY KEY"), no_rows_of(DIALECT, table, columns));
+    format!("CREATE TEMPORARY TABLE {INCOMING} ({number}{index}) ENGINE = InnoDB {select}")
 }
 
 /// Alters the table, and creates that of its tombstones. A dry run does neither, since no abort undoes them.

@@ -7,4 +7,6 @@ mod sequences;
 mod types;
 pub(crate) mod unpublished;
 
+pub(crate) use self::types::like_type;
+
 pub(super) struct MySql;

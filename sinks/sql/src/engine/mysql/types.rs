@@ -105,3 +105,24 @@ pub(super) fn declare(data_type: &DataType, compared_among: Option<usize>, serve
     };
     Some(declared.to_owned())
 }
+
+/// A type as another server declared it, unless this one lacks it or cannot have it in a key.
+pub(crate) fn like_type(declared: &str, is_key: bool, server: &Server) -> Option<(String, ColumnType)> {
+    let (holds, is_mariadb) = (parse(declared), server.decimal_places > 30);
+    let is_usable = match holds {
+        // The server writes a backslash as an escape, and this session reads it as a character.
+        _ if declared.contains('\\') => false,
+        ColumnType::Json { .. } => !is_mariadb,
+        ColumnType::Uuid => is_mariadb,
+        ColumnType::Parsed => is_mariadb || declared.starts_with("set"),
+        ColumnType::Decimal { limits } => limits.is_some_and(|(_, scale)| scale <= server.decimal_places),
+        ColumnType::Text { .. } | ColumnType::Binary { .. } => !is_key || declared.contains('('),
+        _ => true,
+    };
+    let collation = if matches!(holds, ColumnType::Text { .. }) && is_key {
+        format!(" COLLATE {}", server.exact_collation)
+    } else {
+        String::new()
+    };
+    is_usable.then(|| (format!("{declared}{collation}"), holds))
+}

@@ -72,8 +72,11 @@ impl Loader for Postgres {
         }
         // Two replaces that only deleted would not see each other's new rows, and would leave their union.
         // Nor may a newer version appear between comparing the versions and writing.
-        let mode =
-            if member.deletes() || !target.latest_by.is_empty() { "SHARE ROW EXCLUSIVE" } else { "ROW EXCLUSIVE" };
+        let mode = if member.deletes() || member.is_whole_mirror() || !target.latest_by.is_empty() {
+            "SHARE ROW EXCLUSIVE"
+        } else {
+            "ROW EXCLUSIVE"
+        };
         session.execute(format!("LOCK TABLE {} IN {mode} MODE", target.quoted_table())).await
     }
 

@@ -9,4 +9,6 @@ mod rules;
 mod sequences;
 mod types;
 
+pub(crate) use self::types::like_types;
+
 pub(super) struct Postgres;

@@ -1,8 +1,10 @@
 //! PostgreSQL's types.
 
 use fanfold::Result;
-use fanfold::arrow::datatypes::DataType;
+use fanfold::arrow::datatypes::{DataType, Schema};
+use fanfold_database::DeclaredTypes;
 
+use crate::like::LikeTypes;
 use crate::session::Session;
 use crate::types::{ColumnType, JsonStorage, Kind, Zone, decimal_limits, list_element, plain};
 
@@ -107,4 +109,24 @@ fn declare_scalar(data_type: &DataType) -> Option<(String, u32, ColumnType)> {
         (Kind::Nested, _) => ("jsonb", 3802),
     };
     Some((declared.to_owned(), oid, built_in(oid, NO_MODIFIER)?))
+}
+
+/// The types of these names that this database has too.
+pub(crate) async fn like_types(session: &mut Session, types: &DeclaredTypes, schema: &Schema) -> Result<LikeTypes> {
+    let sql = "SELECT key, own::oid::text, format_type(own, (value ->> 'modifier')::int) \
+               FROM json_each($1::json), to_regtype(value ->> 'name') own WHERE own IS NOT NULL";
+    let mut like = LikeTypes::new();
+    for row in session.query(sql, &[&serde_json::json!(types.columns).to_string()]).await? {
+        let (Some(own), Ok(field)) = (types.columns.get(row.text(0)), schema.field_with_name(row.text(0))) else {
+            continue;
+        };
+        let holds = match resolve(session, row.number(1).unwrap_or_default(), own.modifier).await? {
+            holds @ (ColumnType::Text { .. } | ColumnType::Enum { .. } | ColumnType::Uuid) => holds,
+            // The server wrote this text from the same type, so it reads it back exactly.
+            _ if field.data_type().is_string() => ColumnType::Parsed,
+            holds => holds,
+        };
+        like.insert(row.text(0).to_owned(), (row.text(2).to_owned(), holds));
+    }
+    Ok(like)
 }

@@ -155,3 +155,11 @@ fn declare(data_type: &DataType) -> Option<String> {
 fn table_name(row: &Row) -> TableName {
     TableName { schema: None, name: row.text(0).to_owned() }
 }
+
+/// A type as another file declared it. That may be any text, so only words and a size are taken over.
+pub(crate) fn like_type(declared: &str) -> Option<(String, ColumnType)> {
+    let (words, size) = declared.strip_suffix(')').and_then(|rest| rest.split_once('(')).unwrap_or((declared, ""));
+    let is_plain = words.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == ' ')
+        && size.chars().all(|digit| digit.is_ascii_digit() || ", ".contains(digit));
+    (is_plain && !words.is_empty()).then(|| (declared.to_owned(), affinity(declared, false)))
+}

@@ -52,6 +52,17 @@ impl Loader for Sqlite {
         session.execute(format!("CREATE TEMPORARY TABLE {INCOMING} AS {}", no_rows_of(DIALECT, table, columns))).await
     }
 
+    async fn create_searched_incoming(
+        &self,
+        session: &mut Session,
+        table: &str,
+        columns: &[Column],
+        key: &str,
+    ) -> Result<()> {
+        self.create_incoming(session, table, columns).await?;
+        session.execute(format!("CREATE INDEX temp.{INCOMING}_key ON {INCOMING} ({key})")).await
+    }
+
     async fn drop_incoming(&self, session: &mut Session) -> Result<()> {
         session.execute(format!("DROP TABLE temp.{INCOMING}")).await
     }

@@ -7,6 +7,8 @@ mod file;
 mod load;
 mod space;
 
+pub(crate) use self::catalog::like_type;
+
 pub(crate) use self::file::{FileId, check_writable, clear_stale_journal, identify, open};
 pub(crate) use self::space::{Reservation, reserve};
 

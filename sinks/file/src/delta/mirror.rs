@@ -1,0 +1,39 @@
+//! A mirror is written in one of the other modes wherever that leaves the same rows for less work.
+
+use fanfold::output::{Mode, SourceTable};
+use fanfold_delta::Table;
+use serde::{Deserialize, Serialize};
+
+use super::columns::Fit;
+use super::output::Settings;
+
+/// What the journal has of a mirror.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Mirror {
+    /// [`Mode::Mirror`] stands for comparing every row.
+    pub(super) acts_as: Mode,
+    /// Whether the table loses the columns that no longer fit the rows.
+    pub(super) is_reset: bool,
+    pub(super) reset_option: String,
+}
+
+impl Mirror {
+    /// Before the table is known.
+    pub(super) fn new(source: &SourceTable, has_key: bool) -> Self {
+        let acts_as = match (source.is_partial(), has_key) {
+            (true, true) => Mode::Upsert,
+            (true, false) => Mode::Append,
+            (false, true) if !source.is_reset() => Mode::Mirror,
+            (false, _) => Mode::Replace,
+        };
+        Self { acts_as, is_reset: source.is_reset(), reset_option: source.reset_option() }
+    }
+}
+
+/// Tasks write a new table's files themselves if its key is known to be unique, and new columns change every row.
+pub(super) fn adapt(settings: &mut Settings, fit: &Fit, table: Option<&Table>, is_key_unique: bool) {
+    let is_replaced = table.map_or(is_key_unique, |table| table.metadata.schema_string != fit.metadata.schema_string);
+    if let Some(mirror) = settings.mirror.as_mut().filter(|mirror| mirror.acts_as == Mode::Mirror && is_replaced) {
+        mirror.acts_as = Mode::Replace;
+    }
+}
