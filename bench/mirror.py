@@ -65,10 +65,7 @@ def measure_delay(mirror: Mirror, title: str) -> None:
             running.until(lambda: min(running.rows("pg.probe"), running.rows("lake.probe")) > number, 0.005)  # noqa: B023
             delays.append(time.perf_counter() - started)
         running.finish()
-    print(
-        f"a change is visible {title}: median {statistics.median(delays[1:]):.2f} s, worst {max(delays[1:]):.2f} s",
-        flush=True,
-    )
+    print(f"a change is visible {title}: median {statistics.median(delays[1:]):.2f} s, worst {max(delays[1:]):.2f} s")
 
 
 def measure_tables(mirror: Mirror, count: int) -> list[float]:
@@ -83,10 +80,7 @@ def measure_tables(mirror: Mirror, count: int) -> list[float]:
         sql(mirror.source, "".join(f"delete from t{table} where {change};" for table in range(count)))
         seconds.append(timed([mirror.fanfold.binary, "run", mirror.define(keys).job], {}).seconds)
     mirror.check()
-    print(
-        f"{count} tables: first run {seconds[0]:.2f} s; a change in each {seconds[1]:.2f} s; without the log {seconds[2]:.2f} s",
-        flush=True,
-    )
+    print(count, "tables: first run {:.2f} s; a change in each {:.2f} s; without the log {:.2f} s".format(*seconds))
     return seconds
 
 

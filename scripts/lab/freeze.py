@@ -108,6 +108,7 @@ CASES: dict[str, Callable[[Site], None]] = {
     "finished": finished,
     "undecided": partial(killed, FOLDER, "output.prepared"),
     "unfinished-delta": partial(killed, DELTA, "journal.outcome"),
+    "unfinished-mirror": partial(killed, SQLITE + 'mode = "mirror"\nkey = ["id"]\n', "journal.outcome"),
     "unfinished-folder": partial(killed, FOLDER, "journal.outcome"),
     "unfinished-s3": partial(killed, S3, "journal.outcome"),
     "unfinished-sqlite": partial(killed, SQLITE, "journal.outcome"),

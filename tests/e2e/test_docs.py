@@ -77,12 +77,15 @@ JOBS = [
 
 
 @pytest.mark.parametrize(("page", "text"), JOBS)
-def test_a_job_file_of_the_manual_commits_rows(fanfold, tmp_path, bucket, postgres, page, text):
+def test_a_job_file_of_the_manual_commits_rows(fanfold, tmp_path, bucket, postgres, page, text, request):
     job = completed(text).replace("s3://lake", bucket.url)
     lay_out_inputs(tmp_path, page, job)
     sql(postgres, "create schema sales")
     if "SHOP_URL" in job:
         sql(postgres, "create table sales.orders as select 1 as id, now() as updated_at")
+    if 'changes = "log"' in job:
+        postgres = request.getfixturevalue("mirror").source
+        sql(postgres, "create table orders (id int primary key); insert into orders values (1)")
     if ".jsonl.gz" in job:
         bucket.client.put_object(Bucket=bucket.name, Key="events/1.jsonl.gz", Body=gzip.compress(b'{"id": 1}\n'))
     if '[sources.orders]\ntype = "delta"' in job:

@@ -129,9 +129,9 @@ def test_postgres_types_stay_what_they_are_and_reach_every_copy(mirror, keys):
             g timestamptz(3), h time, i bytea, j int[], k uuid[], l inet, m bit(3), n mood, o code, p bool, q date);
         """,
     )
-    insert = """insert into t values (gen_random_uuid(), 1.10, 2.5, '{"b": [1e3], "a": null}', '{"z":  1}', 'é''\\', 'x',
-        '2026-03-02 09:10:00.123+05', '23:59:59.5', '\\x00ff', '{1,NULL}', array[gen_random_uuid()], '10.0.0.1', '101',
-        'sad', 'c', true, '2026-03-02')"""
+    insert = """insert into t values (gen_random_uuid(), 1.10, 2.5, '{"b": [1e3], "a": null}', '{"z":  1}', 'é''\\',
+        'x', '2026-03-02 09:10:00.123+05', '23:59:59.5', '\\x00ff', '{1,NULL}', array[gen_random_uuid()], '10.0.0.1',
+        '101', 'sad', 'c', true, '2026-03-02')"""
     mirror.define(keys)
     for statement in [insert, insert, "update t set a = 1.100", "insert into t (id) values (gen_random_uuid())"]:
         sql(mirror.source, statement)

@@ -9,7 +9,8 @@ from collections import Counter
 
 import pytest
 
-from lab.command import ROOT, wait
+from lab.command import ROOT, paused, wait
+from lab.mirror import LOG
 from lab.readers import read_folder, sql
 from lab.spark.attempts import Attempts
 from lab.spark.cluster import wait_until

@@ -79,6 +79,14 @@ def test_an_unfinished_delta_upsert_is_finished():
         ] == SALES
 
 
+def test_an_unfinished_mirror_is_finished():
+    with new_site("unfinished-mirror") as site:
+        unpack(ROOT / "tests/stored/v2/unfinished-mirror.zip", site)
+        assert in_table(SQLITE) == SALES[:2]
+        assert site("recover").outcomes == ["committed"]
+        assert in_table(SQLITE) == SALES[2:]
+
+
 def test_a_run_with_no_outcome_is_undone(stored):
     with stored("undecided") as site:
         assert site("recover").outcomes == ["aborted"]

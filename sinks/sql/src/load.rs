@@ -71,6 +71,8 @@ pub(crate) async fn load(
     let loads = parents_first(loads, |child, parent| child.table.parents.contains(&parent.member.target.table));
     let deleting = Vec::from_iter(loads.iter().rev().filter(|load| load.member.deletes()));
     let mut loaded = Loaded { deleted: delete_all(session, &deleting).await?, ..Loaded::default() };
+    let mirrored = members.iter().filter(|member| member.mode == Mode::Mirror);
+    loaded.deleted.extend(mirrored.map(|member| (member.name.clone(), Deleted::new().rows(0))));
     let mirrors = Mirrors::begin(session, &loads, &mut loaded).await?;
     for load in &loads {
         if load.member.mode == Mode::Mirror {
