@@ -17,12 +17,14 @@ pub(super) fn tables_to_reload(
 ) -> Result<BTreeSet<String>> {
     let mut reloads = BTreeSet::new();
     for (feed, member) in dag.feeds.iter().zip(members).filter(|(feed, _)| feed.is_partial_mirror()) {
-        let table = &dag.nodes[feed.from[0].node].name;
+        let node = &dag.nodes[feed.from[0].node];
+        let (table, has_changes) = (&node.name, node.discovery().is_some_and(|found| found.has_new_rows == Some(true)));
+        let is_harmed = member.destination.is_altered || (member.destination.is_empty && has_changes);
         let has_had_all = position_of(committed.tables, table)?
             .is_some_and(|position| position.destinations.contains(&member.ledger_name()));
         let is_restored = reconciliation.outputs.get(member.number).is_some_and(|output| output.restore.is_some());
         let was_abandoned = committed.history.latest_commit().is_some_and(|run| run.has_abandoned(&member.name));
-        reloads.extend((is_forced || !has_had_all || is_restored || was_abandoned).then(|| table.clone()));
+        reloads.extend((is_forced || !has_had_all || is_restored || is_harmed || was_abandoned).then(|| table.clone()));
     }
     Ok(reloads)
 }

@@ -78,6 +78,10 @@ pub struct Destination {
     pub(crate) typical_file: Option<String>,
     #[serde(skip)]
     pub(crate) parents: Vec<String>,
+    #[serde(skip)]
+    pub(crate) is_empty: bool,
+    #[serde(skip)]
+    pub(crate) is_altered: bool,
     details: Payload,
 }
 
@@ -94,6 +98,8 @@ impl Destination {
             file: None,
             typical_file: None,
             parents: Vec::new(),
+            is_empty: false,
+            is_altered: false,
             details: Payload::default(),
         }
     }
@@ -150,6 +156,18 @@ impl Destination {
     pub fn pointing_at(mut self, parents: Vec<String>) -> Self {
         self.parents = parents;
         self
+    }
+
+    /// For a mirror: says whether it has no rows, as after a TRUNCATE. Its table's next change then brings all of them.
+    #[must_use]
+    pub fn found_empty(self, is_empty: bool) -> Self {
+        Self { is_empty, ..self }
+    }
+
+    /// For a mirror: says whether others have changed it, so that it needs all its table's rows.
+    #[must_use]
+    pub fn found_altered(self, is_altered: bool) -> Self {
+        Self { is_altered, ..self }
     }
 
     /// Attaches what the sink's writers and committers need to know, in any process.

@@ -11,6 +11,7 @@ use crate::Result;
 pub struct SourceTable {
     key: Vec<String>,
     details: Payload,
+    new_columns: Vec<String>,
     /// As `source.table`, if its source has several.
     pub(crate) name: Option<String>,
     pub(crate) is_logged: bool,
@@ -25,6 +26,17 @@ impl SourceTable {
     /// A table with this primary key, which may be empty. `details` are for a sink that knows the source's database.
     pub fn new(key: Vec<String>, details: &impl Serialize) -> Result<Self> {
         Ok(Self { key, details: Payload::new(details)?, ..Self::default() })
+    }
+
+    /// Names the columns that it has gained since the last commit, and which are null in the rows that have no change.
+    #[must_use]
+    pub fn with_new_columns(self, new_columns: Vec<String>) -> Self {
+        Self { new_columns, ..self }
+    }
+
+    /// Whether a column is one of [those](Self::with_new_columns). A mirror that lacks any other needs all the rows.
+    pub fn is_new(&self, column: &str) -> bool {
+        self.new_columns.iter().any(|new| new == column)
     }
 
     /// The columns of its primary key.

@@ -207,6 +207,17 @@ pub(crate) async fn check_no_earlier_rows(
             refusals.push(refusal.with_help(help).at(Place::Output(member.name.clone())));
         }
     }
+    for member in members.iter().filter(|member| member.mode == Mode::Upsert) {
+        let mut sources = dag.sources_of(&dag.feeds[member.number]);
+        if sources.any(|(_, source)| source.current.is_some()) && job.holds_rows(member).await? {
+            let refusal = Error::refused(format!(
+                "{why}, and a new snapshot would not delete the rows that have gone since the last one"
+            ));
+            refusals.push(
+                refusal.with_help(format!("{first_way}; or empty the output")).at(Place::Output(member.name.clone())),
+            );
+        }
+    }
     Error::all(refusals)
 }
 

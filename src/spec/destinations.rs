@@ -10,9 +10,13 @@ use crate::{Error, Place, Result};
 impl JobSpec {
     /// Whether an output appends to rows of this job.
     pub(crate) async fn holds_earlier_rows(&self, member: &GroupMember) -> Result<bool> {
+        Ok(member.mode == Mode::Append && self.holds_rows(member).await?)
+    }
+
+    pub(crate) async fn holds_rows(&self, member: &GroupMember) -> Result<bool> {
         let output = self.output_of(member)?;
         let ask = || catch_panic(output.format.holds_rows_of(&self.name, &member.destination));
-        Ok(member.mode == Mode::Append && self.host.retry(ask).await.map_err(|error| error.at(output.place()))?)
+        self.host.retry(ask).await.map_err(|error| error.at(output.place()))
     }
 
     pub(crate) async fn published(&self, member: &GroupMember) -> Result<Option<Published>> {

@@ -185,6 +185,50 @@ def test_copies_with_foreign_keys_and_unique_columns_of_their_own_follow(mirror,
     mirror.check()
 
 
+@BOTH
+@pytest.mark.parametrize(
+    ("old", "new", "value"),
+    [
+        ("date", "timestamp", "2026-03-02 09:10:00"),
+        ("timestamp(0)", "timestamp(6)", "2026-03-02 09:10:00.5"),
+        ("int[]", "bigint[]", "{5000000000}"),
+        ("numeric(6,2)", "numeric", "1.2345678901234567890"),
+        ("uuid", "text", "ABCDEF00-0000-0000-0000-000000000000"),
+        ("char(3)", "varchar(3)", "a"),
+    ],
+)
+def test_another_type_is_refused_until_a_reset_gives_it_to_the_copies(mirror, keys, old, new, value):
+    sql(mirror.source, f"create table t (id int primary key, c {old}); insert into t values (1)")
+    mirror.define(keys).run()
+    sql(mirror.source, f"alter table t alter c type {new}; update t set c = '{value}'")
+    assert "--reset-state shop.t" in mirror.run(status=1).stderr
+    mirror.run("--reset-state", "shop.t")
+    mirror.check()
+
+
+@pytest.mark.parametrize(
+    ("in_copy", "cause"),
+    [
+        ("create table child () inherits (t)", "NO INHERIT"),
+        ("create table child (code text references t (code) on delete cascade)", "drop that foreign key"),
+        ("alter table t drop n, add n int generated always as (id) stored", "DROP EXPRESSION"),
+        ("alter table t rename id to pk", "drop the copy's table"),
+        ("alter table t add check (n > 5)", "drop that constraint"),
+        (
+            """create function touch() returns trigger language plpgsql as 'begin new.n = 0; return new; end';
+            create trigger touch before insert on t for each row execute function touch()""",
+            "disable the triggers",
+        ),
+    ],
+)
+def test_a_table_of_the_users_that_could_not_be_a_true_copy_is_refused(mirror, in_copy, cause):
+    for url in (mirror.source, mirror.databases["pg"]):
+        sql(url, "create table t (id int primary key, code text unique, n int)")
+    sql(mirror.source, "insert into t values (1, 'a', 1)")
+    sql(mirror.databases["pg"], in_copy)
+    assert cause in mirror.define().run(status=1).stderr
+
+
 def test_odd_names_stay_text_in_sql_and_in_paths(mirror):
     names = ["../up", 'a"; drop table b; --', "Ünï code", "rejected", "v1.2", "{table}"]
     for name in names:

@@ -9,7 +9,7 @@ import pytest
 from lab.command import paused, wait
 from lab.following import following
 from lab.kills import is_certain, steps_of
-from lab.mirror import CHANGES, LOG, Mirror, script
+from lab.mirror import CHANGES, LOG, Mirror, logged_database, script
 from lab.monitor import Monitor
 from lab.readers import connect, delta_rows, delta_table, sql
 
@@ -156,6 +156,12 @@ def test_a_new_table_waits_for_the_transactions_that_have_written_to_it(shop):
         "alter table orders add note text",
         "alter table orders add n int not null default 7",
         "alter table orders add r float8 default random()",
+        "alter table orders add t int; update orders set t = id; alter table orders rename t to n",
+        "alter table orders add n int; update orders set n = 1; alter table orders drop n, add n int",
+        """alter table items add k int; update items set k = 1;
+        alter table items rename k to j; alter table items add k int""",
+        """alter publication fanfold_copy_shop set (publish = 'insert'); delete from items;
+        alter publication fanfold_copy_shop set (publish = 'insert, update, delete, truncate')""",
         "alter table orders alter status type text using upper(status)",
         "alter table items alter id type bigint; insert into items values (5000000000, 1)",
         "drop table items; create table items (id int primary key, order_id int); insert into items values (7, 7)",
@@ -195,6 +201,9 @@ def test_partitions_enum_labels_and_tables_without_a_key_are_followed(mirror):
         "update parts set id = 12 where id = 2; insert into notes values ('a'), ('b')",
         "truncate low; delete from notes where ctid = (select min(ctid) from notes)",
         "alter type mood rename value 'ok' to 'fine'; update notes set body = 'c' where body = 'b'",
+        "create table t partition of parts for values from (20) to (30); insert into parts values (21); drop table t",
+        """alter table parts detach partition high; delete from high where id = 11;
+        alter table parts attach partition high for values from (10) to (20)""",
         "alter table parts detach partition high; drop table high",
     ]:
         sql(mirror.source, change)
@@ -238,6 +247,17 @@ def test_a_copy_that_was_added_dropped_or_left_out_is_loaded_whole(shop):
     shop.define(LOG, CHANGES).run()
     shop.check()
     assert len(shop.changes("orders")) == 3
+
+
+@pytest.mark.parametrize("harm", ["delete from items", "alter table items drop column order_id"])
+def test_a_copy_that_others_have_emptied_or_altered_is_loaded_whole(shop, harm):
+    for url in shop.databases.values():
+        sql(url, harm)
+    delta_table(shop.folder / "lake/items").delete("id = 10")
+    sql(shop.source, "insert into items values (30, 1)")
+    shop.run()
+    shop.check()
+    assert shop.run().outcomes == ["skipped"]
 
 
 def test_a_backlog_is_cut_at_transactions_and_a_large_one_spills(mirror):
@@ -313,6 +333,15 @@ def test_a_lost_or_advanced_slot_is_refused_until_the_state_is_reset(shop, harm,
     shop.check()
 
 
+def test_another_database_of_the_server_gets_its_own_slot(shop, logging_server):
+    with logged_database(logging_server) as other:
+        script(other, SHOP + "delete from items where id = 10")
+        shop.source = other
+        assert "this is another server or database" in shop.define(LOG).run(status=1).stderr
+        shop.run("--reset-state")
+        shop.check()
+
+
 def test_a_second_journal_has_its_own_slot_and_names_the_first(shop):
     first = slot(shop)
     (shop.folder / ".fanfold").rename(shop.folder / "lost")
@@ -368,6 +397,7 @@ def test_changes_reach_a_mirror_only_as_they_are_and_an_upsert_only_through_a_tr
     sql(shop.source, "delete from orders where id = 1")
     shop.run()
     assert delta_rows(shop.folder / "live", "id, status") == [(2, "OPEN")]
+    assert "would not delete the rows that have gone" in shop.run("--reset-state", status=1).stderr
 
 
 def test_a_kill_at_every_step_leaves_each_change_once(shop):

@@ -1,140 +1,62 @@
 //! Matches the rows' columns to a table's, and declares those that it lacks.
 
 use std::collections::HashMap;
-use std::mem::discriminant;
 
 use fanfold::arrow::datatypes::{Field, Schema};
-use fanfold::output::{Mode, SourceTable};
 use fanfold::schema::{TextForm, text_form, type_name};
 use fanfold::{Error, Result};
 use fanfold_database::{Dialect, TableName};
 
-use crate::alter::{is_narrower, widened};
+use crate::alter::widened;
 use crate::engine;
 use crate::engine::{Server, Table, TableColumn};
-use crate::like::LikeTypes;
+use crate::mirror::MirrorColumns;
+use crate::mirror::like::LikeTypes;
 use crate::output::SqlOutput;
 use crate::settings::listed;
 use crate::target::{Column, Target};
 use crate::types::{ColumnType, JsonStorage, Kind};
 
-/// Chooses the columns for one output's rows.
-pub(crate) struct ColumnChooser<'a> {
-    pub(crate) output: &'a SqlOutput,
-    pub(crate) server: &'a Server,
-    pub(crate) like: LikeTypes,
+/// Gives the target its columns, and notes which of them the table has yet to gain, widen or lose.
+pub(crate) fn choose_columns(
+    output: &SqlOutput,
+    schema: &Schema,
+    table: Option<&Table>,
+    (server, like): (&Server, &LikeTypes),
+    target: &mut Target,
+) -> Result<()> {
+    let (fields, mirror) = (schema.fields().iter().enumerate(), MirrorColumns::of(output, server, like));
+    table.map_or_else(|| check_width(schema, target.dialect), |_| Ok(()))?;
+    target.columns = all(fields.map(|(index, field)| match (table, &mirror) {
+        (None, None) => declare_column(index, field, target, server),
+        (None, Some(mirror)) => mirror.declare(index, field, target),
+        (Some(table), None) if output.adds_columns() => evolve_column(index, field, table, target, server),
+        (Some(table), None) => match_column(field, table, &target.table),
+        (Some(table), Some(mirror)) => mirror.fit(index, field, table, target),
+    }))?;
+    check_distinct(schema, target)?;
+    for index in target.key.iter().chain(&target.latest_by) {
+        target.columns[*index].nullable = false;
+    }
+    check_ordered(schema, target)?;
+    table.zip(mirror).map_or(Ok(()), |(table, mirror)| mirror.drop_others(table, target))
 }
 
-impl ColumnChooser<'_> {
-    /// Gives the target its columns, and notes which of them the table has yet to gain, widen or lose.
-    pub(crate) fn choose(&self, schema: &Schema, table: Option<&Table>, target: &mut Target) -> Result<()> {
-        let fields = schema.fields().iter().enumerate();
-        target.columns = match table {
-            Some(table) => all(fields.map(|(index, field)| self.fit(index, field, table, target)))?,
-            None => {
-                check_width(schema, target.dialect)?;
-                all(fields.map(|(index, field)| self.declare(index, field, target)))?
-            }
-        };
-        check_distinct(schema, target)?;
-        for index in target.key.iter().chain(&target.latest_by) {
-            target.columns[*index].nullable = false;
-        }
-        check_ordered(schema, target)?;
-        table.filter(|_| self.is_mirror()).map_or(Ok(()), |table| self.drop_others(table, target))
+/// The column as it is to be.
+fn evolve_column(index: usize, field: &Field, table: &Table, target: &mut Target, server: &Server) -> Result<Column> {
+    if find_column(table, field.name()).is_none() && !target.key.contains(&index) {
+        target.added.push(index);
+        return declare_column(index, &field.clone().with_nullable(true), target, server);
     }
-
-    fn is_mirror(&self) -> bool {
-        self.output.mode == Mode::Mirror
-    }
-
-    fn is_reset(&self) -> bool {
-        self.output.source.as_ref().is_some_and(SourceTable::is_reset)
-    }
-
-    fn reset_option(&self) -> String {
-        self.output.source.clone().unwrap_or_default().reset_option()
-    }
-
-    fn declare(&self, index: usize, field: &Field, target: &Target) -> Result<Column> {
-        let mut column = declare_column(index, field, target, self.server)?;
-        if let Some((declared, holds)) = self.like.get(field.name()) {
-            (column.declared, column.holds) = (declared.clone(), holds.clone());
-        }
-        // The source may drop a NOT NULL at any time.
-        Ok(Column { nullable: column.nullable || self.is_mirror(), ..column })
-    }
-
-    fn fit(&self, index: usize, field: &Field, table: &Table, target: &mut Target) -> Result<Column> {
-        let (found, like) = (find_column(table, field.name()), self.like.get(field.name()));
-        let mut matched = match found.zip(like) {
-            Some((found, (declared, holds))) if found.column.declared == *declared && !found.is_generated => {
-                Ok(Column { holds: holds.clone(), ..found.column.clone() })
-            }
-            _ => match_column(field, table, &target.table),
-        };
-        let is_key = target.key.contains(&index);
-        if self.output.adds_columns() && !is_key {
-            let is_text = |column: &Column| matches!(column.holds, ColumnType::Text { .. });
-            let new = || self.declare(index, &field.clone().with_nullable(true), target);
-            // A column of text takes nearly anything, but would not show it as the source now does.
-            let is_outdated = |old: &Column| match like {
-                Some((_, holds)) => discriminant(holds) != discriminant(&old.holds),
-                None => is_text(old) && !field.data_type().is_string() && new().is_ok_and(|new| !is_text(&new)),
-            };
-            let is_renewed = found
-                .filter(|found| self.is_reset() && !found.is_generated && matched.as_ref().map_or(true, is_outdated));
-            if found.is_none() || is_renewed.is_some() {
-                let new = new();
-                target.dropped.extend(is_renewed.map(|found| found.column.name.clone()));
-                target.added.push(index);
-                return new;
-            }
-        }
-        // Other tables may hold copies of the columns that identify a version.
-        if self.output.adds_columns()
-            && (self.is_mirror() || !target.identifies_version(index))
-            && let Ok(column) = &mut matched
-        {
-            let like = like.map(|(declared, holds)| Column {
-                declared: declared.clone(),
-                holds: holds.clone(),
-                ..column.clone()
-            });
-            let wider = like.filter(|like| is_narrower(column, like));
-            if let Some(wider) = wider.or_else(|| widened(column, field.data_type(), target.dialect, self.server)) {
-                *column = wider;
-                target.widened.push(index);
-            }
-        }
-        matched.map_err(|error| match self.is_mirror() && found.is_some() {
-            true if is_key => error.with_help("drop the copy's table, and the next run makes it anew"),
-            true => error.with_help(format!("`{}` gives the column the source's type", self.reset_option())),
-            false => error,
-        })
-    }
-
-    /// A column that the source has lost would go stale in a mirror. One with a default is taken for the user's own.
-    fn drop_others(&self, table: &Table, target: &mut Target) -> Result<()> {
-        let is_other = |found: &&TableColumn| {
-            !found.has_default
-                && target.columns.iter().all(|column| !column.name.eq_ignore_ascii_case(&found.column.name))
-        };
-        let others = Vec::from_iter(table.columns.iter().filter(is_other).map(|found| found.column.name.clone()));
-        if !others.is_empty() && !self.is_reset() {
-            return Err(Error::refused(format!(
-                "table `{}` has {}, which the rows that it mirrors lack",
-                target.table,
-                listed(&others)
-            ))
-            .with_help(format!("`{}` drops such columns; to keep one, give it a default", self.reset_option())));
-        }
-        target.dropped.extend(others);
-        Ok(())
-    }
+    let column = match_column(field, table, &target.table)?;
+    // Other tables may hold copies of the columns that identify a version.
+    let wider =
+        widened(&column, field.data_type(), target.dialect, server).filter(|_| !target.identifies_version(index));
+    target.widened.extend(wider.as_ref().map(|_| index));
+    Ok(wider.unwrap_or(column))
 }
 
-fn match_column(field: &Field, table: &Table, name: &TableName) -> Result<Column> {
+pub(crate) fn match_column(field: &Field, table: &Table, name: &TableName) -> Result<Column> {
     let Some(found) = find_column(table, field.name()) else {
         let known = listed(table.columns.iter().map(|found| &found.column.name));
         return Err(Error::refused(format!("table `{name}` has no column `{}`", field.name())).with_help(format!(
@@ -204,7 +126,7 @@ fn check_width(schema: &Schema, dialect: Dialect) -> Result<()> {
     Ok(())
 }
 
-fn declare_column(index: usize, field: &Field, target: &Target, server: &Server) -> Result<Column> {
+pub(crate) fn declare_column(index: usize, field: &Field, target: &Target, server: &Server) -> Result<Column> {
     let name = field.name().clone();
     if target.dialect == Dialect::Postgres && ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"].contains(&&*name) {
         return Err(Error::refused(format!("PostgreSQL keeps the column name `{name}` for itself"))

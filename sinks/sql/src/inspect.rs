@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use fanfold::arrow::datatypes::{DataType, Schema};
-use fanfold::output::{Destination, Mode};
+use fanfold::output::{Destination, Mode, SourceTable};
 use fanfold::{Error, Result};
 use fanfold_database::{DatabaseUrl, Dialect, SqliteAccess, TableName};
 
-use crate::columns::ColumnChooser;
+use crate::columns::choose_columns;
 use crate::engine::{Server, Table, TableColumn, sqlite};
 use crate::group::acts_as;
-use crate::like::LikeTypes;
+use crate::mirror::like::LikeTypes;
+use crate::mirror::{REMAKE, check_can_mirror, find_harm, like};
 use crate::session::Session;
 use crate::settings::listed;
 use crate::target::{Column, Target, hash};
 use crate::versions::DELETED;
-use crate::{SqlOutput, engine, ledger, like, settings};
+use crate::{SqlOutput, engine, ledger, settings};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
@@ -23,7 +24,7 @@ pub(crate) async fn destination(output: &SqlOutput, job: &str, schema: &Schema) 
     settings::check(output, schema)?;
     let url = output.url()?;
     let name = TableName::parse(&output.table, url.dialect())?;
-    let (server, target, parents) = match url.sqlite_path()? {
+    let Inspected { server, target, parents, is_empty, is_altered } = match url.sqlite_path()? {
         None => inspect(output, job, schema, &url, &name).await?,
         Some(path) => {
             sqlite::check_writable(&path)?;
@@ -40,7 +41,7 @@ pub(crate) async fn destination(output: &SqlOutput, job: &str, schema: &Schema) 
                     like: like::in_sqlite(output, schema),
                 };
                 let target = found.into_target(output, schema, &url)?;
-                (server, target, Vec::new())
+                Inspected { server, target, parents: Vec::new(), is_empty: true, is_altered: false }
             }
         }
     };
@@ -55,6 +56,8 @@ pub(crate) async fn destination(output: &SqlOutput, job: &str, schema: &Schema) 
         .pointing_at(parents.iter().map(identity).collect())
         .in_group(format!("{} {}", server.database, server.instance))
         .holding_locks()
+        .found_empty(is_empty)
+        .found_altered(is_altered)
         .with_details(&target)?;
     let destination = url.sqlite_path()?.as_deref().into_iter().fold(destination, Destination::stored_in);
     // An append to PostgreSQL blocks no reader or writer of other rows, so holding its locks for longer costs little.
@@ -62,14 +65,23 @@ pub(crate) async fn destination(output: &SqlOutput, job: &str, schema: &Schema) 
     Ok(if preloads { destination.preloading() } else { destination })
 }
 
-/// Also gives the tables that it points at.
+struct Inspected {
+    server: Server,
+    target: Target,
+    /// The tables that it points at.
+    parents: Vec<TableName>,
+    /// Both are for a mirror.
+    is_empty: bool,
+    is_altered: bool,
+}
+
 async fn inspect(
     output: &SqlOutput,
     job: &str,
     schema: &Schema,
     url: &DatabaseUrl,
     name: &TableName,
-) -> Result<(Server, Target, Vec<TableName>)> {
+) -> Result<Inspected> {
     let catalog = engine::catalog(url.dialect());
     let kept = if output.is_per_table { output.warm.take_any(job).await } else { None };
     let mut session = match kept {
@@ -83,7 +95,8 @@ async fn inspect(
         let ledger = catalog.find_ledger(&mut session, &name).await?;
         let parents = table.as_ref().map(|table| table.parents.clone()).unwrap_or_default();
         let like = like::find(&mut session, output, schema, &server).await?;
-        let mut target = Found { server: &server, ledger, name, table, like }.into_target(output, schema, url)?;
+        let mut target =
+            Found { server: &server, ledger, name, table: table.as_ref(), like }.into_target(output, schema, url)?;
         if target.existed {
             for mode in acts_as(output.mode, &target) {
                 catalog.check_rules(&mut session, &target, mode).await?;
@@ -96,7 +109,12 @@ async fn inspect(
         if target.existed && matches!(output.mode, Mode::Replace | Mode::ReplacePartitions) {
             target.cascades_into = catalog.cascades_into(&mut session, &target.table).await?;
         }
-        Ok((server, target, parents))
+        if let Some(table) = table.as_ref().filter(|_| output.mode == Mode::Mirror) {
+            check_can_mirror(&mut session, &target, table).await?;
+        }
+        let (is_empty, is_altered) =
+            find_harm(&mut session, &target, &output.source.clone().unwrap_or_default()).await?;
+        Ok(Inspected { server, target, parents, is_empty, is_altered })
     };
     let result = tokio::time::timeout(TIME_LIMIT, inspecting).await;
     match result {
@@ -110,7 +128,7 @@ struct Found<'a> {
     server: &'a Server,
     ledger: TableName,
     name: TableName,
-    table: Option<Table>,
+    table: Option<&'a Table>,
     like: LikeTypes,
 }
 
@@ -143,17 +161,14 @@ impl Found<'_> {
             widened: Vec::new(),
             dropped: Vec::new(),
             respells_key: false,
+            reset_option: output.source.as_ref().map(SourceTable::reset_option),
             deleted_if: flag.zip(flag_column),
             cascades_into: Vec::new(),
             sequences: Vec::new(),
             fixed: Vec::new(),
         };
-        ColumnChooser { output, server: self.server, like: self.like }.choose(
-            schema,
-            self.table.as_ref(),
-            &mut target,
-        )?;
-        if let Some(table) = &self.table {
+        choose_columns(output, schema, self.table, (self.server, &self.like), &mut target)?;
+        if let Some(table) = self.table {
             check_takes_rows(table, &target, output.mode)?;
         }
         Ok(target)
@@ -181,7 +196,7 @@ fn check_takes_rows(table: &Table, target: &Target, mode: Mode) -> Result<()> {
         errors.push(
             Error::refused(format!("table `{name}` has no primary key or unique index on exactly {key}"))
                 .with_help(match mode {
-                    Mode::Mirror => "create one; or drop the copy's table, and the next run makes it anew",
+                    Mode::Mirror => REMAKE,
                     _ => "an upsert finds rows by such an index: create one, or set `key` to the columns of another",
                 })
                 .with_setting("key"),

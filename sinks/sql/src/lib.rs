@@ -27,7 +27,6 @@ mod judge;
 mod keep_alive;
 mod kinds;
 mod ledger;
-mod like;
 mod load;
 mod mirror;
 mod output;

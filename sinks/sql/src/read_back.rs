@@ -12,10 +12,11 @@ use fanfold_database::Dialect;
 
 use crate::engine::Limits;
 use crate::ledger::as_text;
+use crate::mirror::like;
 use crate::published::open_if_exists;
 use crate::target::{Column, Target};
 use crate::types::{ColumnType, Kind, plain};
-use crate::{SqlOutput, engine, like};
+use crate::{SqlOutput, engine};
 
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
@@ -77,7 +78,9 @@ impl ReadBack for SqlReadBack {
         let select = |(index, (field, column)): (usize, (&FieldRef, &Column))| match target.added.contains(&index) {
             true => as_text("NULL", target.dialect),
             // A cast would drop the padding, which a source of that type gave too.
-            false if has_source_types && column.declared.starts_with("character(") => {
+            false
+                if has_source_types && column.declared.starts_with("character(") && !column.declared.ends_with(']') =>
+            {
                 format!("textin(bpcharout({}))", target.dialect.quote(&column.name))
             }
             false => text_of(target.dialect, column, field.data_type()),

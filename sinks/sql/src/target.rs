@@ -34,6 +34,9 @@ pub(crate) struct Target {
     /// The table's columns that a reset takes away. Those that are also among `added` come back with another type.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) dropped: Vec<String>,
+    /// For a mirror of a table, the option that reloads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reset_option: Option<String>,
     /// The place of `deleted_if` among the rows' columns, and how it is staged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deleted_if: Option<(usize, Column)>,
@@ -45,7 +48,7 @@ pub(crate) struct Target {
     /// The columns outside the key that an upsert may not update. They are found when the table is loaded.
     #[serde(skip)]
     pub(crate) fixed: Vec<usize>,
-    /// Whether an update also writes a key of text, which a collation may take for the same as another.
+    /// Whether an update also writes a key that may equal another of a different spelling, as `a` and `A`, or 1.0 and 1.00.
     #[serde(skip)]
     pub(crate) respells_key: bool,
 }
@@ -102,8 +105,13 @@ impl Target {
 
     /// The columns that an upsert updates.
     pub(crate) fn value_columns(&self) -> Vec<Column> {
-        let is_respelled =
-            |index: usize| self.respells_key && matches!(self.columns[index].holds, ColumnType::Text { .. });
+        let is_respelled = |index: usize| {
+            self.respells_key
+                && matches!(
+                    self.columns[index].holds,
+                    ColumnType::Text { .. } | ColumnType::Parsed | ColumnType::Float { .. }
+                )
+        };
         let is_updated =
             |index: &usize| (!self.key.contains(index) || is_respelled(*index)) && !self.fixed.contains(index);
         self.pick(&(0..self.columns.len()).filter(is_updated).collect::<Vec<_>>())

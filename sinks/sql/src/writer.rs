@@ -64,7 +64,9 @@ impl RecordWriter for SqlWriter {
         let (batch, mut nulls) = with_flag_last(&self.target, batch)?;
         let explain = |row: usize, error: Error| {
             let help = error.help().map(|help| format!("{help}; or ")).unwrap_or_default();
-            error.in_row(row).with_help(help + &fits_help(&self.output))
+            error.in_row(row).with_help(
+                help + &self.target.reset_option.as_deref().map_or_else(|| fits_help(&self.output), reset_help),
+            )
         };
         if let Some((row, (_, error))) = nulls.pop_first() {
             return Err(explain(row, error));
@@ -174,4 +176,11 @@ impl Partitions {
 
 pub(crate) fn fits_help(output: &str) -> String {
     format!("add fits = [{output:?}] to a `validate`, to send such rows to the quarantine")
+}
+
+/// No `validate` can stand between a table and its mirror.
+fn reset_help(option: &str) -> String {
+    format!(
+        "if the source's column has changed its type, run with `{option}`, after dropping the copy's table if it is a key"
+    )
 }

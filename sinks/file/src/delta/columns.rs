@@ -144,12 +144,15 @@ impl Fit {
     }
 }
 
-/// A mirror has just the source's columns, and a reset takes the others away.
+/// A mirror has just the source's columns. A reset takes away the others, and those of another type.
 fn drop_misfits(columns: &mut Vec<Column>, rows: &Columns, mirror: &Mirror) -> Result<()> {
     let fits = |column: &Column| {
         let given = rows.fields().find(|given| given.name().to_lowercase() == column.name().to_lowercase());
         let types = given.and_then(|given| arrow_field(column).ok().zip(arrow_field(given).ok()));
-        types.is_some_and(|(theirs, ours)| accepts(theirs.data_type(), ours.data_type()))
+        types.is_some_and(|(theirs, ours)| {
+            let are_numbers = theirs.data_type().is_numeric() && ours.data_type().is_numeric();
+            theirs.data_type() == ours.data_type() || (are_numbers && !mirror.is_reset)
+        })
     };
     match columns.extract_if(.., |column| !fits(column)).last() {
         Some(column) if !mirror.is_reset => Err(Error::refused(format!(
@@ -252,11 +255,8 @@ pub(super) fn delta_columns(schema: &Schema, settings: &Settings) -> Result<Colu
                     .with_help("rename one"),
             );
         }
-        // A mirror has no transform in which to cast a time, for which Delta has no type.
-        let is_spelled = settings.mirror.is_some() && matches!(data_type, DataType::Time32(_) | DataType::Time64(_));
-        match held_as(&if is_spelled { DataType::Utf8 } else { plain(data_type) })
-            .and_then(|held| column_of(&Field::new(name, held, true)))
-        {
+        let given = if settings.mirror.is_some() { with_times_as_text(data_type) } else { plain(data_type) };
+        match held_as(&given).and_then(|held| column_of(&Field::new(name, held, true))) {
             Some(column) => columns.push(column),
             None => mistakes.push(
                 Error::invalid(format!(
@@ -268,6 +268,15 @@ pub(super) fn delta_columns(schema: &Schema, settings: &Settings) -> Result<Colu
         }
     }
     Error::all(mistakes).map(|()| Columns::new_unchecked(columns))
+}
+
+/// Delta has no type for a time, and a mirror no transform in which to cast one.
+fn with_times_as_text(data_type: &DataType) -> DataType {
+    match plain(data_type) {
+        DataType::Time32(_) | DataType::Time64(_) => DataType::Utf8,
+        DataType::List(item) => DataType::new_list(with_times_as_text(item.data_type()), true),
+        other => other,
+    }
 }
 
 fn held_as(data_type: &DataType) -> Option<DataType> {

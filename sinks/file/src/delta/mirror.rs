@@ -1,11 +1,13 @@
 //! A mirror is written in one of the other modes wherever that leaves the same rows for less work.
 
+use fanfold::Result;
 use fanfold::output::{Mode, SourceTable};
-use fanfold_delta::Table;
+use fanfold_delta::{Action, Storage, Table};
 use serde::{Deserialize, Serialize};
 
 use super::columns::Fit;
 use super::output::Settings;
+use super::publish::application;
 
 /// What the journal has of a mirror.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -36,4 +38,21 @@ pub(super) fn adapt(settings: &mut Settings, fit: &Fit, table: Option<&Table>, i
     if let Some(mirror) = settings.mirror.as_mut().filter(|mirror| mirror.acts_as == Mode::Mirror && is_replaced) {
         mirror.acts_as = Mode::Replace;
     }
+}
+
+/// Whether another program has changed the table's rows or columns since one of our runs last did.
+pub(super) fn is_altered(storage: &Storage, table: &Table) -> Result<bool> {
+    for version in (0..=table.version).rev() {
+        let Some(actions) = storage.entry(version)? else { break };
+        if actions.iter().filter_map(|action| action.txn.as_ref()).any(|own| own.app_id.starts_with(&application(""))) {
+            return Ok(false);
+        }
+        let changes_rows = |action: &Action| {
+            action.add.iter().any(|add| add.data_change) || action.remove.iter().any(|remove| remove.data_change)
+        };
+        if actions.iter().any(|action| action.meta_data.is_some() || changes_rows(action)) {
+            break;
+        }
+    }
+    Ok(true)
 }

@@ -318,13 +318,16 @@ impl OutputFormat for DeltaOutput {
         let (target, mut settings, mode) = (self.target(&destination).await?, self.settled(), self.mode);
         let is_key_unique = self.source.as_ref().is_some_and(|table| table.key() == settings.key);
         let rows = delta_columns(schema, &settings)?;
-        let fitting = self.with_table(&*target, move |_, table| {
+        let is_partial = self.source.as_ref().is_some_and(SourceTable::is_partial);
+        let fitting = self.with_table(&*target, move |storage, table| {
             let fit = Fit::new(&settings, &rows, mode, table.as_ref())?;
             mirror::adapt(&mut settings, &fit, table.as_ref(), is_key_unique);
             let staged = fit.of_rows()?;
-            Ok((Recorded { settings, rows, staged }, table.is_some()))
+            let is_altered =
+                is_partial && table.as_ref().map_or(Ok(true), |table| mirror::is_altered(storage, table))?;
+            Ok((Recorded { settings, rows, staged }, table.is_some(), is_altered))
         });
-        let (recorded, exists) = fitting.await?;
+        let (recorded, exists, is_altered) = fitting.await?;
         // Another job that is creating the table may have published its files already.
         if !exists && let Some(file) = target.sample().await?.iter().find(|file| PartName::parse(&file.key).is_none()) {
             return Err(Error::refused(format!(
@@ -337,7 +340,7 @@ impl OutputFormat for DeltaOutput {
         }
         let folders: String = recorded.staged.partition_columns.iter().map(|column| format!("{column}=0/")).collect();
         let typical = format!("{}/{folders}part-0.parquet", destination.location());
-        Ok(target::with_table(destination, &recorded)?.publishing_files_like(typical))
+        Ok(target::with_table(destination, &recorded)?.publishing_files_like(typical).found_altered(is_altered))
     }
 
     async fn holds_rows_of(&self, job: &str, destination: &Destination) -> Result<bool> {

@@ -1,6 +1,6 @@
 //! Finds the row for which a load was refused. A server says at most which values it had.
 
-use fanfold::output::{JobContext, Receipt};
+use fanfold::output::{GroupMember, JobContext, Receipt};
 use fanfold::{Error, ErrorKind, Place, Result};
 
 use super::parents::Parents;
@@ -9,6 +9,7 @@ use super::trial::{Fate, Finding, Trial};
 use crate::SqlOutput;
 use crate::group::{LoadPlan, Member};
 use crate::published::open_if_exists;
+use crate::target::Target;
 use crate::writer::fits_help;
 
 /// Adds the row and the way out to the refusal of these receipts' rows, after their transaction was rolled back. So
@@ -25,6 +26,13 @@ pub(crate) async fn explain_refusal(
         Some(Place::Output(name)) => name.clone(),
         _ => job.output().to_owned(),
     };
+    let is_of_table =
+        |member: &GroupMember| member.destination().details().is_ok_and(|target: Target| target.reset_option.is_some());
+    if job.group().iter().any(|member| member.name() == name && is_of_table(member)) {
+        let help = "a run writes each key's last row, in no order that a constraint of the copy can rely on: drop that constraint, \
+                    or in PostgreSQL make it DEFERRABLE";
+        return if error.help().is_some() { error } else { error.with_help(help) };
+    }
     let found = first_refused(output, job, receipts, &name).await;
     let (mut row, error) = match found.inspect_err(|error| tracing::debug!("cannot find the refused row: {error}")) {
         Ok(Some((row, why))) => {

@@ -65,6 +65,7 @@ impl Stretch {
         );
         // `open` is the place in the transaction that is being taken, if it is.
         let (mut open, mut messages, mut last_end, mut first_deferred) = (None::<Entry<'static>>, 0, 0, None);
+        let mut just_described = None;
         let take = |bytes: &[u8]| {
             messages += 1;
             let oids = match Message::parse(bytes)? {
@@ -79,13 +80,19 @@ impl Stretch {
                     return Ok(());
                 }
                 Message::Relation { oid, columns } => {
-                    places.get(&oid).inspect(|&&place| self.tables[place].shape.add_layout(&columns));
+                    // A partition is described right after its table. One that it no longer has took its rows with it.
+                    if let Some(table) = just_described.take().map(|place: usize| &mut self.tables[place]) {
+                        table.needs_reload |= table.shape.partitions.as_ref().is_some_and(|own| !own.contains(&oid));
+                    }
+                    just_described =
+                        places.get(&oid).copied().inspect(|&place| self.tables[place].shape.add_layout(&columns));
                     return Ok(());
                 }
                 Message::Other => return Ok(()),
                 Message::Row { oid, .. } => vec![oid],
                 Message::Truncate { oids } => oids,
             };
+            just_described = None;
             let Some(open) = &mut open else { return Ok(()) };
             // A change of key takes two numbers.
             open.number += 2;
@@ -111,7 +118,7 @@ impl Stretch {
         table.shape.changes(entry, Message::parse(entry.message)?, &mut changes)?;
         table.messages += 1;
         table.lacks_values |= changes.iter().any(|change| change.missing().next().is_some());
-        table.needs_reload |= changes.iter().any(|change| !change.is_keyed);
+        table.needs_reload |= changes.iter().any(|change| !change.is_usable);
         self.spool.push(place, entry)
     }
 

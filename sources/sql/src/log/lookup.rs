@@ -37,7 +37,7 @@ pub(super) struct Lookup<'a> {
 impl LastGaps {
     /// Must be shown every change, in order.
     pub(super) fn note(&mut self, shape: &Shape, change: &Change<'_>) {
-        if !change.is_keyed {
+        if !change.is_usable {
             return self.0.clear();
         }
         let (key, missing) = (shape.hash_of_key(change), Vec::from_iter(change.missing()));

@@ -51,8 +51,8 @@ struct Planned {
 type Acknowledgement = Option<(String, u64)>;
 
 impl Log {
-    fn names(&self, since: &Since, memory: Option<&SourceMemory>) -> Names {
-        let mut names = Names::new(since.reader(), self.publication.as_deref());
+    fn names(&self, url: &DatabaseUrl, since: &Since, memory: Option<&SourceMemory>) -> Names {
+        let mut names = Names::new(since.reader(), url, self.publication.as_deref());
         memory.inspect(|memory| names.slot.clone_from(&memory.slot));
         names
     }
@@ -84,7 +84,7 @@ impl Log {
     ) -> Result<Discovery> {
         let (memory, purpose, catalog) =
             (since.memory::<SourceMemory>()?, since.reader().purpose, Selection::of_catalog());
-        let (names, mut session) = (self.names(since, memory.as_ref()), Session::open(url, &catalog, idle).await?);
+        let (names, mut session) = (self.names(url, since, memory.as_ref()), Session::open(url, &catalog, idle).await?);
         match &memory {
             Some(memory) => session.locale = memory.locale.clone(),
             None => session.adopt_locale().await?,
@@ -180,7 +180,7 @@ impl Log {
             let is_quiet = !stretch.is_cut
                 && !stretch.has_deferred
                 && places.len() == planned.len()
-                && stretch.tables.iter().all(|table| table.messages == 0);
+                && stretch.tables.iter().all(|table| table.messages == 0 && !table.needs_reload);
             *self.quiet.lock().unwrap_or_else(PoisonError::into_inner) = look.clone().filter(|_| is_quiet);
             if stretch.is_whole() {
                 return Ok(stretch);
@@ -207,7 +207,7 @@ impl Log {
     pub(crate) async fn lag(&self, url: &DatabaseUrl, since: &Since) -> Result<Option<Lag>> {
         let (memory, catalog) = (since.memory::<SourceMemory>()?, Selection::of_catalog());
         let (names, mut session) =
-            (self.names(since, memory.as_ref()), Session::open(url, &catalog, &IdleConnections::default()).await?);
+            (self.names(url, since, memory.as_ref()), Session::open(url, &catalog, &IdleConnections::default()).await?);
         session.begin().await?;
         let server = Server::ask(&mut session, &names).await?;
         session.finish(None).await;
@@ -282,12 +282,7 @@ fn plan_tables(
 }
 
 fn shapes(planned: &[Planned]) -> Vec<Shape> {
-    let shape = |Planned { table, earlier, .. }: &Planned| {
-        Shape::new(&table.columns, &logged_key(table), |column| {
-            earlier.as_ref().is_some_and(|earlier| !earlier.has_column(column))
-        })
-    };
-    planned.iter().map(shape).collect()
+    planned.iter().map(|planned| Shape::new(&planned.table, planned.earlier.as_ref())).collect()
 }
 
 /// Keeps the session's snapshot if a task will need it.
@@ -320,7 +315,9 @@ async fn discover_tables(
         let is_same = earlier.as_ref() == Some(&memory);
         let logged = LoggedTable { scan, need, stretch: stretch.clone(), place, snapshot: snapshot.clone() };
         let discovery = Discovery::new(schema_of(&logged.columns_of_changes()))
-            .with_table(table.to_source_table(logged_key(&table))?)
+            .with_table(
+                table.to_source_table(logged_key(&table))?.with_new_columns(stretch.tables[place].shape.new.clone()),
+            )
             .with_current_rows(&schema_of(&table.columns), need == Need::Changes)
             .resuming(need != Need::Changes || !is_same || stretch.tables[place].messages > 0)
             .with_local(Arc::new(logged));

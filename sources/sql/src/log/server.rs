@@ -57,6 +57,8 @@ pub(super) struct Slot {
 struct Publication {
     has_all_operations: bool,
     is_via_root: bool,
+    /// The transaction that last changed its settings.
+    version: String,
     is_owned: bool,
     /// By quoted name, whether only some of its rows are published.
     tables: HashMap<String, bool>,
@@ -65,8 +67,9 @@ struct Publication {
 }
 
 impl Names {
-    /// The journal is in the slot's name, so that a second copy of the job cannot move this one's slot.
-    pub(super) fn new(reader: &Reader, publication: Option<&str>) -> Self {
+    /// The journal is in the slot's name, so that a second copy of the job cannot move this one's slot. So is the
+    /// database, since the names are the whole server's.
+    pub(super) fn new(reader: &Reader, url: &DatabaseUrl, publication: Option<&str>) -> Self {
         let plain = |name: &str| {
             String::from_iter(
                 name.chars()
@@ -75,8 +78,9 @@ impl Names {
             )
         };
         let stem = format!("fanfold_{}_{}", plain(&reader.job), plain(&reader.source));
+        let database = url.to_string().rsplit('/').next().unwrap_or_default().to_owned();
         let own = XxHash3_64::oneshot(
-            format!("{}/{}", reader.journal_id.as_deref().unwrap_or_default(), reader.source).as_bytes(),
+            format!("{}/{}/{database}", reader.journal_id.as_deref().unwrap_or_default(), reader.source).as_bytes(),
         );
         Self {
             slot: format!("{stem}_{:08x}", own as u32),
@@ -113,10 +117,10 @@ impl Server {
                      FROM pg_catalog.pg_replication_slots s WHERE slot_name = {slot} AND database = current_database()),
                  'other_slots', ARRAY(
                      SELECT slot_name FROM pg_catalog.pg_replication_slots
-                     WHERE slot_name <> {slot} AND database = current_database() AND left(slot_name, -9) = {stem}),
+                     WHERE slot_name <> {slot} AND left(slot_name, -9) = {stem}),
                  'publication', (
                      SELECT json_build_object(
-                         'has_all_operations', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+                         'version', p.xmin::text, 'has_all_operations', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
                          'is_via_root', (to_jsonb(p) ->> 'pubviaroot')::bool IS TRUE, 'is_owned', pg_has_role(pubowner, 'USAGE'),
                          'tables', (
                              SELECT coalesce(json_object_agg(format('%I.%I', schemaname, tablename), to_jsonb(t) ->> 'rowfilter' IS NOT NULL), '{{}}')
@@ -135,8 +139,9 @@ impl Server {
         Visibility::parse(&self.snapshot, self.inserted).ok_or_else(|| Error::data("cannot read the server's snapshot"))
     }
 
-    pub(super) fn entry_of(&self, table: &PostgresTable) -> Option<i64> {
-        self.publication.as_ref()?.entries.get(&table.oid).copied()
+    pub(super) fn entry_of(&self, table: &PostgresTable) -> String {
+        let entry = |own: &Publication| format!("{}/{}", own.version, own.entries.get(&table.oid).unwrap_or(&0));
+        self.publication.as_ref().map(entry).unwrap_or_default()
     }
 
     pub(super) fn lag(&self, names: &Names, committed: Option<u64>) -> Option<Lag> {
@@ -148,7 +153,7 @@ impl Server {
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         self.other_slots.iter().map(|slot| {
             format!(
-                "the slot `{slot}` belongs to another journal of this job, and makes the server keep its log; if that journal \
+                "the slot `{slot}` belongs to another journal or database of this job, and makes the server keep its log; if that one \
                  is gone, run `SELECT pg_drop_replication_slot('{slot}');`"
             )
         })

@@ -12,12 +12,14 @@ use crate::tables::PostgresTable;
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct TableMemory {
     oid: i64,
-    /// The oid of its entry in the publication, which is new if it was out for a while.
-    entry: Option<i64>,
+    /// Changes if the publication may have left out some of its changes for a while.
+    entry: String,
     columns: Vec<Column>,
     numbers: Vec<i16>,
     key: Vec<String>,
-    files: Vec<i64>,
+    last_number: i16,
+    /// Those of its leaves, each with the transaction that attached it.
+    files: Vec<(i64, Option<String>)>,
     labels: BTreeMap<String, String>,
 }
 
@@ -38,20 +40,27 @@ pub(super) fn logged_key(table: &PostgresTable) -> Vec<String> {
 }
 
 impl TableMemory {
-    pub(super) fn of(table: &PostgresTable, entry: Option<i64>) -> Self {
+    pub(super) fn of(table: &PostgresTable, entry: String) -> Self {
         Self {
             oid: table.oid,
             entry,
             columns: table.columns.clone(),
             numbers: table.attributes.iter().map(|attribute| attribute.number).collect(),
             key: logged_key(table),
-            files: table.leaves.iter().map(|leaf| leaf.file).collect(),
+            last_number: table.last_number,
+            files: table.leaves.iter().map(|leaf| (leaf.file, leaf.attached_by.clone())).collect(),
             labels: table.labels.clone(),
         }
     }
 
-    pub(super) fn has_column(&self, name: &str) -> bool {
-        self.columns.iter().any(|column| column.name == name)
+    pub(super) fn new_columns(&self, table: &PostgresTable) -> Vec<String> {
+        let is_new = |column: &&Column| self.columns.iter().all(|known| known.name != column.name);
+        table.columns.iter().filter(is_new).map(|column| column.name.clone()).collect()
+    }
+
+    /// Whether a column was added and dropped since, whose name the log may have for another.
+    pub(super) fn has_missed_a_column(&self, table: &PostgresTable) -> bool {
+        usize::try_from(table.last_number - self.last_number) != Ok(self.new_columns(table).len())
     }
 
     /// An error says what cannot be followed. `was_left` if some of its changes were passed over.
@@ -75,9 +84,10 @@ impl TableMemory {
         let is_relabelled = self.labels.iter().any(|(oid, label)| now.labels.get(oid) != Some(label));
         let is_filled =
             table.attributes.iter().any(|column| column.is_filled && !self.numbers.contains(&column.number));
-        Ok(if was_left || (self.oid, self.entry) != (now.oid, now.entry) {
+        Ok(if was_left || (self.oid, &self.entry) != (now.oid, &now.entry) {
             Need::Snapshot { is_again: true }
-        } else if is_widened || is_relabelled || is_filled || self.files != now.files {
+        } else if is_widened || is_relabelled || is_filled || self.has_missed_a_column(table) || self.files != now.files
+        {
             Need::Reload
         } else {
             Need::Changes

@@ -30,8 +30,10 @@ pub(crate) struct PostgresTable {
     pub(crate) is_key_deferrable: bool,
     /// The tables that hold its rows: itself, or its partitions.
     pub(crate) leaves: Vec<Leaf>,
-    /// Those of its enums, by oid.
+    /// What decides the text of its enums and composite types, by oid.
     pub(crate) labels: BTreeMap<String, String>,
+    /// How many columns it has ever had.
+    pub(crate) last_number: i16,
     pub(crate) is_owned: bool,
     may_select: bool,
     has_row_security: bool,
@@ -49,12 +51,16 @@ pub(crate) struct Attribute {
     dimensions: i32,
     /// Whether the rows from before it was added have a value in it.
     pub(crate) is_filled: bool,
+    pub(crate) is_generated: bool,
     /// Of a domain, its base.
     declared: DeclaredType,
 }
 
 #[derive(Deserialize)]
 pub(crate) struct Leaf {
+    pub(crate) oid: i64,
+    /// The transaction that made it a partition.
+    pub(crate) attached_by: Option<String>,
     pub(crate) quoted: String,
     /// A rewrite or a TRUNCATE changes it.
     pub(crate) file: i64,
@@ -90,6 +96,7 @@ pub(crate) async fn describe_postgres(session: &mut Session<'_>, names: &[TableN
     let sql = format!(
         "WITH {wanted}, leaves AS (
              SELECT root, json_agg(json_build_object(
+                 'oid', member::int8, 'attached_by', (SELECT xmin::text FROM pg_catalog.pg_inherits WHERE inhrelid = member AND relispartition),
                  'quoted', member::regclass::text, 'file', relfilenode::int8, 'is_logged', relpersistence = 'p' AND relkind = 'r',
                  'identity', relreplident, 'identity_columns', {identity}) ORDER BY member) AS list
              FROM family JOIN pg_catalog.pg_class ON oid = member AND relkind <> 'p'
@@ -99,15 +106,19 @@ pub(crate) async fn describe_postgres(session: &mut Session<'_>, names: &[TableN
              'oid', c.oid::int8, 'name', json_build_object('schema', nspname, 'name', relname),
              'quoted', format('%I.%I', nspname, relname), 'is_partitioned', relkind = 'p', 'user', quote_ident(current_user),
              'is_owned', pg_has_role(relowner, 'USAGE'), 'may_select', has_table_privilege(c.oid, 'SELECT'),
-             'has_row_security', row_security_active(c.oid), 'leaves', coalesce(leaves.list, '[]'),
+             'last_number', relnatts, 'has_row_security', row_security_active(c.oid), 'leaves', coalesce(leaves.list, '[]'),
              'key', {key}, 'has_primary_key', pk.indisprimary IS TRUE, 'is_key_deferrable', pk.indimmediate IS FALSE,
              'labels', (
-                 SELECT coalesce(json_object_agg(e.oid, enumlabel), '{{}}') FROM pg_catalog.pg_attribute
-                 JOIN pg_catalog.pg_type t ON t.oid = atttypid
-                 JOIN pg_catalog.pg_enum e ON enumtypid IN (t.oid, typelem, typbasetype) WHERE attrelid = c.oid AND atttypid >= 16384),
+                 SELECT coalesce(json_object_agg(id, label), '{{}}') FROM pg_catalog.pg_attribute
+                 JOIN pg_catalog.pg_type t ON t.oid = atttypid, LATERAL (
+                     SELECT oid, enumlabel::text FROM pg_catalog.pg_enum WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype) UNION ALL
+                     SELECT oid, (SELECT string_agg(attnum::text, ',') FROM pg_catalog.pg_attribute WHERE attrelid = own.typrelid AND NOT attisdropped)
+                     FROM pg_catalog.pg_type own WHERE oid IN (t.oid, t.typelem, t.typbasetype) AND typrelid <> 0
+                 ) labels (id, label) WHERE attrelid = c.oid AND atttypid >= 16384),
              'attributes', (
                  SELECT coalesce(json_agg(json_build_object(
                      'number', attnum, 'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod, 'dimensions', attndims,
+                     'is_generated', attgenerated <> '',
                      'is_filled', atthasmissing OR attgenerated <> '' OR (relkind = 'p' AND atthasdef),
                      'declared', json_build_object(
                          'name', format_type(CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END, NULL),

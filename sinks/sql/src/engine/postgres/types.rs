@@ -4,7 +4,7 @@ use fanfold::Result;
 use fanfold::arrow::datatypes::{DataType, Schema};
 use fanfold_database::DeclaredTypes;
 
-use crate::like::LikeTypes;
+use crate::mirror::like::LikeTypes;
 use crate::session::Session;
 use crate::types::{ColumnType, JsonStorage, Kind, Zone, decimal_limits, list_element, plain};
 

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use fanfold::output::{Deleted, Mode};
-use fanfold::{ErrorKind, Result, fail_point};
+use fanfold::{Error, ErrorKind, Result, fail_point};
 use fanfold_database::{Dialect, TableName};
 
 use crate::delete::{compared, delete_every_row, kept_by_trigger};
@@ -54,7 +54,9 @@ impl<'a> Mirrors<'a> {
         session.on_failure(format!("cannot load table `{}`", member.target.table));
         load.job.report_progress(&member.name, None);
         let deletes = !self.linked.contains(&member.target.table);
-        if member.target.key.is_empty() || (member.is_whole_mirror() && is_empty(session, load).await?) {
+        // A table of the user's may have triggers, which only the comparison below finds out.
+        let is_new = member.is_whole_mirror() && !member.target.existed && is_empty(session, load).await?;
+        if member.target.key.is_empty() || is_new {
             if deletes && member.is_whole_mirror() {
                 note_deleted(loaded, load, delete_all(session, load).await?);
             }
@@ -72,6 +74,7 @@ impl<'a> Mirrors<'a> {
         loaded.unchanged.insert(member.name.clone(), staged.saturating_sub(written));
         if written > 0 {
             merge_incoming(session, load).await?;
+            check_taken(session, load).await?;
         }
         engine::loader(session.dialect()).drop_incoming(session).await
     }
@@ -143,6 +146,18 @@ async fn delete_keys(session: &mut Session, load: &Load<'_>) -> Result<u64> {
         return Err(kept_by_trigger(load));
     }
     Ok(rows)
+}
+
+async fn check_taken(session: &mut Session, load: &Load<'_>) -> Result<()> {
+    session.execute(dropping_unchanged(load)).await?;
+    match count_incoming(session, "").await? {
+        0 => Ok(()),
+        rows => Err(Error::refused(format!(
+            "table `{}` has changed or skipped {rows} of the rows that were written to it",
+            load.member.target.table
+        ))
+        .with_help("disable the triggers of the copy that set a column")),
+    }
 }
 
 /// Takes out of [`INCOMING`] the rows that the table has, to the byte.
