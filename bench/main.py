@@ -11,6 +11,7 @@ from follow import measure_following
 from formats import measure_formats
 from increments import measure_increments
 from mirror import measure_mirrors
+from module import measure_module
 from quarantine import measure_fits, measure_verify
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
@@ -29,13 +30,14 @@ PARTS = [
     "verify",
     "delta",
     "mirror",
+    "python",
     "spark",
 ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all but python")
     parser.add_argument("--fanfold", type=Path, required=True, help="a release build")
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=5)
@@ -43,7 +45,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=10_000, help="for follow; delta runs half as many")
     parser.add_argument("--chart", type=Path, help="write the comparison to this SVG file")
     args = parser.parse_args()
-    parts, fanfold = args.parts or PARTS, args.fanfold.resolve()
+    parts, fanfold = args.parts or [part for part in PARTS if part != "python"], args.fanfold.resolve()
     if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown part: {', '.join(unknown)}")
 
@@ -97,6 +99,9 @@ def main() -> None:
 
     if "mirror" in parts:
         measure_mirrors(fanfold, args.rows // 5)
+
+    if "python" in parts:
+        measure_module(args.rows, args.runs)
 
     if "spark" in parts:
         measure_on_spark(fanfold, args.rows, args.runs)

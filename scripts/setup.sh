@@ -39,10 +39,10 @@ need_python() {
 }
 
 need_maturin() {
-  have maturin && return
+  have maturin && python -c 'import ziglang' 2>/dev/null && return
   need_venv
   echo "Installing maturin" >&2
-  "$tools/python/bin/pip" install --quiet 'maturin>=1.9,<2'
+  "$tools/python/bin/pip" install --quiet 'maturin[zig]>=1.9.4,<2'
 }
 
 need_browser() {

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
@@ -64,6 +65,10 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    pub(crate) fn may_publish(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Recover(_) | Self::Replay(_) | Self::Compact(_))
+    }
+
     pub(crate) fn job(&self) -> Option<&JobArgs> {
         match self {
             Self::Run(RunArgs { job, .. })
@@ -264,9 +269,9 @@ pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str
 
 impl Args {
     /// The word after `--reset-state` is a table unless the job file is otherwise missing.
-    pub(crate) fn of_process() -> Self {
-        let mut joined: Vec<std::ffi::OsString> = Vec::new();
-        for word in std::env::args_os() {
+    pub(crate) fn of_words(words: Vec<OsString>) -> Self {
+        let mut joined: Vec<OsString> = Vec::new();
+        for word in words.iter().cloned() {
             match joined
                 .last_mut()
                 .filter(|last| *last == "--reset-state" && !word.as_encoded_bytes().starts_with(b"-"))
@@ -276,7 +281,7 @@ impl Args {
             }
         }
         Self::try_parse_from(joined).unwrap_or_else(|error| match error.kind() {
-            clap::error::ErrorKind::MissingRequiredArgument => Self::parse(),
+            clap::error::ErrorKind::MissingRequiredArgument => Self::parse_from(words),
             _ => error.exit(),
         })
     }

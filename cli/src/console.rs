@@ -7,6 +7,7 @@ use std::time::Duration;
 use fanfold::{Error, Result};
 use fanfold_jobfile::{Secrets, printable};
 use indicatif::{ProgressBar, ProgressDrawTarget};
+use tokio_util::sync::CancellationToken;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
@@ -18,9 +19,21 @@ pub(crate) enum Tone {
     Note,
 }
 
+type Say = dyn Fn(Tone, &str) + Send + Sync;
+
+/// Where a console's text goes when the command runs inside another program.
+#[derive(Clone)]
+pub(crate) struct Capture {
+    pub(crate) print: Arc<dyn Fn(&str) + Send + Sync>,
+    pub(crate) say: Arc<Say>,
+    /// Takes the place of Ctrl-C.
+    pub(crate) stop: CancellationToken,
+}
+
 #[derive(Clone)]
 pub(crate) struct Console {
     secrets: Secrets,
+    pub(crate) capture: Option<Capture>,
     bar: Arc<Mutex<Option<ProgressBar>>>,
     is_terminal: bool,
     has_colour: bool,
@@ -30,7 +43,12 @@ impl Console {
     pub(crate) fn new(secrets: Secrets) -> Self {
         let is_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let has_colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { secrets, bar: Arc::default(), is_terminal, has_colour }
+        Self { secrets, capture: None, bar: Arc::default(), is_terminal, has_colour }
+    }
+
+    #[cfg(feature = "internal-api")]
+    pub(crate) fn captured(secrets: Secrets, capture: Capture) -> Self {
+        Self { secrets, capture: Some(capture), bar: Arc::default(), is_terminal: false, has_colour: false }
     }
 
     pub(crate) fn has_colour(&self) -> bool {
@@ -44,6 +62,10 @@ impl Console {
 
     /// Prints a command's result on stdout. A reader that has seen enough, as `head` does, is no error.
     pub(crate) fn print(&self, text: &str) -> Result<()> {
+        if let Some(capture) = &self.capture {
+            (capture.print)(text);
+            return Ok(());
+        }
         match self.write_line(io::stdout(), text) {
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("cannot write to stdout", cause)),
             _ => Ok(()),
@@ -52,12 +74,18 @@ impl Console {
 
     /// Prints text on stderr as it is.
     pub(crate) fn log(&self, text: &str) {
+        if let Some(capture) = &self.capture {
+            return (capture.say)(Tone::Note, text);
+        }
         // There is nowhere left to report this.
         let _ = self.write_line(io::stderr(), text);
     }
 
     /// Prints a scrubbed message on stderr, after its label.
     pub(crate) fn say(&self, tone: Tone, message: &str) {
+        if let Some(capture) = &self.capture {
+            return (capture.say)(tone, &self.scrub(message));
+        }
         let (label, colour) = match tone {
             Tone::Error => ("error", 31),
             Tone::Warning => ("warning", 33),

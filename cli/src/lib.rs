@@ -10,6 +10,8 @@ mod allocator;
 mod args;
 mod commands;
 mod console;
+#[cfg(feature = "internal-api")]
+pub mod embedded;
 mod failure;
 mod logging;
 mod monitor;
@@ -18,6 +20,7 @@ mod signals;
 mod spark;
 mod variables;
 
+use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -66,19 +69,23 @@ pub fn registry() -> Registry {
 ///
 /// It takes the process over: it starts a Tokio runtime, and sets the logger, the panic hook and signal handlers.
 pub fn main(registry: Registry) -> ExitCode {
-    let args = Args::of_process();
+    ExitCode::from(run_process(registry, std::env::args_os().collect()))
+}
+
+/// Gives the exit status.
+fn run_process(registry: Registry, words: Vec<OsString>) -> u8 {
+    let args = Args::of_words(words);
     let loader = Loader::new(registry);
     let console = Console::new(loader.secrets().clone());
     logging::start(&console, args.verbose);
-    let may_publish =
-        matches!(args.command, Command::Run(_) | Command::Recover(_) | Command::Replay(_) | Command::Compact(_));
+    let may_publish = args.command.may_publish();
     let result = catch_unwind(AssertUnwindSafe(|| execute(args.command, &loader, &console)));
     console.hide_progress();
     match result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic, may_publish))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(failure) => {
             failure.show(&console);
-            ExitCode::from(failure.exit as u8)
+            failure.exit as u8
         }
     }
 }

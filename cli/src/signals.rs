@@ -13,6 +13,14 @@ pub(crate) fn stop_on_signal(job: StopHandle, console: &Console) -> Result<()> {
 
 /// `doing` tells the user what `stop` does.
 pub(crate) fn on_signal(stop: impl FnOnce() + Send + 'static, doing: &'static str, console: &Console) -> Result<()> {
+    if let Some(capture) = console.capture.clone() {
+        tokio::spawn(async move {
+            capture.stop.cancelled().await;
+            stop();
+            (capture.say)(Tone::Warning, &format!("{doing}; a second interrupt leaves the rest to the next run"));
+        });
+        return Ok(());
+    }
     let mut signals = Signals::listen().map_err(cannot_listen)?;
     tracing::debug!("listening for signals");
     let console = console.clone();

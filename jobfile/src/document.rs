@@ -77,6 +77,16 @@ impl Node {
         self.children().iter().find(|node| node.key == key)
     }
 
+    /// Adds the tables on this path that are missing. They have no place in the text.
+    pub(crate) fn ensure_table(&mut self, path: &[&str]) {
+        let (Some((key, rest)), Value::Table(nodes)) = (path.split_first(), &mut self.value) else { return };
+        let index = nodes.iter().position(|node| node.key == *key).unwrap_or_else(|| {
+            nodes.push(Self { key: (*key).to_owned(), key_span: 0..0, span: 0..0, value: Value::Table(Vec::new()) });
+            nodes.len() - 1
+        });
+        nodes[index].ensure_table(rest);
+    }
+
     pub(crate) fn is_table(&self) -> bool {
         matches!(self.value, Value::Table(_))
     }

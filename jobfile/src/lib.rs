@@ -44,6 +44,7 @@ mod placeholder;
 mod portable;
 mod secrets;
 mod section;
+mod stand_ins;
 mod top_level;
 mod variables;
 

@@ -14,6 +14,7 @@ use fanfold::{Error, ErrorKind, Job, Result};
 
 use crate::excerpt::Listing;
 use crate::section::{Reader, Section};
+use crate::stand_ins::StandIns;
 use crate::variables::{Expansion, expand};
 use crate::{Diagnostics, JobFile, Secrets, document, parts, placeholder, top_level};
 
@@ -41,6 +42,7 @@ pub struct Loader {
     variables: Arc<BTreeMap<String, String>>,
     uses_environment: bool,
     secrets: Secrets,
+    pub(crate) stand_ins: Arc<StandIns>,
 }
 
 impl Loader {
@@ -51,6 +53,7 @@ impl Loader {
             variables: Arc::default(),
             uses_environment: true,
             secrets: Secrets::default(),
+            stand_ins: Arc::default(),
         }
     }
 
@@ -80,7 +83,8 @@ impl Loader {
 
     /// Reads a job file of up to 4 MiB. Relative paths in it start at its folder.
     pub async fn load(&self, path: &Path, scope: Scope) -> Result<(JobFile, Job), Diagnostics> {
-        let text = read_text(path).map_err(|error| Diagnostics::without_lines(&error, &self.secrets))?;
+        let text = self.stand_ins.text.clone().map_or_else(|| read_text(path), Ok);
+        let text = text.map_err(|error| Diagnostics::without_lines(&error, &self.secrets))?;
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         self.parse(&path.to_string_lossy(), &text, folder, scope).await
     }
@@ -95,8 +99,9 @@ impl Loader {
     ) -> Result<(JobFile, Job), Diagnostics> {
         let folder = resolve_path(folder).map_err(|error| Diagnostics::without_lines(&error, &self.secrets))?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let (root, syntax_errors) = document::parse(&text);
+        let (mut root, syntax_errors) = document::parse(&text);
         let mut reader = Reader::new(self, folder.clone());
+        reader.mistakes = self.stand_ins.declare_sources(&mut root);
         (reader.tolerates_unset, reader.is_partial) = (scope == Scope::Shape, !syntax_errors.is_empty());
         let read = top_level::read(&mut Section::new(&mut reader, &root, None), scope);
         let file = JobFile {

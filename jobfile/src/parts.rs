@@ -114,7 +114,8 @@ fn transform_specs() -> Vec<KeySpec> {
 
 pub(crate) fn source(table: &mut Section<'_, '_>) -> Vertex {
     let keys = source_keys();
-    let source = table.part(table.loader().registry().sources(), keys.specs()).unwrap_or_else(|| {
+    let kinds = (table.loader().registry().sources(), &table.loader().stand_ins.sources);
+    let source = table.part_or_stand_in(kinds, keys.specs()).unwrap_or_else(|| {
         let declared = table.peek(Key::schema().spec().name).and_then(|text| schema::parse(&text).ok());
         Arc::new(PlaceholderSource(declared))
     });
@@ -123,7 +124,8 @@ pub(crate) fn source(table: &mut Section<'_, '_>) -> Vertex {
 }
 
 pub(crate) fn transform(table: &mut Section<'_, '_>) -> Vertex {
-    let built = table.part(table.loader().registry().transforms(), &transform_specs());
+    let kinds = (table.loader().registry().transforms(), &table.loader().stand_ins.transforms);
+    let built = table.part_or_stand_in(kinds, &transform_specs());
     let (inputs, change) = (inputs(table), table.changes(&vertex_keys()));
     note_auto_parallelism(table);
     let vertex = match built.filter(|_| inputs.is_some()) {
@@ -136,7 +138,8 @@ pub(crate) fn transform(table: &mut Section<'_, '_>) -> Vertex {
 
 /// The output, and whether it is on another machine.
 pub(crate) fn output(table: &mut Section<'_, '_>) -> (Output, bool) {
-    let format = table.part(table.loader().registry().outputs(), &inputs_key().specs());
+    let kinds = (table.loader().registry().outputs(), &table.loader().stand_ins.outputs);
+    let format = table.part_or_stand_in(kinds, &inputs_key().specs());
     let is_remote = format.as_ref().is_some_and(|format| format.is_remote());
     let output = Output::shared(table.name(), format.unwrap_or_else(|| Arc::new(PlaceholderOutput)));
     (inputs(table).into_iter().flatten().fold(output, Output::input), is_remote)

@@ -72,19 +72,7 @@ impl JobFile {
         let journal = self.root.child("journal").and_then(|node| self.text(node));
         let mut used =
             vec![(Place::Journal, "journal", journal.unwrap_or_else(|| top_level::DEFAULT_JOURNAL.to_owned()))];
-        for group in Group::ALL {
-            for part in group.parts(&self.root) {
-                for spec in self.specs_of(group, part).iter().filter(|spec| !spec.is_driver_only) {
-                    let text = part.child(spec.name).and_then(|node| self.text(node));
-                    let file = match spec.role {
-                        Role::Path => text.as_deref(),
-                        Role::Url { local_file, .. } => text.as_deref().and_then(local_file),
-                        _ => None,
-                    };
-                    used.extend(file.map(|file| (group.place(part), spec.name, file.to_owned())));
-                }
-            }
-        }
+        used.extend(self.files(|spec| !spec.is_driver_only));
         let mut mistakes = Vec::new();
         for (place, key, location) in used.into_iter().filter(|(.., location)| !is_url(location)) {
             let location = resolve_path(&self.folder.join(location))?;
@@ -95,6 +83,31 @@ impl JobFile {
             }
         }
         Error::all(mistakes)
+    }
+
+    /// The files that its URLs name, as those of SQLite do.
+    pub fn database_files(&self) -> Vec<PathBuf> {
+        let files = self.files(|spec| matches!(spec.role, Role::Url { .. }));
+        files.into_iter().map(|(.., file)| self.folder.join(file)).collect()
+    }
+
+    /// The locations that the wanted keys name, as they are written.
+    fn files(&self, is_wanted: fn(&KeySpec) -> bool) -> Vec<(Place, &'static str, String)> {
+        let mut files = Vec::new();
+        for group in Group::ALL {
+            for part in group.parts(&self.root) {
+                for spec in self.specs_of(group, part).into_iter().filter(is_wanted) {
+                    let text = part.child(spec.name).and_then(|node| self.text(node));
+                    let file = match spec.role {
+                        Role::Path => text.as_deref(),
+                        Role::Url { local_file, .. } => text.as_deref().and_then(local_file),
+                        _ => None,
+                    };
+                    files.extend(file.map(|file| (group.place(part), spec.name, file.to_owned())));
+                }
+            }
+        }
+        files
     }
 
     /// Whether the job fixes how many tasks run at once, and does not leave that to the cluster's size.
@@ -125,7 +138,17 @@ impl Packer<'_> {
             let spec = specs.iter().find(|spec| spec.name == node.key)?;
             self.entry(node, spec).map_err(|error| error.with_setting(spec.name)).transpose()
         });
-        entries.collect()
+        let entries = Vec::from_iter(entries);
+        entries.into_iter().chain(specs.iter().filter_map(|spec| self.modules(table, spec))).collect()
+    }
+
+    /// The files of the code that a key names, unless the table has them itself.
+    fn modules(&self, part: &Node, spec: &KeySpec) -> Option<Result<String>> {
+        let Role::Module { sent_as, read } = spec.role else { return None };
+        let name = self.file.text(part.child(spec.name).filter(|_| part.child(sent_as).is_none())?)?;
+        Some(read(&self.file.folder, &name).and_then(|files| {
+            Ok(assignment(sent_as, &table(files.iter().map(|(path, text)| Ok(assignment(path, &quoted(text)))))?))
+        }))
     }
 
     fn entry(&mut self, node: &Node, spec: &KeySpec) -> Result<Option<String>> {
@@ -136,7 +159,6 @@ impl Packer<'_> {
                 (spec.name, quoted(&format!("{}://unused/unused", text().split(':').next().unwrap_or_default())))
             }
             (_, Some(_)) if spec.is_driver_only => (spec.name, quoted("unused")),
-            (Role::Script, Some(script)) => (spec.name, quoted(script)),
             (Role::ScriptFile { sent_as }, _) => {
                 let path = self.file.folder.join(text());
                 let unreadable = |cause| Error::io(format!("cannot read {}", path.display()), cause);
@@ -149,6 +171,7 @@ impl Packer<'_> {
 
     fn value(&mut self, node: &Node, spec: &KeySpec) -> Result<String> {
         Ok(match (&node.value, &spec.shape) {
+            (Value::Text(script), _) if matches!(spec.role, Role::Script) => quoted(script),
             (Value::Text(written), _) => {
                 self.note_variables(spec, written)?;
                 quoted(written)

@@ -54,7 +54,10 @@ pub(crate) fn read(top: &mut Section<'_, '_>, scope: Scope) -> ReadJob {
     // Every scope checks these keys: with a misspelt `journal` it would look in the wrong place and find nothing.
     top.expect(&specs(), &Group::ALL.map(Group::key));
     let job = Job::new(top.value_of(&name_key()).unwrap_or_else(|| "unnamed".to_owned()));
-    let mut job = top.changes(&commit_keys())(default_journal(top).into_iter().fold(job, Job::journal));
+    let mut job = match top.loader().stand_ins.journal.clone() {
+        Some(store) => job.journal(store),
+        None => top.changes(&commit_keys())(default_journal(top).into_iter().fold(job, Job::journal)),
+    };
     let mut vertices = Vec::new();
     if matches!(scope, Scope::Shape | Scope::Vertices | Scope::Everything) {
         job = top.changes(&run_keys())(job);

@@ -206,6 +206,12 @@ impl<T: 'static> Key<T> {
         self.with_role(Role::Code)
     }
 
+    /// Gives it a role that only fanfold's own connectors have.
+    #[cfg(feature = "internal-api")]
+    pub fn role(self, role: Role) -> Self {
+        self.with_role(role)
+    }
+
     /// Marks a key that only the committer uses. Executors get a placeholder for a required one, which keeps a URL's
     /// scheme, and go without an optional one.
     pub fn driver_only(mut self) -> Self {

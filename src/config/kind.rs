@@ -61,13 +61,14 @@ impl<T: 'static> Kind<T> {
         (self.make)(values)
     }
 
-    /// Folds the optional keys into the constructor, after which `specs` and `build` cover them.
-    pub(super) fn erased<U: 'static>(self, erase: fn(T) -> U) -> Kind<U> {
+    /// Converts what the keys so far have made.
+    pub fn map<U: 'static>(self, convert: impl Fn(T) -> U + Send + Sync + 'static) -> Kind<U> {
+        // The optional keys are folded into the constructor, after which `specs` and `build` cover them.
         let Self { name, specs, make, optional } = self;
         let specs = [&specs, optional.specs()].concat();
         let make = Arc::new(move |values: &mut Values| {
             let (made, change) = (make(values), optional.read(values));
-            made.map(change).map(erase)
+            made.map(change).map(&convert)
         });
         Kind { name, specs, make, optional: OptionalKeys::default() }
     }

@@ -25,19 +25,19 @@ impl Registry {
 
     /// Adds a kind of source.
     pub fn source<S: Source>(mut self, kind: Kind<S>) -> Self {
-        insert(&mut self.sources, kind.erased(|source| Arc::new(source) as _));
+        insert(&mut self.sources, kind.map(|source| Arc::new(source) as _));
         self
     }
 
     /// Adds a kind of transform.
     pub fn transform<T: Transform>(mut self, kind: Kind<T>) -> Self {
-        insert(&mut self.transforms, kind.erased(|transform| Arc::new(transform) as _));
+        insert(&mut self.transforms, kind.map(|transform| Arc::new(transform) as _));
         self
     }
 
     /// Adds a kind of output.
     pub fn output<O: OutputFormat>(mut self, kind: Kind<O>) -> Self {
-        insert(&mut self.outputs, kind.erased(|format| Arc::new(format) as _));
+        insert(&mut self.outputs, kind.map(|format| Arc::new(format) as _));
         self
     }
 

@@ -1,5 +1,13 @@
 //! What a job file's reader knows of a key.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::Result;
+
+/// Texts by their paths.
+type Files = BTreeMap<String, String>;
+
 /// A key's declaration, without the code that parses its value.
 #[derive(Debug, Clone)]
 pub struct KeySpec {
@@ -70,6 +78,13 @@ pub enum Role {
     ScriptFile {
         /// That key.
         sent_as: &'static str,
+    },
+    /// The name of code beside the job file, whose files executors get as a table of texts under another key.
+    Module {
+        /// That key.
+        sent_as: &'static str,
+        /// Reads the files, given the job file's folder and the name.
+        read: fn(&Path, &str) -> Result<Files>,
     },
 }
 

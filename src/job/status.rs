@@ -7,6 +7,7 @@ use crate::dag::Role;
 use crate::error::catch_panic;
 use crate::incremental::Inquiry;
 use crate::journal::{JobLock, Journal};
+use crate::output::RunContext;
 use crate::report::Report;
 use crate::source::{Lag, Purpose};
 use crate::state::StateSummary;
@@ -43,6 +44,18 @@ impl Job {
     /// Whether a source reads a log of changes.
     pub fn reads_log(&self) -> bool {
         self.spec.reads_log()
+    }
+
+    /// Names what runs have staged and not yet removed: each run whose outputs have not all cleaned up, and each file in
+    /// the journal's staging. It changes nothing.
+    pub async fn leftovers(&self) -> Result<Vec<String>> {
+        let store = self.spec.journal_store()?;
+        let Some(journal) = Journal::open(&store, &self.spec.host).await? else { return Ok(Vec::new()) };
+        let (history, staging) = (journal.history().await?, RunContext::staging_root(&store));
+        let runs =
+            history.runs.values().filter(|run| !run.done).map(|run| format!("what run {} staged", run.begin.run));
+        let files = staging.list().await?.into_iter().map(|file| format!("{}/{}", staging.location(), file.key));
+        Ok(runs.chain(files).collect())
     }
 
     /// Reads the journal without taking the job's lock.

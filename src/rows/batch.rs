@@ -142,13 +142,18 @@ impl Rows {
         Ok(self.batch.project(columns)?.into())
     }
 
-    pub(crate) fn slice(&self, start: usize, end: usize) -> Self {
+    /// The rows from `start` up to `end`, with no copy.
+    ///
+    /// # Panics
+    ///
+    /// If there are fewer.
+    pub fn slice(&self, start: usize, end: usize) -> Self {
         let slice = |origins: &Origins| Origins(origins.0.each_ref().map(|column| column.slice(start, end - start)));
         Self { batch: self.batch.slice(start, end - start), origins: self.origins.as_ref().map(slice) }
     }
 
     /// New rows, each with the origin of the row that it was made from, if any.
-    pub(crate) fn derive(&self, batch: RecordBatch, parents: &UInt32Array) -> Result<Self> {
+    pub fn derive(&self, batch: RecordBatch, parents: &UInt32Array) -> Result<Self> {
         let origins = self.origins.as_ref().map(|origins| origins.select(|column| take(column, parents, None)));
         Self::checked(batch, origins.transpose()?)
     }

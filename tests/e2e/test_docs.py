@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import tomllib
 
 import deltalake
@@ -51,6 +52,15 @@ def completed(text):
     return "".join(parts)
 
 
+def lay_out_modules(folder, page):
+    """An example is the file that its first line names, if it names one."""
+    examples = enumerate(blocks(page, "python"))
+    files = {folder / (re.findall(r"\A# (\w+\.py)", code) or [f"{page.stem}_{n}.py"])[0]: code for n, code in examples}
+    for file, code in files.items():
+        file.write_text(code)
+    return list(files)
+
+
 def lay_out_inputs(folder, page, job):
     for name in ("incoming", "sales"):
         (folder / name).mkdir()
@@ -59,6 +69,7 @@ def lay_out_inputs(folder, page, job):
     (folder / "sales/1.csv").write_text("sold_at,amount\n2026-03-02 09:10:00,12.50\n")
     (folder / "countries.csv").write_text("country,name\nGB,Britain\nDE,Germany\n")
     (folder / "score.py").write_text("".join(blocks(page, "python")))
+    lay_out_modules(folder, page)
     for source in tomllib.loads(job)["sources"].values():
         if source["type"] == "file" and "schema" in source and source["path"].startswith("incoming"):
             names = re.findall(r"(?:^|, )(\w+) ", source["schema"])
@@ -137,6 +148,48 @@ def test_the_readme_shows_the_rust_example_that_runs(fanfold, tmp_path):
         )
     assert read_folder(tmp_path / "out/orders", "parquet")["shop"].to_pylist() == ["north", "west"]
     assert read_folder(tmp_path / "out/bad", "jsonl")["record"].to_pylist() == ["2,south,extra"]
+
+
+AIRFLOW = """
+from collections.abc import Callable
+from typing import TypeVar
+
+F = TypeVar("F")
+
+def task(retries: int, max_active_tis_per_dag: int) -> Callable[[F], F]:
+    return lambda function: function
+"""
+
+
+def test_the_python_examples_run_and_have_the_right_types(tmp_path):
+    def python(*words):
+        done = subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    pages = [ROOT / "README.md", ROOT / "docs/python.md", ROOT / "docs/operations.md"]
+    readme, first, _, test, recipe = files = [file for page in pages for file in lay_out_modules(tmp_path, page)]
+    shutil.copytree(ROOT / "examples/cleanse", tmp_path / "examples/cleanse", ignore=lambda *_: ["out", ".fanfold"])
+    assert python(readme) == "committed 3\n"
+    python(first)
+    assert sql(f"sqlite://{tmp_path}/out/shop.db", "select order_id, cast(amount as real) from orders") == [(1, 11.9)]
+
+    job = completed(*blocks(pages[1], "toml")).replace("tidy_rows", "lake")
+    job += '[outputs.bad]\ntype = "file"\ninputs = ["tidy.rejected"]\npath = "bad"\nformat = "jsonl"\n'
+    (tmp_path / "job.toml").write_text(job.replace('"incoming"', '"${DAY}.csv"'))
+    assert "1 passed" in python("-m", "pytest", "-p", "no:cacheprovider", test)
+
+    # Airflow's decorator alone is stood in for.
+    (tmp_path / "airflow").mkdir()
+    (tmp_path / "airflow/sdk.py").write_text(AIRFLOW)
+    (tmp_path / "2026-03-02.csv").write_text(ORDERS)
+    recipe.write_text(
+        recipe.read_text().replace("/opt/jobs/orders.toml", "job.toml") + "print(load_orders('2026-03-02'))"
+    )
+    assert [python(recipe), python(recipe)] == ["{'lake': 2, 'bad': 0}\n", "{'lake': 0, 'bad': 0}\n"]
+
+    (tmp_path / "mypy.ini").write_text("[mypy]\nstrict = true\n[mypy-pyarrow]\nignore_missing_imports = true\n")
+    python("-m", "mypy", *files)
 
 
 def anchors(page):

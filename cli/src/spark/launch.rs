@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use fanfold::{Error, Result};
 use serde::Serialize;
@@ -26,6 +27,9 @@ const SERVER_VARIABLES: [&str; 10] = [
     "AZURE_STORAGE_ENDPOINT",
 ];
 
+/// Set where the engine is a Python extension and no binary: its file, and this machine's interpreter.
+pub(crate) static EXTENSION: OnceLock<(PathBuf, PathBuf)> = OnceLock::new();
+
 pub(super) struct Launch {
     spark_submit: PathBuf,
     master: Master,
@@ -38,6 +42,8 @@ pub(super) struct Executor {
     binary: PathBuf,
     /// Whether Spark copies the binary from this machine.
     ship: bool,
+    /// Set if the binary is an extension, to the interpreter that loads it unless it is shipped.
+    python: Option<PathBuf>,
     defaults: BTreeMap<&'static str, String>,
 }
 
@@ -48,15 +54,20 @@ impl Launch {
             find("JAVA_HOME", "java", "Java", "install Java 17, as in `apt-get install openjdk-17-jre-headless`");
         Error::all(spark_submit.as_ref().err().cloned().into_iter().chain(java.err()))?;
 
-        let own = || env::current_exe().map_err(|cause| Error::io("cannot find fanfold's own binary", cause));
-        let (binary, ship) = match args.executor_binary.as_deref() {
-            Some("ship") => (own()?, true),
-            Some(installed) => (installed.into(), false),
-            None => (own()?, !master.is_on_this_machine()),
+        let (library, python) = EXTENSION.get().cloned().unzip();
+        let own = || {
+            library
+                .map_or_else(env::current_exe, Ok)
+                .map_err(|cause| Error::io("cannot find fanfold's own binary", cause))
+        };
+        let (binary, ship, python) = match args.executor_binary.as_deref() {
+            Some("ship") => (own()?, true, python),
+            Some(installed) => (installed.into(), false, None),
+            None => (own()?, !master.is_on_this_machine(), python),
         };
         let shareable = |name| Some((name, env::var(name).ok().filter(|value| !value.contains('@'))?));
         let executor =
-            Executor { binary, ship, defaults: SERVER_VARIABLES.into_iter().filter_map(shareable).collect() };
+            Executor { binary, ship, python, defaults: SERVER_VARIABLES.into_iter().filter_map(shareable).collect() };
         Ok(Self { spark_submit: spark_submit?, master, settings: args.spark_conf.clone(), executor })
     }
 

@@ -18,6 +18,8 @@ use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::args::SparkArgs;
+#[cfg(feature = "internal-api")]
+pub(crate) use self::launch::EXTENSION;
 use self::launch::Launch;
 use self::master::Master;
 use self::session::Session;

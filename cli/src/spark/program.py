@@ -31,6 +31,14 @@ if TYPE_CHECKING:
 REPLIED = (0, 1, 2)
 STAGES_AT_ONCE = 64
 WIND_DOWN_SECONDS = 10
+# The wheel has the command in its extension, which needs none of the package's other files.
+RUN_EXTENSION = """
+import importlib.util as util, sys
+spec = util.spec_from_file_location("_engine", sys.argv[1])
+engine = util.module_from_spec(spec)
+spec.loader.exec_module(engine)
+sys.exit(engine.main(sys.argv[2:]))
+"""
 
 
 class TaskFailed(Exception):
@@ -50,6 +58,8 @@ class Replies(AccumulatorParam):  # type: ignore[misc]
 
 def run_task(executor: Message, description: Message) -> str:
     binary = SparkFiles.get(os.path.basename(executor["binary"])) if executor["ship"] else executor["binary"]
+    python = sys.executable if executor["ship"] else executor["python"]
+    command = [python, "-c", RUN_EXTENSION, binary] if executor["python"] else [binary]
     env = {**executor["defaults"], **os.environ}
     if scratch := env.get("SPARK_LOCAL_DIRS"):
         env["TMPDIR"] = scratch.split(",")[0]
@@ -57,7 +67,7 @@ def run_task(executor: Message, description: Message) -> str:
         # In a session of its own it outlives a killed worker, sees its stdin close, and removes what it staged.
         pipe = subprocess.PIPE
         child = subprocess.Popen(
-            [binary, "task", "--attached"], stdin=pipe, stdout=pipe, env=env, start_new_session=True
+            [*command, "task", "--attached"], stdin=pipe, stdout=pipe, env=env, start_new_session=True
         )
     except OSError as cause:
         raise TaskFailed(f"cannot start {binary} on {socket.gethostname()}: {cause.strerror}") from None

@@ -2,7 +2,7 @@
 
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use fanfold::config::{Key, KeySpec, Kind, OptionalKeys, Presence, Required, Values, nearest, suggest};
@@ -111,6 +111,21 @@ impl<'a, 'r> Section<'a, 'r> {
         let name = nearest(&written, &names)?;
         let kind = kinds.iter().find(|kind| kind.name() == name)?;
         self.expect(&[&Required::specs(&type_key()), kind.specs(), common].concat(), &[]);
+        self.is_usable = true;
+        self.parse(kind.specs(), |values| kind.build(values)).filter(|_| self.is_usable)
+    }
+
+    /// As [`Self::part`], unless the part has a stand-in. The keys of its own type are then allowed, and not read.
+    pub(crate) fn part_or_stand_in<T: 'static>(
+        &mut self,
+        (kinds, stand_ins): (&[Kind<T>], &BTreeMap<String, Kind<T>>),
+        common: &[KeySpec],
+    ) -> Option<T> {
+        let Some(kind) = stand_ins.get(self.name()) else { return self.part(kinds, common) };
+        let written = self.peek("type");
+        let own = kinds.iter().filter(|own| written.as_deref() == Some(own.name())).flat_map(Kind::specs);
+        let unread = Vec::from_iter(own.map(|spec| spec.name).chain(["type"]));
+        self.expect(&[kind.specs(), common].concat(), &unread);
         self.is_usable = true;
         self.parse(kind.specs(), |values| kind.build(values)).filter(|_| self.is_usable)
     }

@@ -73,12 +73,17 @@ impl Section<'_, '_> {
                 self.resolve(spec.name, &location)
             }
             Role::Url { default_scheme, .. } => self.location(node, spec, default_scheme),
-            Role::Setting | Role::Name | Role::Secret | Role::Code => self.text(node, spec, spec.name),
+            Role::Setting | Role::Name | Role::Secret | Role::Code | Role::Module { .. } => {
+                self.text(node, spec, spec.name)
+            }
         }
     }
 
     fn named_text(&mut self, entry: &Node, spec: &KeySpec) -> Option<NamedText> {
-        let text = self.text(entry, spec, &format!("{}.{}", spec.name, entry.key))?;
+        let text = match spec.role {
+            Role::Script => self.text_in_role(entry, spec)?,
+            _ => self.text(entry, spec, &format!("{}.{}", spec.name, entry.key))?,
+        };
         Some(NamedText { name: entry.key.clone(), text, written: entry.text()?.to_owned() })
     }
 

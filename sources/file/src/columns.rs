@@ -145,7 +145,7 @@ impl Settings {
     }
 
     /// Refuses a file whose columns were not all read, unless that is allowed. An alias beside its column always is.
-    pub(crate) fn check_unread(&self, file: &InputFile, unread: &[String]) -> Result<()> {
+    pub(crate) fn check_unread(&self, file: &str, unread: &[String]) -> Result<()> {
         let new = Vec::from_iter(unread.iter().filter(|name| !self.is_alias(name)));
         let (noun, listed) = (if new.len() == 1 { "column" } else { "columns" }, names::listed(&new));
         match self.new_columns.filter(|_| !new.is_empty()) {

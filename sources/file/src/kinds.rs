@@ -23,15 +23,6 @@ pub fn kinds() -> Registry {
     );
     let encoding =
         Key::text("encoding", "Such as \"utf-8\" or \"windows-1250\". Default: UTF-8, or as a byte order mark says.");
-    let date_format = Key::text("date_format", "In strftime's notation, such as \"%d/%m/%Y\". Default: detected.");
-    let timestamp_format =
-        Key::text("timestamp_format", "In strftime's notation, such as \"%d.%m.%y %H:%M\". Default: detected.");
-    let new_columns = Key::word(
-        "new_columns",
-        &["ignore", "add", "fail"],
-        [NewColumns::Ignore, NewColumns::Add, NewColumns::Fail],
-        "For a column that the schema lacks. Default: \"ignore\", or \"fail\" if the schema is inferred.",
-    );
     let bad_files = Key::word(
         "bad_files",
         &["fail", "reject"],
@@ -44,13 +35,8 @@ pub fn kinds() -> Registry {
         [RemovedFiles::Remove, RemovedFiles::Keep],
         "`keep` leaves the partitions of a file that was archived. Default: \"remove\".",
     );
-    let file = Kind::new("file", path, FileSource::new)
+    let file = with_column_keys(Kind::new("file", path, FileSource::new))
         .key(format.parse(str::parse), FileSource::format)
-        .key(Key::schema(), FileSource::schema)
-        .key(
-            Key::texts("null_values", "Texts that mean null, besides the empty unquoted cell."),
-            FileSource::null_values,
-        )
         .key(duplicates, FileSource::duplicate_files)
         .key(Key::text("delimiter", "One ASCII character. Default: detected."), FileSource::delimiter)
         .key(Key::text("quote", QUOTING), FileSource::quote)
@@ -58,6 +44,33 @@ pub fn kinds() -> Registry {
         .key(Key::flag("header", "Whether a line names the columns. Default: detected."), FileSource::header)
         .key(Key::count("skip_rows", "The lines above the table. Default: detected."), FileSource::skip_rows)
         .key(encoding, FileSource::encoding)
+        .key(Key::text("sheet", "A workbook's sheet. Default: the only one."), FileSource::sheet)
+        .key(
+            Key::text("record", "XML: the element that is a row. JSON: the path to the rows, as \"data.items\"."),
+            FileSource::record,
+        )
+        .key(bad_files, FileSource::bad_files)
+        .key(removed_files, FileSource::removed_files)
+        .key(Key::allow_empty(), FileSource::allow_empty);
+    Registry::new().source(file)
+}
+
+/// The keys that say which columns are read and how their values are typed, which apply to a data frame too.
+pub(crate) fn with_column_keys(kind: Kind<FileSource>) -> Kind<FileSource> {
+    let date_format = Key::text("date_format", "In strftime's notation, such as \"%d/%m/%Y\". Default: detected.");
+    let timestamp_format =
+        Key::text("timestamp_format", "In strftime's notation, such as \"%d.%m.%y %H:%M\". Default: detected.");
+    let new_columns = Key::word(
+        "new_columns",
+        &["ignore", "add", "fail"],
+        [NewColumns::Ignore, NewColumns::Add, NewColumns::Fail],
+        "For a column that the schema lacks. Default: \"ignore\", or \"fail\" if the schema is inferred.",
+    );
+    kind.key(Key::schema(), FileSource::schema)
+        .key(
+            Key::texts("null_values", "Texts that mean null, besides the empty unquoted cell."),
+            FileSource::null_values,
+        )
         .key(Key::choice("decimal_separator", &[".", ","], "Default: detected."), FileSource::decimal_separator)
         .key(date_format, FileSource::date_format)
         .key(timestamp_format, FileSource::timestamp_format)
@@ -69,18 +82,9 @@ pub fn kinds() -> Registry {
             Key::text("currency", "A sign or code that numbers may carry. With it, (12.50) is negative."),
             FileSource::currency,
         )
-        .key(Key::text("sheet", "A workbook's sheet. Default: the only one."), FileSource::sheet)
-        .key(
-            Key::text("record", "XML: the element that is a row. JSON: the path to the rows, as \"data.items\"."),
-            FileSource::record,
-        )
         .key(Key::named_lists("aliases", "Other names of declared columns."), |source, aliases| {
             aliases.into_iter().fold(source, |source, (column, names)| source.aliases(column, names))
         })
         .key(Key::texts("optional", "Declared columns that a file may lack."), FileSource::optional)
         .key(new_columns, FileSource::new_columns)
-        .key(bad_files, FileSource::bad_files)
-        .key(removed_files, FileSource::removed_files)
-        .key(Key::allow_empty(), FileSource::allow_empty);
-    Registry::new().source(file)
 }

@@ -193,7 +193,7 @@ impl Reading<'_> {
         if settings.schema.is_none() || unread.is_empty() {
             return Ok(Vec::new());
         }
-        settings.check_unread(file, &unread)?;
+        settings.check_unread(file.location(), &unread)?;
         check_not_renamed(settings, schema, (file, *format), &out.empty_columns(), ends).await.map(|()| unread)
     }
 }

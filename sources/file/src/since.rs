@@ -222,7 +222,7 @@ fn check_folders(settings: &Settings, remembered: &Schema, file: &InputFile) -> 
 }
 
 /// The error for a file that the schema of the committed files does not cover.
-pub(crate) fn outgrown(file: &InputFile, how: &str, remembered: &Schema) -> Error {
+pub(crate) fn outgrown(file: impl std::fmt::Display, how: &str, remembered: &Schema) -> Error {
     let columns = fanfold::schema::format(remembered);
     Error::refused(format!("{file} {how}, but the schema inferred from the committed files is\n  {columns}"))
         .with_help("declare a `schema` that fits all the files, set `new_columns = \"add\"`, or leave this one out with a glob")

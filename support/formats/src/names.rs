@@ -22,3 +22,8 @@ pub fn misspelling<'a>(name: &str, others: &[&'a str]) -> Option<&'a str> {
     });
     distances.min().map(|(_, written)| written)
 }
+
+/// Whether pandas made the column of an index with no name, such as the row numbers that a filter leaves.
+pub fn is_unnamed_index(name: &str) -> bool {
+    name.starts_with("__index_level_")
+}

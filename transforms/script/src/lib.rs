@@ -1,4 +1,5 @@
-//! Transforms that run a user's own code: [`JavaScript`] inside the process, or any program as a [`Command`].
+//! Transforms that run a user's own code: [`JavaScript`] inside the process, a [`Python`] function, or any program as a
+//! [`Command`].
 //!
 //! ```
 //! use fanfold::Vertex;
@@ -9,9 +10,20 @@
 //! ```
 
 mod command;
+mod conform;
 mod javascript;
 mod kinds;
+mod process;
+mod python;
 
 pub use command::Command;
 pub use javascript::JavaScript;
 pub use kinds::kinds;
+pub use python::Python;
+
+/// What a program needs in order to run functions in an interpreter of its own.
+#[cfg(feature = "internal-api")]
+pub mod hosting {
+    pub use crate::kinds::{python_in, python_with};
+    pub use crate::python::{Function, Interpreter, MODULES, Mapped, Mapper, as_json};
+}

@@ -115,7 +115,7 @@ impl<'a> Fitter<'a> {
         Self {
             schema,
             uuids: uuids.map(|(field, _)| field.name().as_str()).collect(),
-            location: columns.file.location().to_owned(),
+            location: columns.file.to_owned(),
             settings,
             unread: (0..columns.stored.len())
                 .filter(|index| !stored.contains(index))

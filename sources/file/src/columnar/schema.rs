@@ -18,7 +18,8 @@ use crate::since::outgrown;
 
 /// What one file has to offer.
 pub(crate) struct FileColumns<'a> {
-    pub(crate) file: &'a InputFile,
+    /// Its location.
+    pub(crate) file: &'a str,
     pub(crate) stored: Fields,
     /// The names of the stored columns that hold UUIDs.
     pub(crate) uuids: Vec<String>,
@@ -37,6 +38,15 @@ pub(crate) enum Place {
 
 impl<'a> FileColumns<'a> {
     pub(crate) fn new(settings: &Settings, file: &'a InputFile, fields: &Fields, uuids: Vec<String>) -> Result<Self> {
+        Self::at(settings, file.location(), (fields, uuids), partitions::of_file(settings, file)?)
+    }
+
+    pub(crate) fn at(
+        settings: &Settings,
+        file: &'a str,
+        (fields, uuids): (&Fields, Vec<String>),
+        mut partitions: Vec<Partition>,
+    ) -> Result<Self> {
         let stored = plain_fields(fields);
         let mut places = HashMap::new();
         for (index, field) in stored.iter().enumerate() {
@@ -46,7 +56,6 @@ impl<'a> FileColumns<'a> {
             }
         }
         let declared = settings.schema.clone();
-        let mut partitions = partitions::of_file(settings, file)?;
         partitions.retain(|partition| !places.contains_key(&partition.name));
         places.extend(
             partitions.iter().enumerate().map(|(index, folder)| (folder.name.clone(), Place::Partition(index))),
@@ -88,7 +97,7 @@ pub(crate) fn infer(files: &[FileColumns<'_>]) -> Result<SchemaRef> {
         })?;
         partitions.observe(&columns.partitions);
         if merged.len() + partitions.len() > COLUMNS {
-            return Err(limits::too_many_columns(columns.file.location()));
+            return Err(limits::too_many_columns(columns.file));
         }
     }
     let fields = partitions.after(&merged);

@@ -150,7 +150,7 @@ async fn examine(settings: Arc<Settings>, file: InputFile, budget: u64) -> Resul
     let (mut layout, names) = detect_with_partitions(&file, &settings, &head)?;
     let settings = without(&settings, &layout.partitions);
     if settings.new_columns == Some(NewColumns::Fail) {
-        settings.check_unread(&file, &layout.unread)?;
+        settings.check_unread(file.location(), &layout.unread)?;
     }
     // A small file is all in hand, and is not fetched again.
     let whole = head.rest.is_done().then(|| head.text.clone());

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::companion::is_executable;
+use crate::process::is_executable;
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 /// No program writes its own code, so a change to such a file is an edit even if it is made during a run.

@@ -1,12 +1,9 @@
 //! The `command` transform.
 
-#[cfg_attr(not(unix), path = "no_companion.rs")]
-mod companion;
 mod files;
 mod reply;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::arrow::ipc::writer::StreamWriter;
@@ -15,16 +12,12 @@ use fanfold::runtime::{Collector, Input, Inputs};
 use fanfold::{Error, Result, async_trait};
 use futures::FutureExt;
 use futures::future::{Either, select, try_join3};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use self::companion::{Companion, Pipes};
 use self::reply::Reply;
+use crate::process::{Companion, Pipes, STDERR_GRACE, is_executable, log_stderr, quote_stderr};
 
 const READ_BYTES: usize = 256 << 10;
-/// How much of the end of stderr an error shows.
-const STDERR_BYTES: usize = 4 << 10;
-/// How long stderr is awaited after the program's end. Only a process that left its group can hold it open.
-const STDERR_GRACE: Duration = Duration::from_secs(2);
 
 /// Pipes each task's rows through a program that reads and writes Arrow IPC streams. No shell reads its arguments.
 ///
@@ -74,7 +67,7 @@ impl Command {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = if is_path { vec![PathBuf::new()] } else { std::env::split_paths(&path).collect() };
         let mut candidates = folders.iter().map(|searched| folder.join(searched).join(name));
-        candidates.find(|candidate| companion::is_executable(candidate)).ok_or_else(|| {
+        candidates.find(|candidate| is_executable(candidate)).ok_or_else(|| {
             let place = if is_path { format!("from {}", folder.display()) } else { "in PATH".to_owned() };
             Error::refused(format!("cannot find an executable program `{name}` {place}"))
                 .with_help("no shell is used, so give the program and each argument as an item of its own")
@@ -193,21 +186,4 @@ async fn receive(mut stdout: impl AsyncRead + Unpin, reply: &mut Reply, out: &Co
             out.emit(batch).await?;
         }
     }
-}
-
-/// Logs each line, and keeps the end for an error to show.
-async fn log_stderr(stderr: impl AsyncRead + Unpin, vertex: &str, tail: &mut Vec<u8>) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while (&mut stderr).take(STDERR_BYTES as u64).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
-        tracing::info!(target: "fanfold::stderr", "transform `{vertex}`: {}", String::from_utf8_lossy(&line).trim_end());
-        tail.append(&mut line);
-        tail.drain(..tail.len().saturating_sub(STDERR_BYTES));
-    }
-}
-
-fn quote_stderr(tail: &[u8]) -> String {
-    let printable = |line: &str| line.replace(|character: char| character.is_control() && character != '\t', " ");
-    let lines: String =
-        String::from_utf8_lossy(tail).lines().map(|line| format!("\n  | {}", printable(line))).collect();
-    if lines.is_empty() { lines } else { format!("; its stderr ends with:{lines}") }
 }

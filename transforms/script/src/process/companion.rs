@@ -16,7 +16,7 @@ const GUARD_SCRIPT: &str = "trap '' HUP INT TERM; read line; kill -s KILL 0";
 /// A reader may stop short of the marker that ends a stream, and have missed no row.
 const END_MARKER_BYTES: u64 = 8;
 
-pub(super) struct Companion {
+pub(crate) struct Companion {
     child: Child,
     /// Leads the group, so that the group's number is not used again until the guard has been waited for.
     guard: Option<process::Child>,
@@ -24,18 +24,18 @@ pub(super) struct Companion {
     unread: PipeReader,
 }
 
-pub(super) struct Pipes {
-    pub(super) stdin: pipe::Sender,
-    pub(super) stdout: ChildStdout,
-    pub(super) stderr: ChildStderr,
+pub(crate) struct Pipes {
+    pub(crate) stdin: pipe::Sender,
+    pub(crate) stdout: ChildStdout,
+    pub(crate) stderr: ChildStderr,
 }
 
-pub(super) fn is_executable(path: &Path) -> bool {
+pub(crate) fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 impl Companion {
-    pub(super) fn start(program: &Path, arguments: &[String], folder: &Path) -> io::Result<(Self, Pipes)> {
+    pub(crate) fn start(program: &Path, arguments: &[String], folder: &Path) -> io::Result<(Self, Pipes)> {
         let (unread, stdin) = io::pipe()?;
         let stdin = pipe::Sender::from_owned_fd(stdin.into())?;
         let mut command = Command::new(program);
@@ -52,16 +52,16 @@ impl Companion {
         }
     }
 
-    pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
+    pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.child.wait().await
     }
 
-    pub(super) fn left_input_unread(&self) -> bool {
+    pub(crate) fn left_input_unread(&self) -> bool {
         rustix::io::ioctl_fionread(&self.unread).is_ok_and(|bytes| bytes > END_MARKER_BYTES)
     }
 
     /// Kills the program and all that it started.
-    pub(super) fn kill(&mut self) {
+    pub(crate) fn kill(&mut self) {
         let leader = self.guard.as_ref().map(process::Child::id).or(self.child.id());
         if let Some(group) = leader.and_then(|id| Pid::from_raw(id.cast_signed())) {
             let _ = kill_process_group(group, Signal::KILL);

@@ -1,0 +1,13 @@
+"""The `fanfold` command."""
+
+import sys
+
+from . import _engine
+
+
+def main() -> int:
+    return _engine.main(sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
