@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import logging
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +23,8 @@ from ._results import Comparison, Report, from_json
 LEVELS = {"Debug": logging.DEBUG, "Info": logging.INFO, "Warning": logging.WARNING}
 # Others, such as a relation or a reader, make their rows as they are read.
 IN_MEMORY = ("DataFrame", "Table", "RecordBatch", "Preview")
+
+EXIT_SECONDS = 30
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("fanfold")
@@ -57,6 +62,14 @@ class Call:
             finally:
                 _under_way.remove(self)
 
+    def without_frames(self, job: Job) -> Call:
+        """Lets a source that has only columns go without its frame."""
+        sources = job.get("sources") if isinstance(job, Mapping) else None
+        for name, keys in sources.items() if isinstance(sources, Mapping) else ():
+            if isinstance(keys, Mapping) and "type" not in keys:
+                self.engine.give_no_frame(name)
+        return self
+
     def command(self, *words: str, **flags: object) -> list[dict[str, Any]]:
         """Gives the lines of `--json`. A flag that is a list is repeated."""
         given = [*words, "--json"]
@@ -70,15 +83,18 @@ class Call:
 
     def _give_frame(self, name: str, frame: object) -> None:
         kind = type(frame).__name__
-        if not hasattr(type(frame), "__arrow_c_stream__"):
-            raise InvalidError(
-                f"source `{name}` is given a {kind}, which exports no Arrow stream\n"
-                "  help: give a data frame of pandas, Polars or pyarrow, or a relation of DuckDB"
-            )
         try:
-            self.engine.give_frame(name, frame, kind in IN_MEMORY, self._key)
+            count = self.engine.give_frame(name, frame, kind in IN_MEMORY, self._key)
         except Exception as error:
-            raise FailedError(f"source `{name}`: cannot read the {kind}: {error}\n  nothing was run") from error
+            # Arrow passes on only the text of what a reader raises.
+            if re.search(r"^KeyboardInterrupt$|error: KeyboardInterrupt", str(error), re.MULTILINE):
+                raise KeyboardInterrupt from None
+            is_no_frame = type(error) is TypeError
+            raise (InvalidError if is_no_frame else FailedError)(
+                f"source `{name}`: {error}\n  nothing was run"
+            ) from error
+        if count == 0 and kind not in IN_MEMORY:
+            _log.warning("source `%s`: the %s gave no rows; a stream can be read only once", name, kind)
 
     def _hear(self, channel: str, text: str) -> None:
         if channel == "Result":
@@ -125,3 +141,16 @@ def _as_text(name: str, value: object) -> str:
     if value is None:
         raise InvalidError(f"the variable `{name}` is None\n  help: leave it out of `vars`, or give it a value")
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@atexit.register
+def _end_daemon_threads_calls() -> None:
+    """Python would otherwise kill such a thread within the engine, which crashes the process."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    while _under_way and time.monotonic() < deadline:
+        _engine.stop_all()
+        time.sleep(0.01)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_under_way.clear)

@@ -96,7 +96,7 @@ def verify(job: Job, *, sources: Sources = None, vars: Variables = None) -> list
     Raises:
         FailedError: If any differ. Its `comparisons` say how.
     """
-    return [Comparison(**line) for line in _prepare(job, vars, sources).command("verify")]
+    return [Comparison(**line) for line in _prepare(job, vars, sources).without_frames(job).command("verify")]
 
 
 def replay(
@@ -115,16 +115,20 @@ def replay(
         edited: A copy of the quarantine, whose rows are replayed with the `record` that each has there.
         saved_as: A file source's keys for that copy, such as `{"encoding": "windows-1252"}`.
         force: Lets a replayed row overwrite its key in an upsert that has no `latest_by`.
-        sources: Frames for the lookups. Of any other frame, only the columns count.
+        sources: Frames for the lookups, and for sources that declare no `schema`. Only a lookup's rows are read.
     """
     flags = {"from": edited and os.fspath(edited), "set": _pairs(saved_as or {})}
-    runs = _prepare(job, vars, sources).command("replay", force=bool(force), dry_run=bool(dry_run), **flags)
+    runs = (
+        _prepare(job, vars, sources)
+        .without_frames(job)
+        .command("replay", force=bool(force), dry_run=bool(dry_run), **flags)
+    )
     return from_json(Report, runs[-1])
 
 
 def compact(job: Job, *, sources: Sources = None, vars: Variables = None) -> Report:
     """Merges the outputs' small files in one commit."""
-    return from_json(Report, _prepare(job, vars, sources).command("compact")[-1])
+    return from_json(Report, _prepare(job, vars, sources).without_frames(job).command("compact")[-1])
 
 
 def _prepare(*arguments: Any) -> Call:

@@ -1,4 +1,4 @@
-//! A function that is given as an object, and so runs in this interpreter.
+//! A function that is given as an object, and so runs on the thread that called the job.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_pyarrow::FromPyArrow;
 use fanfold::arrow::array::RecordBatch;
 use fanfold::arrow::ffi_stream::RecordBatchStreamReader;
-use fanfold::{Error, ErrorKind, Result, async_trait};
+use fanfold::{ErrorKind, Result, async_trait};
 use fanfold_transform_script::hosting::{Function, MODULES, Mapped, Mapper};
 use pyo3::exceptions::{PyImportError, PyValueError};
 use pyo3::prelude::*;
@@ -15,10 +15,12 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
 
 use crate::batches::Batches;
+use crate::waiting::Caller;
 
 pub(crate) struct Callable {
     pub(crate) function: Arc<Py<PyAny>>,
     pub(crate) definition: String,
+    pub(crate) caller: Caller,
 }
 
 struct Running {
@@ -26,7 +28,7 @@ struct Running {
     /// Makes a `pyarrow.RecordBatchReader`, if the function maps batches and pyarrow is installed.
     open_stream: Option<Arc<Py<PyAny>>>,
     definition: String,
-    is_in_call: bool,
+    caller: Caller,
 }
 
 pub(crate) fn worker_module<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyModule>> {
@@ -39,29 +41,19 @@ pub(crate) fn worker_module<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<
     loaded.get(name).map(|module| module.bind(py).clone()).ok_or_else(|| PyImportError::new_err(name.to_owned()))
 }
 
-/// The task's thread stays free meanwhile, so that a stop need not wait for the function.
-async fn in_python<T: Send + 'static>(
-    kind: ErrorKind,
-    call: impl FnOnce(Python<'_>) -> PyResult<T> + Send + 'static,
-) -> Result<T> {
-    let attached =
-        move || Python::try_attach(|py| call(py).map_err(|error| Error::new(kind, error.value(py).to_string())));
-    let result = tokio::task::spawn_blocking(attached).await.ok().flatten();
-    result.unwrap_or_else(|| Err(Error::new(ErrorKind::Stopped, "Python is shutting down")))
-}
-
 #[async_trait]
 impl Function for Callable {
     async fn start(&self, _: &str, setup: &str) -> Result<Box<dyn Mapper>> {
         let (function, setup, definition) = (self.function.clone(), setup.to_owned(), self.definition.clone());
+        let caller = self.caller.clone();
         let start = move |py: Python<'_>| {
             let mapper = worker_module(py, "fanfold_mapper")?.call_method1("Mapper", (function.bind(py), &setup))?;
             let pyarrow = (setup == "null").then(|| py.import("pyarrow").ok()).flatten();
             let open_stream = pyarrow.map(|pyarrow| pyarrow.getattr("RecordBatchReader")?.getattr("from_stream"));
             let open_stream = open_stream.transpose()?.map(|open| Arc::new(open.unbind()));
-            Ok(Running { mapper: Arc::new(mapper.unbind()), open_stream, definition, is_in_call: false })
+            Ok(Running { mapper: Arc::new(mapper.unbind()), open_stream, definition, caller })
         };
-        Ok(Box::new(in_python(ErrorKind::Invalid, start).await?))
+        Ok(Box::new(self.caller.run(ErrorKind::Invalid, start).await?))
     }
 }
 
@@ -73,39 +65,33 @@ impl Mapper for Running {
 
     async fn map_rows(&mut self, lines: Vec<u8>) -> Result<Vec<u8>> {
         let mapper = self.mapper.clone();
-        self.is_in_call = true;
-        let reply = in_python(ErrorKind::Data, move |py| {
+        let map = move |py: Python<'_>| {
             Ok(mapper.bind(py).call_method1("map_rows", (PyBytes::new(py, &lines),))?.extract::<&[u8]>()?.to_vec())
-        });
-        reply.await.inspect(|_| self.is_in_call = false)
+        };
+        self.caller.run(ErrorKind::Data, map).await
     }
 
     async fn map_batch(&mut self, batch: RecordBatch) -> Result<Mapped> {
         let (mapper, open_stream) = (self.mapper.clone(), self.open_stream.clone());
-        in_python(ErrorKind::Data, move |py| {
-            let mut given = Bound::new(py, Batches::from(batch))?.into_any();
-            if let Some(open_stream) = open_stream {
-                given = open_stream.bind(py).call1((given,))?.call_method0("read_next_batch")?;
-            }
-            let result = mapper.bind(py).call_method1("map_batch", (given,))?;
-            if let Ok(message) = result.extract::<Option<String>>() {
-                return Ok(message.map_or(Ok(Vec::new()), Err));
-            }
-            let unreadable =
-                |cause: String| PyValueError::new_err(format!("cannot read what the function returned: {cause}"));
-            let stream =
-                RecordBatchStreamReader::from_pyarrow_bound(&result).map_err(|cause| unreadable(cause.to_string()))?;
-            // A lazy result may need the GIL on threads of its own.
-            py.detach(|| stream.collect::<Result<Vec<_>, _>>()).map(Ok).map_err(|cause| unreadable(cause.to_string()))
-        })
-        .await
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if self.is_in_call {
-            Python::try_attach(|py| drop(self.mapper.setattr(py, "is_stopped", true)));
-        }
+        self.caller
+            .run(ErrorKind::Data, move |py| {
+                let mut given = Bound::new(py, Batches::from(batch))?.into_any();
+                if let Some(open_stream) = open_stream {
+                    given = open_stream.bind(py).call1((given,))?.call_method0("read_next_batch")?;
+                }
+                let result = mapper.bind(py).call_method1("map_batch", (given,))?;
+                if let Ok(message) = result.extract::<Option<String>>() {
+                    return Ok(message.map_or(Ok(Vec::new()), Err));
+                }
+                let unreadable =
+                    |cause: String| PyValueError::new_err(format!("cannot read what the function returned: {cause}"));
+                let stream = RecordBatchStreamReader::from_pyarrow_bound(&result)
+                    .map_err(|cause| unreadable(cause.to_string()))?;
+                // A lazy result may need the GIL on threads of its own.
+                py.detach(|| stream.collect::<Result<Vec<_>, _>>())
+                    .map(Ok)
+                    .map_err(|cause| unreadable(cause.to_string()))
+            })
+            .await
     }
 }

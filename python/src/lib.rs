@@ -2,6 +2,7 @@
 
 mod batches;
 mod callable;
+mod frame;
 mod job;
 mod rehearsal;
 mod waiting;
@@ -20,7 +21,12 @@ static ALLOCATOR: fanfold_cli::Allocator = fanfold_cli::Allocator;
 #[pymodule]
 mod _engine {
     #[pymodule_export]
-    use super::{batches::Batches, job::Job, main, waiting::Failure};
+    use super::{
+        batches::Batches,
+        job::Job,
+        main,
+        waiting::{Failure, stop_all},
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

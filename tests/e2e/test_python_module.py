@@ -10,12 +10,14 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
 import duckdb
 import fanfold
 import fanfold.testing
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -96,12 +98,13 @@ def test_a_frame_without_a_schema_keeps_its_columns_but_not_an_unnamed_index():
 
 @pytest.mark.parametrize("incremental", [False, True])
 def test_the_same_rows_are_appended_once_in_any_order_and_from_any_library(incremental):
-    job, columns = job_of(incremental=incremental), {"id": [1, 2], "name": ["a", None]}
+    job = job_of(source={"schema": "id bigint, name text"}, incremental=incremental)
+    columns = {"id": [1, 2], "name": ["a", None]}
     assert run(job, pl.DataFrame(columns)).outcome == "committed"
     assert run(job, pl.DataFrame(columns).reverse()).outcome == "skipped"
     assert {run(job, frame_of(library, columns)).outcome for library in LIBRARIES} == {"skipped"}
     assert run(job, pl.DataFrame({"id": [1, 2], "name": [None, "a"]})).outcome == "committed"
-    assert run(job, pl.DataFrame(columns)).outcome == "skipped"
+    assert run(job, pl.DataFrame({"name": [None, "a"], "id": pl.Series([1, 2], dtype=pl.Int8)})).outcome == "skipped"
     assert [run(job, pl.DataFrame(columns), key=key).outcome for key in "aab"] == ["committed", "skipped", "committed"]
     assert ids() == [1] * 4 + [2] * 4
 
@@ -112,6 +115,133 @@ def test_a_frame_leaves_the_partitions_of_earlier_frames(incremental):
     for day in (1, 2):
         run(job, pa.table({"id": [day], "day": [day]}))
     assert ids() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (Decimal("1.25"), Decimal("12.5")),
+        (["a, b"], ["a", "b"]),
+        ([""], []),
+        ("", None),
+        ({"a": 1}, {"b": 1}),
+        (1, True),
+    ],
+)
+def test_frames_that_differ_only_slightly_are_both_loaded(values):
+    frames = [pl.DataFrame({"id": [1], "value": [value]}) for value in values]
+    assert [run(job_of(source={"schema": "id bigint"}), frame).outcome for frame in frames] == ["committed"] * 2
+
+
+def test_rows_that_come_back_after_others_are_upserted_again_or_refused_but_not_skipped(sqlite):
+    job = job_of(output={"type": "sql", "path": None, "format": None, "url": sqlite, "mode": "upsert", "key": ["id"]})
+    job["outputs"]["out"]["table"] = "t"
+    for value in "ABA":
+        run(job, pa.table({"id": [1], "value": [value]}))
+        assert sql(sqlite, "select value from t") == [(value,)]
+    for value in "CD":
+        run(job | {"incremental": True}, pa.table({"id": [1], "value": [value]}))
+    with pytest.raises(fanfold.FailedError, match="a key of its own"):
+        run(job | {"incremental": True}, pa.table({"id": [1], "value": ["C"]}))
+    run(job | {"incremental": True}, pa.table({"id": [1], "value": ["C"]}), key="again")
+    assert sql(sqlite, "select value from t") == [("C",)]
+
+
+def test_other_rows_under_a_committed_key_are_refused():
+    run(job_of(), key="monday")
+    with pytest.raises(fanfold.FailedError, match="monday"):
+        run(job_of(), pa.table({"id": [4]}), key="monday")
+
+
+@pytest.mark.parametrize(
+    ("frame", "row"),
+    [
+        (pd.DataFrame({"id": [0, 1, 2], "a": 7}).set_index("id"), {"id": 0, "a": 7}),
+        (pd.DataFrame({"id": [5, 1, 2]}).set_index("id", drop=False), {"id": 5}),
+        (pl.DataFrame({"a": [None], "b": [[None]], "c": [{"d": None}]}), {"a": None, "b": [None], "c": {"d": None}}),
+        (pl.DataFrame({"a": pl.Series([2**100], dtype=pl.Int128)}), {"a": Decimal(2**100)}),
+    ],
+)
+def test_what_a_library_exports_in_its_own_way_arrives(frame, row):
+    assert fanfold.preview(job_of(), "raw", sources={"raw": frame}, limit=1).to_pylist() == [row]
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (pl.DataFrame({"a": [object()]}), "`a` holds Python objects"),
+        (pd.DataFrame({"a": pd.period_range("2026-01", periods=2, freq="M")}), "`a` holds periods"),
+        (pd.DataFrame(), "no columns"),
+        (pa.RecordBatchReader.from_batches(pa.table(IDS).schema, iter([pa.record_batch({"id": [3.0]})])), "id double"),
+    ],
+)
+def test_what_would_arrive_as_other_values_is_refused(frame, cause):
+    with pytest.raises(fanfold.FailedError, match=cause):
+        run(job_of(), frame)
+
+
+def test_streams_and_callables_may_use_the_callers_connections():
+    with closing(sqlite3.connect(":memory:")) as connection:
+        job = job_of(lambda row: {"id": connection.execute("select ? * 2", [row["id"]]).fetchone()[0]})
+        job["transforms"]["it"]["inputs"] += ["more", "most"]
+        batches = (pa.record_batch({"id": list(row)}) for row in connection.execute("select 3"))
+        relations = {"raw": duckdb.sql("select 1::bigint as id"), "more": duckdb.sql("select 2::bigint as id")}
+        fanfold.run(job, sources=relations | {"most": pa.RecordBatchReader.from_batches(pa.table(IDS).schema, batches)})
+    assert ids() == [2, 4, 6]
+
+
+def test_ctrl_c_in_a_stream_is_not_a_failure():
+    def batches():
+        yield pa.record_batch(IDS)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(job_of(), pa.RecordBatchReader.from_batches(pa.table(IDS).schema, batches()))
+
+
+@pytest.mark.parametrize("own", [{}, {"type": "file", "path": "in.csv"}])
+def test_a_frames_rejected_row_is_replayed_under_todays_keys(tmp_path, own):
+    (tmp_path / "in.csv").write_text("id,n\n")
+    source = own | {"schema": "id bigint, n int"}
+    run(job_of(source=source), pa.table({"id": [1, 2], "n": ["5", "n/a"]}))
+    fanfold.replay(job_of(source=source | {"null_values": ["n/a"]}))
+    assert read_folder("out", "parquet").sort_by("id").to_pylist() == [{"id": 1, "n": 5}, {"id": 2, "n": None}]
+
+
+@pytest.mark.parametrize(
+    ("function", "schema", "cause"),
+    [
+        (lambda batch: batch.to_pandas(), None, "too large to be exact"),
+        (lambda batch: pa.table({"id": pa.array([0, 0], pa.timestamp("us"))}), "id timestamptz", "no time zone"),
+    ],
+)
+def test_a_batch_whose_values_would_be_guessed_fails(function, schema, cause):
+    with pytest.raises(fanfold.FailedError, match=cause):
+        run(job_of(function, batches=True, schema=schema), pa.table({"id": [2**53 + 1, None]}))
+
+
+def test_the_nulls_of_pandas_are_null_and_a_raised_password_is_masked():
+    def function(row):
+        if row["id"] == 3:
+            raise OSError("cannot reach postgres://me:hunter2@db/shop")
+        return row | {"at": [pd.NaT, pd.NA][row["id"] - 1]}
+
+    result = fanfold.testing.run(job_of(function, schema="id bigint, at timestamp"), sources={"raw": pa.table(IDS)})
+    assert result.outputs["out"].to_pylist() == [{"id": 1, "at": None}, {"id": 2, "at": None}]
+    assert result.rejected.to_pylist()[0]["message"].endswith("postgres://me:***@db/shop")
+
+
+def test_the_interpreter_may_end_while_a_daemon_thread_runs_a_job():
+    program = f"""
+import fanfold, pandas, threading, time
+inside = threading.Event()
+job = {repr(job_of("FUNCTION")).replace("'FUNCTION'", "lambda row: inside.set() or time.sleep(0.01) or row")}
+sources = {{"raw": pandas.DataFrame({{"id": range(100_000)}})}}
+threading.Thread(target=lambda: fanfold.run(job, sources=sources), daemon=True).start()
+inside.wait()
+"""
+    Fanfold({}, sys.executable)("-c", program)
+    assert ids() == []
 
 
 def test_a_stream_that_can_be_read_once_is_spooled_for_a_retry(tmp_path):
@@ -174,11 +304,17 @@ def times(factor, row):
 
 class Times:
     def __init__(self, factor):
-        self.factor, self.cache = factor, {}
+        self.factor, self.cache, self.calls = factor, {}, 0
 
     def __call__(self, row):
         self.cache[row["id"]] = object()
+        self.calls += 1
         return times(self.factor, row)
+
+
+@dataclass(frozen=True)
+class Settings:
+    factor: int
 
 
 @pytest.mark.parametrize(
@@ -188,15 +324,19 @@ class Times:
         lambda factor: functools.partial(times, factor),
         lambda factor: eval(f"lambda row: {{'id': row['id'] * {factor}}}"),
         lambda factor: Times(factor),
+        lambda factor: functools.partial(times, np.int64(factor)),
+        lambda factor: functools.partial(lambda given, row: times(given.factor, row), Settings(factor)),
+        lambda factor: {10: lambda row: times(10, row), 20: lambda row: times(20, row)}[factor],
         lambda factor: Times(factor).__call__,
     ],
 )
 def test_a_callables_code_and_constants_are_part_of_the_definition(make):
-    for id in (1, 2):
-        run(job_of(make(10), incremental=True), pa.table({"id": [id]}))
+    used = make(10)
+    for id, function in enumerate([used, used, make(10)]):
+        run(job_of(function, incremental=True), pa.table({"id": [id]}))
     with pytest.raises(fanfold.FailedError, match="changed"):
         run(job_of(make(20), incremental=True))
-    assert ids() == [10, 20]
+    assert ids() == [0, 10, 20]
 
 
 def test_a_named_function_is_never_a_stale_import_and_finds_the_callers_modules(tmp_path, monkeypatch):
@@ -218,7 +358,8 @@ def test_a_named_function_is_never_a_stale_import_and_finds_the_callers_modules(
         (lambda: run(job_of(source={"shcema": "id int"})), "unknown key `shcema`"),
         (lambda: run(job_of(output={"mode": "repalce"})), 'mode = "repalce"'),
         (lambda: run(job_of(output={"mode": {1}})), "`outputs.out.mode` is a set"),
-        (lambda: run(job_of(), [{"id": 1}]), "a list, which exports no Arrow stream"),
+        (lambda: run(job_of(), [{"id": 1}]), "a list is no data frame"),
+        (lambda: run(job_of(), pl.LazyFrame(IDS)), "`collect()`"),
         (lambda: run(job_of(), key=" "), "a key cannot be empty"),
         (lambda: run(job_of(), vars={"DAY": None}), "`DAY` is None"),
         (lambda: run(job_of(times), spark=fanfold.Spark("local")), "module:name"),
@@ -330,13 +471,16 @@ def test_check_history_verify_replay_and_compact(tmp_path):
     assert run(job, dry_run=True).outcome == "dry_run" and ids() == []
     first = run(job, key="monday")
     job["transforms"]["it"]["function"] = lambda row: row
-    assert fanfold.replay(job, **frames).outputs["out"].rows == 1
-    assert fanfold.compact(job, **frames).outputs["out"].merged_files == 2
+    with pytest.raises(fanfold.InvalidError):
+        fanfold.replay(job)
+    job["sources"] = {"raw": {"schema": "id bigint"}}
+    assert fanfold.replay(job).outputs["out"].rows == 1
+    assert fanfold.compact(job).outputs["out"].merged_files == 2
     assert ids() == [-6, 2, 6]
     commits = fanfold.history(job)
     assert [(commit.key, commit.replay) for commit in commits] == [("monday", False), (None, True), (None, False)]
     assert (commits[0].run, commits[0].started) == (first.run, first.started)
-    assert {comparison.result for comparison in fanfold.verify(job, **frames)} == {"agrees"}
+    assert {comparison.result for comparison in fanfold.verify(job)} == {"agrees"}
     next(tmp_path.glob("copy/part-*")).unlink()
     with pytest.raises(fanfold.FailedError, match="`copy`") as raised:
         fanfold.verify(job, **frames)
@@ -396,7 +540,7 @@ def test_a_dict_with_a_named_function_runs_on_spark(tmp_path, monkeypatch):
         run(job, spark=fanfold.Spark("local[2]"))
     fanfold.run(job, spark=fanfold.Spark("local[2]", conf={"spark.ui.enabled": "false"}))
     assert ids() == [1, 1, 2, 2]
-    assert "spark.ui.enabled=false" in str(spark.facts("submitted"))
+    assert "spark.ui.enabled=false" in str(spark.facts("arguments"))
 
 
 def test_the_module_needs_no_other_package_and_loads_the_engine_late(tmp_path):

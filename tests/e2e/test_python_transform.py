@@ -218,10 +218,11 @@ def test_a_batch_that_raises_rejects_just_the_rows_at_fault(project):
     assert project.rejected("message")[0] == ("rules.py, line 5: ValueError: not two",)
 
 
-def test_rows_of_a_reordered_batch_do_not_get_each_others_lines(project):
-    code = """
+@pytest.mark.parametrize("amount", ["pl.col('amount')", "amount=4.5"])
+def test_rows_of_a_reordered_batch_do_not_get_each_others_lines(project, amount):
+    code = f"""
         import polars as pl
-        def f(batch): return pl.DataFrame(batch).with_columns(pl.col("id") * 100).reverse()
+        def f(batch): return pl.DataFrame(batch).select(pl.col("id") * 100, {amount}).reverse()
     """
     project.define(code, "batches = true").run()
     assert project.rejected("line", "record") == [(None, '{"id":400,"amount":4.50}')]
@@ -237,7 +238,7 @@ def test_rows_of_a_reordered_batch_do_not_get_each_others_lines(project):
         ("def f(row):\n  import absent", "", 1, "rules.py, line 2: ModuleNotFoundError"),
         ("def f(row): raise SystemExit(0)", "", 1, "SystemExit"),
         ("import os\ndef f(row): print('last words'); os._exit(0)", "", 1, "| last words"),
-        ("def f(batch): return [1]", "batches = true", 1, "returned a list, and no Arrow"),
+        ("def f(batch): return [1]", "batches = true", 1, "a list is no data frame"),
         ("def f(batch): return batch.select(['id'])", "batches = true", 1, "(id) where (id, amount)"),
         ("def f(b): return b.set_column(1, 'amount', [[0.001] * len(b)])", "batches = true", 1, "column `amount`"),
     ],

@@ -29,13 +29,7 @@ pub fn kinds() -> Registry {
         [BadFiles::Fail, BadFiles::Reject],
         "`reject` makes a file that cannot be read one rejected row. Default: \"fail\".",
     );
-    let removed_files = Key::word(
-        "removed_files",
-        &["remove", "keep"],
-        [RemovedFiles::Remove, RemovedFiles::Keep],
-        "`keep` leaves the partitions of a file that was archived. Default: \"remove\".",
-    );
-    let file = with_column_keys(Kind::new("file", path, FileSource::new))
+    let file = with_frame_keys(Kind::new("file", path, FileSource::new))
         .key(format.parse(str::parse), FileSource::format)
         .key(duplicates, FileSource::duplicate_files)
         .key(Key::text("delimiter", "One ASCII character. Default: detected."), FileSource::delimiter)
@@ -50,13 +44,18 @@ pub fn kinds() -> Registry {
             FileSource::record,
         )
         .key(bad_files, FileSource::bad_files)
-        .key(removed_files, FileSource::removed_files)
         .key(Key::allow_empty(), FileSource::allow_empty);
     Registry::new().source(file)
 }
 
-/// The keys that say which columns are read and how their values are typed, which apply to a data frame too.
-pub(crate) fn with_column_keys(kind: Kind<FileSource>) -> Kind<FileSource> {
+/// The keys that apply to a data frame too.
+pub(crate) fn with_frame_keys(kind: Kind<FileSource>) -> Kind<FileSource> {
+    let removed_files = Key::word(
+        "removed_files",
+        &["remove", "keep"],
+        [RemovedFiles::Remove, RemovedFiles::Keep],
+        "`keep` leaves the partitions of a file that was archived. Default: \"remove\".",
+    );
     let date_format = Key::text("date_format", "In strftime's notation, such as \"%d/%m/%Y\". Default: detected.");
     let timestamp_format =
         Key::text("timestamp_format", "In strftime's notation, such as \"%d.%m.%y %H:%M\". Default: detected.");
@@ -86,5 +85,6 @@ pub(crate) fn with_column_keys(kind: Kind<FileSource>) -> Kind<FileSource> {
             aliases.into_iter().fold(source, |source, (column, names)| source.aliases(column, names))
         })
         .key(Key::texts("optional", "Declared columns that a file may lack."), FileSource::optional)
+        .key(removed_files, FileSource::removed_files)
         .key(new_columns, FileSource::new_columns)
 }

@@ -9,13 +9,18 @@ use crate::columns::Columns;
 use crate::emitter::Emitter;
 use crate::input::InputFile;
 use crate::settings::Settings;
-use crate::{FileSource, Format, csv, json};
+use crate::{FileSource, Format, csv, frame, json};
 
 pub(crate) async fn replay(source: &FileSource, records: Replayed, out: &Collector) -> Result<()> {
-    let (file, schema) = (file_at(source, records.location())?, records.schema().clone());
+    let schema = records.schema().clone();
     let declared = source.settings.schema.as_ref().map_or(0, |schema| schema.fields().len());
     let added = source.settings.evolves().then(|| schema.fields().len().saturating_sub(declared));
     let settings = source.settings.reading(&Columns { schema: schema.clone(), added });
+    if frame::is_frame(records.location()) {
+        let batch = Batch::new(json::rules(&settings), &schema, records.location());
+        return send_typed(batch, &records, out).await;
+    }
+    let file = file_at(source, records.location())?;
     let format = format_of(&settings, &file)?;
     let Some(records) = records.without(|record| !record.is_edited && is_lossy(record, format), out).await? else {
         return Ok(());
@@ -24,13 +29,21 @@ pub(crate) async fn replay(source: &FileSource, records: Replayed, out: &Collect
         return csv::replay::replay(&settings, &file, records, out).await;
     }
     let rules = Rules { is_untyped: format == Format::Xml, ..json::rules(&settings) };
-    let mut batch =
+    let batch =
         Batch::new(rules, &schema, file.location()).with_defaults(json::folder_values(&settings, &schema, &file)?);
-    // Typed formats have columns that no JSON file gives.
-    let has_bytes = schema.flattened_fields().iter().any(|field| field.data_type().is_binary());
-    if matches!(format, Format::Parquet | Format::Avro) && (has_bytes || batch.finish().is_err()) {
-        return records.send_as_json(out).await;
+    match format {
+        Format::Parquet | Format::Avro => send_typed(batch, &records, out).await,
+        _ => send(batch, &records, out).await,
     }
+}
+
+/// Typed formats have columns that no JSON file gives.
+async fn send_typed(mut batch: Batch<'_>, records: &Replayed, out: &Collector) -> Result<()> {
+    let has_bytes = records.schema().flattened_fields().iter().any(|field| field.data_type().is_binary());
+    if has_bytes || batch.finish().is_err() { records.send_as_json(out).await } else { send(batch, records, out).await }
+}
+
+async fn send(mut batch: Batch<'_>, records: &Replayed, out: &Collector) -> Result<()> {
     for ReplayedRecord { rejection, line, position, .. } in records.records() {
         batch.push(&Record { bytes: rejection.text().as_bytes(), line: *line, position: *position })?;
     }

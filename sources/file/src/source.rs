@@ -261,6 +261,9 @@ impl Source for FileSource {
     }
 
     fn has_row_per_line(&self, location: &str) -> bool {
+        if crate::frame::is_frame(location) {
+            return true;
+        }
         let format = replay::file_at(self, location).and_then(|file| replay::format_of(&self.settings, &file));
         self.settings.record.is_none()
             && matches!(format, Ok(Format::Csv | Format::Jsonl | Format::Parquet | Format::Avro))

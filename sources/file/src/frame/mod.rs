@@ -3,63 +3,68 @@
 mod digest;
 mod spool;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanfold::arrow::array::RecordBatchReader;
 use fanfold::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use fanfold::config::{Key, Kind};
 use fanfold::runtime::Collector;
-use fanfold::source::{Discovery, DuplicateFiles, InputFiles, Prefix, RemovedFiles, Source, SourceInput, Split};
+use fanfold::source::{
+    Discovery, DuplicateFiles, InputFiles, Prefix, RemovedFiles, Replayed, Since, Source, SourceInput, Split,
+};
 use fanfold::store::Bytes;
 use fanfold::{Error, Result};
-use tokio::sync::OnceCell;
-use tokio_util::sync::CancellationToken;
 
 use self::spool::Spool;
 use crate::columnar;
 use crate::columnar::fit::{Decoded, Fitter};
 use crate::columnar::schema::FileColumns;
 use crate::emitter::Emitter;
-use crate::kinds::with_column_keys;
-use crate::settings::Settings;
-use crate::source::off_thread;
+use crate::kinds::with_frame_keys;
 use crate::{FileSource, NewColumns};
 
+const SCHEME: &str = "frame://";
 /// How much of a stream is held before the rest goes to a temporary file.
 const HELD_OF_A_STREAM: usize = 32 << 20;
 /// Progress and the planning of joins go by bytes, which differ between layouts of the same rows.
 const BYTES_OF_A_VALUE: u64 = 8;
+/// How many of an incremental job's frames are told from its latest.
+const REMEMBERED: usize = 1000;
 
-/// Rows that a program gives a job, as a stream that is read once. Every attempt at a task sees the same rows.
+/// Rows that a program gives a job. Every attempt at a task sees the same rows.
 ///
-/// Like a file, it is appended once: a later run with the same rows, in any order, is skipped.
+/// It is loaded as a file would be that is written anew for each run, and whose content is its rows in any order.
 #[must_use]
 pub struct Frame {
     name: String,
-    stream: Mutex<Option<Box<dyn RecordBatchReader + Send>>>,
-    held_bytes: usize,
+    /// `None` where only the declared columns are needed.
+    spool: Option<Spool>,
     key: String,
-    spool: OnceCell<Arc<Spool>>,
 }
 
 /// A [`Frame`], with the settings that a job file gives its source.
 pub struct FrameSource {
     frame: Arc<Frame>,
-    settings: Settings,
+    files: FileSource,
     is_lookup: bool,
 }
 
+pub(crate) fn is_frame(location: &str) -> bool {
+    location.starts_with(SCHEME)
+}
+
 impl Frame {
-    /// The rows for the source of this name.
-    pub fn new(name: impl Into<String>, stream: Box<dyn RecordBatchReader + Send>) -> Self {
-        let (key, spool) = Default::default();
-        Self { name: name.into(), stream: Mutex::new(Some(stream)), held_bytes: HELD_OF_A_STREAM, key, spool }
+    /// Reads the rows for the source of this name. Beyond 32 MiB they go to a temporary file, unless the program holds them
+    /// all in memory anyway.
+    pub fn read(name: impl Into<String>, stream: impl RecordBatchReader, is_in_memory: bool) -> Result<Self> {
+        let spool = Spool::fill(stream, if is_in_memory { usize::MAX } else { HELD_OF_A_STREAM })?;
+        Ok(Self { spool: Some(spool), ..Self::absent(name) })
     }
 
-    /// Says that the program holds all the rows anyway, so that none need go to a temporary file.
-    pub fn in_memory(self, is_in_memory: bool) -> Self {
-        Self { held_bytes: if is_in_memory { usize::MAX } else { HELD_OF_A_STREAM }, ..self }
+    /// No rows, in the columns that the source declares. That is enough to verify, compact and replay.
+    pub fn absent(name: impl Into<String>) -> Self {
+        Self { name: name.into(), spool: None, key: String::new() }
     }
 
     /// Gives the run's key. Under another key, the same rows are a new delivery.
@@ -67,36 +72,48 @@ impl Frame {
         Self { key: key.into(), ..self }
     }
 
+    /// How many rows it has.
+    pub fn rows(&self) -> usize {
+        self.spool.as_ref().map_or(0, Spool::rows)
+    }
+
     /// The kind with which a job file's loader replaces the source. It has a file source's keys for columns and values.
     pub fn kind(self) -> Kind<FrameSource> {
         let frame = Arc::new(self);
-        with_column_keys(Kind::new("frame", (), |()| FileSource::new("frame")))
-            .map(move |files| FrameSource { frame: frame.clone(), settings: files.settings, is_lookup: false })
+        with_frame_keys(Kind::new("frame", (), |()| FileSource::new("frame").removed_files(RemovedFiles::Keep)))
+            .map(move |files| FrameSource { frame: frame.clone(), files, is_lookup: false })
             .key(Key::flag("lookup", "Reference data."), |source, is_lookup| FrameSource { is_lookup, ..source })
-    }
-
-    async fn spool(&self) -> Result<&Arc<Spool>> {
-        let fill = || async {
-            let stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let stream =
-                stream.ok_or_else(|| Error::refused("the frame was read in part, and cannot be read again"))?;
-            let (held_bytes, stop) = (self.held_bytes, CancellationToken::new());
-            let _stops_when_dropped = stop.clone().drop_guard();
-            off_thread(async move { Spool::fill(stream, held_bytes, &stop).map(Arc::new) }).await
-        };
-        self.spool.get_or_try_init(fill).await
     }
 }
 
 impl FrameSource {
-    /// Another frame is another input, and not a change to the last one.
-    fn identity(&self, spool: &Spool) -> (String, u128) {
-        let digest = spool.digest(if self.is_lookup { "" } else { &self.frame.key });
-        (format!("frame://{}/{:016x}", self.frame.name, digest as u64), digest)
+    fn spool(&self) -> Result<&Spool> {
+        let absent =
+            || Error::invalid("it has no `type`, and is given no frame").with_help("give its frame in `sources`");
+        self.frame.spool.as_ref().ok_or_else(absent)
+    }
+
+    fn digest(&self) -> u128 {
+        self.frame.spool.as_ref().map_or(0, |spool| spool.digest(if self.is_lookup { "" } else { &self.frame.key }))
+    }
+
+    /// `suffix` tells it from the source's other frames.
+    fn list(&self, suffix: &str) -> Result<Discovery> {
+        self.files.settings.check()?;
+        if let Some(schema) = self.declared_schema().filter(|_| self.frame.spool.is_none() && !self.is_lookup) {
+            return Ok(Discovery::new(schema).with_inputs(Vec::new()));
+        }
+        let (spool, location) = (self.spool()?, format!("{SCHEME}{}{suffix}", self.frame.name));
+        let (schema, _) = self.columns(spool, &location)?;
+        let size = (0..spool.pieces.len()).map(|piece| size_of_piece(spool, piece)).sum();
+        Ok(Discovery::new(schema)
+            .with_inputs(vec![SourceInput::new(location, size, format!("{:032x}", self.digest()))])
+            .with_note("a data frame")
+            .needing_driver("its rows are a data frame in this process"))
     }
 
     fn columns<'a>(&self, spool: &Spool, location: &'a str) -> Result<(SchemaRef, FileColumns<'a>)> {
-        let (settings, fields) = (&self.settings, spool.schema.fields());
+        let (settings, fields) = (&self.files.settings, spool.schema.fields());
         let uuids = fields.iter().filter(|field| field.extension_type_name() == Some("arrow.uuid"));
         let uuids = uuids.map(|field| field.name().clone()).collect();
         let columns = FileColumns::at(settings, location, (fields, uuids), Vec::new())?;
@@ -116,19 +133,29 @@ impl FrameSource {
 #[async_trait]
 impl Source for FrameSource {
     fn declared_schema(&self) -> Option<SchemaRef> {
-        self.settings.schema.clone()
+        self.files.settings.schema.clone()
     }
 
     async fn discover(&self) -> Result<Discovery> {
-        self.settings.check()?;
-        let spool = self.frame.spool().await?;
-        let (location, digest) = self.identity(spool);
-        let (schema, _) = self.columns(spool, &location)?;
-        let size = (0..spool.pieces.len()).map(|piece| size_of_piece(spool, piece)).sum();
-        Ok(Discovery::new(schema)
-            .with_inputs(vec![SourceInput::new(location, size, format!("{digest:032x}"))])
-            .with_note("a data frame")
-            .needing_driver("its rows are a data frame in this process"))
+        self.list("")
+    }
+
+    /// Here each frame is an input of its own, since a changed one could not be added to what is committed.
+    async fn discover_since(&self, since: &Since) -> Result<Discovery> {
+        if self.is_lookup || self.frame.spool.is_none() {
+            return self.list("");
+        }
+        // The memory may be that of the source which this one stands in for.
+        let (mut earlier, digest) =
+            (since.memory::<Vec<u64>>().ok().flatten().unwrap_or_default(), self.digest() as u64);
+        if self.frame.key.is_empty() && self.frame.rows() > 0 && earlier.iter().skip(1).any(|other| *other == digest) {
+            return Err(Error::refused("these rows were committed before, and others since")
+                .with_help("to load them again, give the run a key of its own"));
+        }
+        earlier.retain(|other| *other != digest);
+        earlier.insert(0, digest);
+        earlier.truncate(REMEMBERED);
+        self.list(&format!("/{digest:016x}"))?.with_memory(&earlier)
     }
 
     async fn select(&self, listing: &Discovery, _: Vec<SourceInput>) -> Result<Discovery> {
@@ -144,29 +171,29 @@ impl Source for FrameSource {
     }
 
     fn definition(&self) -> String {
-        self.settings.definition()
+        self.files.definition()
     }
 
     fn column_rules(&self) -> String {
-        self.settings.column_rules()
+        self.files.column_rules()
     }
 
     async fn splits(&self, discovery: &Discovery, parallelism: usize) -> Result<Vec<Split>> {
-        let spool = self.frame.spool().await?;
-        let pieces = if discovery.inputs().is_empty() { 0 } else { spool.pieces.len() };
+        let Some(input) = discovery.inputs().first() else { return Ok(Vec::new()) };
+        let spool = self.spool()?;
+        let pieces = spool.pieces.len();
         let share = pieces.div_ceil(parallelism.max(1)).max(LEAST_PIECES);
         let split = |first: usize| {
             let range = first..pieces.min(first + share);
-            Split::new(&range, range.clone().map(|piece| size_of_piece(spool, piece)).sum())
+            Split::new(&(input.location(), &range), range.clone().map(|piece| size_of_piece(spool, piece)).sum())
         };
         (0..pieces).step_by(share).map(split).collect()
     }
 
     async fn read(&self, split: &Split, out: &Collector) -> Result<()> {
-        let (spool, pieces) = (self.frame.spool().await?, split.decode::<std::ops::Range<usize>>()?);
-        let (location, _) = self.identity(spool);
+        let (spool, (location, pieces)) = (self.spool()?, split.decode::<(String, std::ops::Range<usize>)>()?);
         let (schema, columns) = self.columns(spool, &location)?;
-        let fitter = Fitter::new(&self.settings, &schema, &columns);
+        let fitter = Fitter::new(&self.files.settings, &schema, &columns);
         fitter.unread.iter().for_each(|name| out.count_in("ignored_columns", name, u64::from(pieces.start == 0)));
         for piece in pieces {
             let (batch, first_row) = (spool.read(piece, fitter.stored_columns())?, spool.pieces[piece].first_row);
@@ -176,20 +203,29 @@ impl Source for FrameSource {
         Ok(())
     }
 
+    async fn replay(&self, records: Replayed, out: &Collector) -> Result<()> {
+        // The keys by which a file's rows were read are not known here.
+        let is_of_file = !is_frame(records.location());
+        match records.without(|_| is_of_file, out).await? {
+            Some(records) => self.files.replay(records, out).await,
+            None => Ok(()),
+        }
+    }
+
     async fn fingerprint(&self, input: &SourceInput, length: u64) -> Result<u128> {
         // No part of a frame is like anything else.
-        Ok(self.identity(self.frame.spool().await?).1 ^ u128::from(input.size() - length))
+        Ok(self.digest() ^ u128::from(input.size() - length))
     }
 }
 
 /// Fewer are not worth a task, and a file of each output, of their own.
-const LEAST_PIECES: usize = 8;
+const LEAST_PIECES: usize = 2;
 
 fn size_of_piece(spool: &Spool, piece: usize) -> u64 {
     (spool.pieces[piece].rows * spool.schema.fields().len()) as u64 * BYTES_OF_A_VALUE
 }
 
-/// A frame is never moved, copied or extended, and an earlier one is not missed.
+/// A frame is never copied or extended.
 #[async_trait]
 impl InputFiles for FrameSource {
     fn duplicate_files(&self) -> DuplicateFiles {
@@ -197,7 +233,7 @@ impl InputFiles for FrameSource {
     }
 
     fn removed_files(&self) -> RemovedFiles {
-        RemovedFiles::Keep
+        self.files.settings.removed_files
     }
 
     fn is_same_file(&self, stamp: &str, now: &SourceInput) -> Option<bool> {

@@ -11,13 +11,15 @@ use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
 use fanfold::{Error, ErrorKind, Result};
 use fanfold_formats::names::is_unnamed_index;
-use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash3_128;
 
 use super::digest::sum_of_rows;
 use crate::columnar::types::{plain_fields, widen};
 
-const PIECE_ROWS: usize = 8192;
+/// A function pays for each batch that it is called with, so they are larger than a file's.
+const PIECE_BYTES: usize = 4 << 20;
+const LEAST_ROWS: usize = 1024;
+const MOST_ROWS: usize = 32 << 10;
 
 pub(super) struct Spool {
     pub(super) schema: SchemaRef,
@@ -43,25 +45,23 @@ enum Stored {
 }
 
 impl Spool {
-    pub(super) fn fill(
-        stream: Box<dyn RecordBatchReader + Send>,
-        mut room: usize,
-        stop: &CancellationToken,
-    ) -> Result<Self> {
+    pub(super) fn fill(stream: impl RecordBatchReader, mut room: usize) -> Result<Self> {
         let given = stream.schema();
         let columns = Vec::from_iter((0..given.fields().len()).filter(|&at| !is_unnamed_index(given.field(at).name())));
+        if columns.is_empty() {
+            return Err(Error::data("the frame has no columns"));
+        }
         let mut spool =
             Self { schema: Arc::new(given.project(&columns)?), pieces: Vec::new(), file: None, sum_of_rows: 0 };
         let mut first_row = 1;
         for batch in stream {
-            if stop.is_cancelled() {
-                return Err(Error::new(ErrorKind::Stopped, "the frame is no longer needed"));
-            }
             let failed = |cause| Error::data(format!("the frame failed after {} rows", first_row - 1)).because(cause);
             let batch = batch.map_err(failed)?.project(&columns)?;
-            room = room.saturating_sub(batch.get_array_memory_size());
-            for start in (0..batch.num_rows()).step_by(PIECE_ROWS) {
-                let piece = batch.slice(start, PIECE_ROWS.min(batch.num_rows() - start));
+            let bytes = batch.get_array_memory_size();
+            let piece_rows = (batch.num_rows() * PIECE_BYTES / bytes.max(1)).clamp(LEAST_ROWS, MOST_ROWS);
+            room = room.saturating_sub(bytes);
+            for start in (0..batch.num_rows()).step_by(piece_rows) {
+                let piece = batch.slice(start, piece_rows.min(batch.num_rows() - start));
                 let rows = piece.num_rows();
                 let stored = if room > 0 { Stored::Held(piece) } else { spool.spill(&piece)? };
                 spool.pieces.push(Piece { first_row, rows, stored });
@@ -107,11 +107,13 @@ impl Spool {
         })
     }
 
-    /// Of the columns' names and the rows in any order, under a key. It is stored, so its recipe may never change.
+    pub(super) fn rows(&self) -> usize {
+        self.pieces.iter().map(|piece| piece.rows).sum()
+    }
+
+    /// Of the rows in any order, under a key. It is stored, so its recipe may never change.
     pub(super) fn digest(&self, key: &str) -> u128 {
-        let names = Vec::from_iter(self.schema.fields().iter().map(|field| field.name().as_str())).join("\0");
-        let rows: usize = self.pieces.iter().map(|piece| piece.rows).sum();
-        XxHash3_128::oneshot(format!("{rows}\0{}\0{names}\0\0{key}", self.sum_of_rows).as_bytes())
+        XxHash3_128::oneshot(format!("{} {} {key}", self.rows(), self.sum_of_rows).as_bytes())
     }
 
     pub(super) fn read(&self, piece: usize, columns: &[usize]) -> Result<RecordBatch> {

@@ -29,7 +29,8 @@ pub use self::wire::as_json;
 const REASON: &str = "script_error";
 
 /// The Python code on the other side, by module name, in the order in which to load it.
-pub const MODULES: [(&str, &str); 2] = [
+pub const MODULES: [(&str, &str); 3] = [
+    ("fanfold_frames", include_str!("worker/fanfold_frames.py")),
     ("fanfold_values", include_str!("worker/fanfold_values.py")),
     ("fanfold_mapper", include_str!("worker/fanfold_mapper.py")),
 ];

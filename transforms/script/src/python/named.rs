@@ -71,7 +71,7 @@ impl Function for Named {
             Some(program) => Interpreter { program: Some(program.into()), path: Vec::new() },
             None => self.interpreter.clone(),
         };
-        let (program, modules) = (program.unwrap_or("python3".into()), [MODULES[0], MODULES[1], COMPANION]);
+        let (program, modules) = (program.unwrap_or("python3".into()), [MODULES[0], MODULES[1], MODULES[2], COMPANION]);
         let arguments = ["-u", "-B", "-c", BOOTSTRAP].into_iter().chain(modules.map(|(name, _)| name));
         let (companion, Pipes { stdin, stdout, stderr }) =
             Companion::start(&program, &Vec::from_iter(arguments.map(str::to_owned)), &self.folder).map_err(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import importlib
 import importlib.machinery
@@ -10,6 +11,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fanfold_mapper import Mapper, Unusable, describe
@@ -93,6 +95,10 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    # With the default size of a pipe, a batch takes a hundred turns to cross.
+    with suppress(OSError, AttributeError):
+        for pipe in (requests, replies):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
     Snapshot.texts = order["modules"]
     sys.meta_path.insert(0, Snapshot)
     sys.path[:] = dict.fromkeys([os.getcwd(), *order["path"], *sys.path])
@@ -104,7 +110,8 @@ def main() -> None:
         send(DONE, installed)
         while request := receive(requests):
             send(*answer(request))
-    except Unusable as problem:
-        send(UNUSABLE, str(problem).encode(errors="backslashreplace"))
+    except BaseException as problem:
+        message = str(problem) if isinstance(problem, Unusable) else describe(problem)
+        send(UNUSABLE, message.encode(errors="backslashreplace"))
         # The driver reads the reply before it takes an exit for a crash.
         requests.read()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from decimal import localcontext
 from typing import Any
 
+from fanfold_frames import exportable
 from fanfold_values import WIDE, Column, Misfit, read_rows, writer
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -34,6 +36,7 @@ def describe(error: BaseException) -> str:
     own = [(file, line) for file, line in places[1:] if os.path.isabs(file) and not _is_library(file)]
     where = "".join(f"{os.path.basename(file)}, line {line}: " for file, line in own[-1:] or places[:1])
     text = " ".join(str(error).split()).encode(errors="backslashreplace").decode()
+    text = re.sub(r"(://[^:/@ ]*:)[^ ]*@", r"\1***@", text)
     return f"{where}{type(error).__name__}{': ' if text else ''}{text[:2000]}"
 
 
@@ -42,9 +45,11 @@ def _is_library(file: str) -> bool:
 
 
 class Mapper:
+    # Set when the interpreter is about to end.
+    is_exiting = False
+
     def __init__(self, function: Callable[[Any], Any], setup: str) -> None:
         self.function = function
-        self.is_stopped = False
         code = getattr(function, "__code__", None)
         self._place = f"{os.path.basename(code.co_filename)}, line {code.co_firstlineno}: " if code else ""
         if code and code.co_flags & COROUTINE_FLAGS:
@@ -63,15 +68,15 @@ class Mapper:
         with localcontext() as context:
             context.prec = WIDE.prec
             for index, row in enumerate(rows):
-                if self.is_stopped:
-                    raise Unusable("the task was stopped")
+                if self.is_exiting:
+                    raise SystemExit
                 if index in rejected:
                     continue
                 try:
                     results = self._results_of(self.function(row))
                 except BadResult as bad:
                     rejected[index] = (bad.args[0], f"{self._place}{bad.args[1]}")
-                except BaseException as error:
+                except Exception as error:
                     rejected[index] = ("", self._rejection(error))
                 else:
                     written += results
@@ -85,12 +90,12 @@ class Mapper:
         """Gives None, what exports the resulting rows, or the message for a rejected row."""
         try:
             result = self.function(batch)
-        except BaseException as error:
+        except Exception as error:
             return self._rejection(error)
-        if result is not None and not hasattr(type(result), "__arrow_c_stream__"):
-            kind = type(result).__name__
-            raise Unusable(f"{self._place}the function returned a {kind}, and no Arrow batch, table or data frame")
-        return result
+        try:
+            return None if result is None else exportable(result)
+        except Exception as error:
+            raise Unusable(f"{self._place}cannot take what the function returned: {error}") from None
 
     def _results_of(self, returned: Any) -> list[list[Any]]:
         if type(returned) is dict or isinstance(returned, Mapping):
@@ -116,8 +121,8 @@ class Mapper:
         return values
 
     @staticmethod
-    def _rejection(error: BaseException) -> str:
+    def _rejection(error: Exception) -> str:
         # These say nothing of the row, and would send every row to the quarantine.
-        if not isinstance(error, Exception) or isinstance(error, (MemoryError, ImportError)):
+        if isinstance(error, (MemoryError, ImportError)):
             raise Unusable(describe(error)) from None
         return describe(error)

@@ -92,7 +92,12 @@ def writer(column: Column) -> Convert:
 
     def checked(value: Any) -> Any:
         if value is not None:
-            return write(value)
+            try:
+                return write(value)
+            except (Misfit, ValueError):
+                # These are how pandas writes null.
+                if type(value).__name__ not in ("NAType", "NaTType"):
+                    raise
         if not is_nullable:
             raise Misfit("cannot be null")
         return None
@@ -121,6 +126,17 @@ def _fixed(value: Any, digits: int, scale: int, column: Column) -> Decimal:
     if exact != number:
         raise Misfit(f"has more decimal places than {column['type']} holds; round it")
     return exact
+
+
+def _decimal(column: Column) -> Convert:
+    digits, scale = column["digits"], column["scale"]
+    unit = Decimal((0, (1,), -scale))
+
+    def write(value: Any) -> str:
+        is_plain = type(value) is Decimal and value.same_quantum(unit) and value.adjusted() < digits - scale
+        return format(value if is_plain else _fixed(value, digits, scale, column), "f")
+
+    return write
 
 
 def _integer(column: Column) -> Convert:
@@ -216,9 +232,11 @@ def _date(column: Column) -> Convert:
 
 def _counted(column: Column) -> Convert:
     kind = column["kind"]
+    wanted = {"time": time, "duration": timedelta}.get(kind, datetime)
 
     def write(value: Any) -> int:
-        _expect(value, {"time": time, "duration": timedelta}.get(kind, datetime), column)
+        if type(value) is not wanted:
+            _expect(value, wanted, column)
         if kind != "duration" and (value.utcoffset() is not None) != (kind == "timestamptz"):
             raise Misfit("has no time zone" if kind == "timestamptz" else f"has a time zone, which {kind} would lose")
         if kind == "time":
@@ -273,7 +291,7 @@ WRITERS: dict[str, Callable[[Column], Convert]] = {
     "boolean": _boolean,
     "integer": _integer,
     "float": _float,
-    "decimal": lambda column: lambda value: format(_fixed(value, column["digits"], column["scale"], column), "f"),
+    "decimal": _decimal,
     "text": _text,
     "uuid": _uuid,
     "json": _json,
