@@ -83,6 +83,8 @@ fn vertex_keys() -> OptionalKeys<Vertex> {
     );
     OptionalKeys::default()
         .key(parallelism, |vertex, tasks| tasks.into_iter().fold(vertex, Vertex::parallelism))
+        .key(Key::flag("separate", "Its tasks never share a stage with its inputs."), Vertex::separate)
+        .key(Key::count("cpus", "The cores that one of its tasks takes. Default: 1."), Vertex::cpus)
         .key(max_rejected.parse(str::parse::<RejectLimit>), Vertex::max_rejected)
 }
 

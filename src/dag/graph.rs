@@ -37,6 +37,7 @@ pub(crate) struct Node {
     pub(crate) parallelism: Option<usize>,
     /// Whether it runs in the tasks of its only input.
     pub(crate) is_fused: bool,
+    pub(crate) cpus: usize,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) holds_rows: bool,
     /// The columns that a combiner gets, if not all.
@@ -131,6 +132,7 @@ impl Node {
             inputs,
             parallelism: Some(1),
             is_fused: false,
+            cpus: 1,
             max_rejected: None,
             holds_rows: false,
             reads_only: None,
@@ -193,6 +195,11 @@ impl Node {
 impl Stage {
     pub(crate) fn root(&self) -> usize {
         self.nodes[0]
+    }
+
+    /// The cores that one of its tasks asks for.
+    pub(crate) fn cpus(&self, dag: &Dag) -> usize {
+        self.nodes.iter().map(|&node| dag.nodes[node].cpus).max().unwrap_or(1)
     }
 }
 

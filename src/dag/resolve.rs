@@ -202,6 +202,8 @@ impl Resolver<'_> {
             _ => None,
         }
         .filter(|producer| tasks.is_none() || tasks == producer.parallelism)
+        // A vertex's own combiner is none of its inputs.
+        .filter(|producer| !vertex.is_separate || producer.is_combiner)
         // It may have to wait for the rows of a parent table.
         .filter(|_| blueprint.constraints.is_none());
         Node {
@@ -211,6 +213,7 @@ impl Resolver<'_> {
             ports: blueprint.ports,
             parallelism: fused_to.map_or(tasks, |producer| producer.parallelism),
             is_fused: fused_to.is_some(),
+            cpus: vertex.cpus,
             max_rejected: None,
             holds_rows: blueprint.holds_rows,
             reads_only: None,
@@ -345,6 +348,7 @@ pub(super) fn source_node(vertex: &Vertex, source: &Arc<dyn Source>, discovery: 
     let ports = main.into_iter().chain([Port::rejected()]).chain(current).collect();
     Node {
         parallelism: vertex.parallelism,
+        cpus: vertex.cpus,
         max_rejected: vertex.max_rejected,
         source_bytes: discovery.lists_inputs().then(|| discovery.inputs().iter().map(SourceInput::size).sum()),
         is_lookup: vertex.lookup,

@@ -35,6 +35,8 @@ pub struct Vertex {
     /// The inputs that only its settings name. They follow the others.
     pub(crate) implied: BTreeSet<String>,
     pub(crate) parallelism: Option<usize>,
+    pub(crate) is_separate: bool,
+    pub(crate) cpus: usize,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) lookup: bool,
     pub(crate) allow_empty: bool,
@@ -81,6 +83,8 @@ impl Vertex {
             inputs: implied.iter().map(|input| (input.clone(), None)).collect(),
             implied,
             parallelism: None,
+            is_separate: false,
+            cpus: 1,
             max_rejected: None,
             lookup: false,
             allow_empty: false,
@@ -116,6 +120,21 @@ impl Vertex {
     #[must_use]
     pub fn parallelism(mut self, tasks: usize) -> Self {
         self.parallelism = Some(tasks);
+        self
+    }
+
+    /// Gives a transform tasks of its own, which never share a stage with its inputs.
+    #[must_use]
+    pub fn separate(mut self, is_separate: bool) -> Self {
+        self.is_separate = is_separate;
+        self
+    }
+
+    /// Sets how many of the job's cores one of its tasks takes; by default, 1. A stage takes the most that any of its
+    /// vertices asks for, and never more than there are.
+    #[must_use]
+    pub fn cpus(mut self, cpus: usize) -> Self {
+        self.cpus = cpus;
         self
     }
 

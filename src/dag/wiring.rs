@@ -71,6 +71,7 @@ fn settings_mistakes(vertex: &Vertex) -> impl Iterator<Item = Error> {
         bad_name.then(|| Error::invalid("a vertex's name cannot be empty or hold a dot, which marks a port")),
         (vertex.parallelism == Some(0))
             .then(|| Error::invalid("parallelism must be at least 1").with_setting("parallelism")),
+        (vertex.cpus == 0).then(|| Error::invalid("cpus must be at least 1").with_setting("cpus")),
         (is_source && !vertex.inputs.is_empty())
             .then(|| Error::invalid("a source has no inputs").with_setting("inputs")),
         (!is_source && vertex.lookup).then(|| Error::invalid("only a source can be a lookup").with_setting("lookup")),

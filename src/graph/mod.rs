@@ -57,6 +57,7 @@ struct GraphStage {
     vertices: Vec<usize>,
     /// The number of tasks, where the job fixes it; for a source's stage, the most.
     parallelism: Option<usize>,
+    cpus: usize,
 }
 
 /// One output of a [`Graph`].
@@ -112,7 +113,11 @@ impl Graph {
             job: job.to_owned(),
             vertices: dag.nodes.iter().enumerate().map(vertex).collect(),
             stages: stages
-                .map(|stage| GraphStage { parallelism: dag.nodes[stage.root()].parallelism, vertices: stage.nodes })
+                .map(|stage| GraphStage {
+                    parallelism: dag.nodes[stage.root()].parallelism,
+                    cpus: stage.cpus(dag),
+                    vertices: stage.nodes,
+                })
                 .collect(),
             outputs: outputs.collect(),
         }

@@ -52,8 +52,10 @@ impl Graph {
     }
 
     fn stage_title(&self, index: usize) -> String {
-        let tasks = self.stages[index].parallelism.map(|tasks| format!(" (parallelism {tasks})"));
-        format!("stage {}{}", index + 1, tasks.unwrap_or_default())
+        let stage = &self.stages[index];
+        let tasks = stage.parallelism.map(|tasks| format!(" (parallelism {tasks})"));
+        let cpus = (stage.cpus > 1).then(|| format!(" (cpus {})", stage.cpus));
+        format!("stage {}{}{}", index + 1, tasks.unwrap_or_default(), cpus.unwrap_or_default())
     }
 
     fn arrows(&self) -> impl Iterator<Item = Arrow> {

@@ -72,7 +72,7 @@ impl Job {
             waiting.extend(vertex.iter().flat_map(|vertex| &vertex.inputs).map(|(input, _)| split_input(input).0));
         }
         let needed = all.iter().filter(|vertex| needed.contains(vertex.name.as_str()));
-        Ok(needed.map(|vertex| Vertex { parallelism: None, ..vertex.clone() }).collect())
+        Ok(needed.map(|vertex| Vertex { parallelism: None, is_separate: false, ..vertex.clone() }).collect())
     }
 
     /// Also tells whether a source had more rows than the `budget`.

@@ -206,16 +206,19 @@ impl Attempt {
             let node = &dag.nodes[index];
             let mut inputs = Vec::new();
             for (input, link) in node.inputs.iter().enumerate() {
-                let schema = &dag.port(link.from).schema;
+                let sent = &dag.port(link.from).schema;
                 let schema = &match &node.reads_only {
-                    Some(columns) => Arc::new(schema.project(columns)?),
-                    None => schema.clone(),
+                    Some(columns) => Arc::new(sent.project(columns)?),
+                    None => sent.clone(),
                 };
-                let rows = match channels.remove(&index) {
-                    Some(receiver) => receive(receiver),
-                    None => {
-                        self.worker.exchanges.read(&self.spec.inputs[input], &link.edge, self.spec.index, schema)?
+                let exchange =
+                    || self.worker.exchanges.read(&self.spec.inputs[input], &link.edge, self.spec.index, sent);
+                let rows = match (channels.remove(&index), node.reads_only.clone()) {
+                    (Some(receiver), _) => receive(receiver),
+                    (None, Some(columns)) => {
+                        exchange()?.and_then(move |rows| std::future::ready(rows.only(&columns))).boxed()
                     }
+                    (None, None) => exchange()?,
                 };
                 let read = Arc::<AtomicU64>::default();
                 // A combiner has counted these rows for its vertex already.

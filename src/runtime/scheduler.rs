@@ -16,6 +16,7 @@ use super::engine::{Engine, ThisProcess};
 use super::exchange::{ExchangeHandle, ExchangeId, Exchanges};
 use super::live_counters::LiveCounters;
 use super::pass::Traces;
+use super::schedule::ScheduledStage;
 use super::task::{TaskResult, TaskSpec};
 use super::{Counters, RejectLog, Schedule, TaskConfig};
 use crate::counters::FILES;
@@ -94,11 +95,14 @@ pub(crate) async fn run_tasks(
         Some(cluster) => Some(Remote::open(cluster, &worker, run, limits).await?),
         None => None,
     };
+    let most_slots = if remote.is_some() { 1 } else { limits.parallelism };
+    let slots_of = |scheduled: &ScheduledStage| scheduled.stage.cpus(&worker.schedule.dag).min(most_slots);
     let scheduler = Scheduler {
         engine: remote.as_ref().map_or(&local as &dyn Engine, |remote| remote),
         worker: &worker,
         // A cluster queues and retries the tasks itself.
         slots: if remote.is_some() { usize::MAX } else { limits.parallelism },
+        slots_of: worker.schedule.stages.iter().map(slots_of).collect(),
         limits: if remote.is_some() { Limits { max_attempts: 1, ..limits } } else { limits },
         free_memory: limits.memory - exchange_memory,
         stages: worker.schedule.stages.iter().map(|_| StageState::Waiting).collect(),
@@ -121,8 +125,10 @@ pub(crate) async fn run_tasks(
 struct Scheduler<'a> {
     engine: &'a dyn Engine,
     worker: &'a Worker,
-    /// How many tasks the engine takes at once.
+    /// How many tasks of one core the engine takes at once.
     slots: usize,
+    /// By stage, how many of those a task takes.
+    slots_of: Vec<usize>,
     limits: Limits,
     free_memory: usize,
     stages: Vec<StageState>,
@@ -145,22 +151,26 @@ impl Scheduler<'_> {
     async fn run(mut self) -> Result<TaskResult> {
         let mut running = FuturesUnordered::new();
         let mut failure = None;
-        let mut accepted = 0;
+        let (mut accepted, mut taken) = (0, 0);
         loop {
             self.queue_ready_stages();
-            let could_start = self.ready.len().min(self.slots - running.len());
+            let could_start = self.how_many_fit(self.slots - taken);
             let memory = self.free_memory / could_start.max(1);
             // More rows would only queue, so a core is left to the load, whose server may be on this machine too.
             let spared = usize::from(self.slots > 1 && self.early_receipts.is_output_behind());
-            let starting = could_start.min((self.slots - spared).saturating_sub(running.len()));
+            let starting = self.how_many_fit((self.slots - spared).saturating_sub(taken));
+            // A task that takes every core would otherwise never start.
+            let starting = starting.max(usize::from(running.is_empty()).min(could_start));
             for (stage, index) in self.ready.drain(..starting).collect::<Vec<_>>() {
                 self.free_memory -= memory;
+                taken += self.slots_of[stage];
                 let attempts = attempt_task(self.engine, self.worker, self.limits, self.describe(stage, index, memory));
                 running.push(async move { (stage, index, memory, attempts.await) });
             }
-            self.worker.spare_cores.set((self.slots - spared).saturating_sub(running.len()));
+            self.worker.spare_cores.set((self.slots - spared).saturating_sub(taken));
             let Some((stage, index, memory, result)) = running.next().await else { break };
             self.free_memory += memory;
+            taken -= self.slots_of[stage];
             let others_wait = self.ready.len() + running.len() >= self.limits.parallelism;
             if let Err(error) = result.and_then(|result| self.accept(stage, index, result, others_wait)) {
                 failure = Some(error);
@@ -174,6 +184,13 @@ impl Scheduler<'_> {
         self.worker.stop.cancel();
         running.count().await;
         Err(failure)
+    }
+
+    /// None overtakes another, so that one of many cores gets its turn.
+    fn how_many_fit(&self, mut free: usize) -> usize {
+        let fits =
+            |(stage, _): &&(usize, usize)| free.checked_sub(self.slots_of[*stage]).map(|left| free = left).is_some();
+        self.ready.iter().take_while(fits).count()
     }
 
     fn queue_ready_stages(&mut self) {

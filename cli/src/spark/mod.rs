@@ -50,6 +50,7 @@ struct Stage<'a> {
     /// With a task and its attempt's number, this makes the description that `fanfold task` reads.
     common: Common<'a>,
     tasks: &'a [Box<RawValue>],
+    cpus: usize,
 }
 
 #[derive(Serialize)]
@@ -116,8 +117,11 @@ impl Cluster for Placement {
 
     async fn run_stage(&self, order: StageOrder, replies: OnReply<'_>, stop: &CancellationToken) -> Result<()> {
         let session = self.spark.session().ok_or_else(|| Error::transient("the Spark application has ended"))?;
-        let stage =
-            Stage { common: Common { version: VERSION, job: &self.job, stage: &order.stage }, tasks: &order.tasks };
+        let stage = Stage {
+            common: Common { version: VERSION, job: &self.job, stage: &order.stage },
+            tasks: &order.tasks,
+            cpus: order.cpus,
+        };
         session.ask(("run_stage", &order.name, stage), replies, stop).await.map(drop)
     }
 }

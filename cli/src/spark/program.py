@@ -119,6 +119,7 @@ class Application:
         self._replies = context.accumulator(link, Replies())
         self._threads = ThreadPoolExecutor(STAGES_AT_ONCE)
         self._running: dict[int, Future[None]] = {}
+        self._profiles: dict[int, Any] = {}
         self._has_executors = context.master.partition("[")[0] == "local"
         if executor["ship"]:
             context.addFile(executor["binary"])
@@ -166,7 +167,23 @@ class Application:
             reply = run_task(executor, {**common, "task": task, "attempt": spark.attemptNumber() + 1})
             replies.add([{"id": number, "event": {"replied": {"index": spark.partitionId(), "reply": reply}}}])
 
-        self._context.parallelize(request["tasks"], len(request["tasks"])).map(run).collect()
+        tasks = self._context.parallelize(request["tasks"], len(request["tasks"])).map(run)
+        # A local master has no resource profiles.
+        if request["cpus"] > 1 and self._context.master.partition("[")[0] != "local":
+            tasks = tasks.withResources(self._profile(request["cpus"]))
+        tasks.collect()
+
+    def _profile(self, cpus: int) -> Any:
+        """Asks for no more cores than an executor has, since Spark would wait for ever for a larger one."""
+        from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
+
+        if cpus not in self._profiles:
+            # Dynamic allocation may have left none.
+            self._context.parallelize([0], 1).count()
+            executors = self._context._jsc.sc().statusStore().executorList(True)
+            most = max([1, *(executors.apply(index).totalCores() for index in range(executors.size()))])
+            self._profiles[cpus] = ResourceProfileBuilder().require(TaskResourceRequests().cpus(min(cpus, most))).build
+        return self._profiles[cpus]
 
     def _cancel(self, number: int, running: Future[None]) -> None:
         # The job may not have been submitted yet.

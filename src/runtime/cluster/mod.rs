@@ -34,6 +34,8 @@ pub type OnReply<'a> = &'a mut (dyn for<'reply> FnMut(usize, &'reply str) + Send
 pub struct StageOrder {
     /// What people call the stage.
     pub name: String,
+    /// The cores that each of its tasks asks for.
+    pub cpus: usize,
     /// What its tasks have in common.
     pub stage: Box<RawValue>,
     /// What is each task's own.

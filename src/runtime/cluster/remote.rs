@@ -86,8 +86,9 @@ impl Remote {
         let nodes = schedule.stages[spec.stage].stage.nodes.iter();
         let vertices: Vec<&str> = nodes.map(|&node| schedule.dag.nodes[node].name.as_str()).collect();
         let name = format!("{} run {}: {}", self.run.job(), self.run.sequence(), vertices.join(", "));
+        let cpus = schedule.stages[spec.stage].stage.cpus(&schedule.dag);
         let stage = raw(&StageDescription::new(&self.worker, &self.run, self.limits.max_attempts, spec)?)?;
-        Ok(StageOrder { name, stage, tasks })
+        Ok(StageOrder { name, cpus, stage, tasks })
     }
 }
 

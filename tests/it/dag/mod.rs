@@ -5,6 +5,7 @@ mod edges;
 mod examples;
 mod functions;
 mod graph;
+mod placement;
 mod random;
 mod rejects;
 mod retries;

@@ -105,6 +105,7 @@ impl Model {
                 };
             }
             let tasks = if step.inputs.iter().any(|input| input.1) { 2 } else { random.usize(..10) };
+            let vertex = vertex.separate(random.u8(..4) == 0).cpus(random.usize(1..4));
             job = job.vertex(if (1..5).contains(&tasks) { vertex.parallelism(tasks) } else { vertex });
         }
         job
