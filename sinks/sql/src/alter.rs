@@ -121,7 +121,7 @@ async fn attributes(session: &mut Session, target: &Target, column: &Column) -> 
     let created = session.query_one(format!("SHOW CREATE TABLE {}", target.quoted_table()), &[]).await?;
     let start = format!("  {} {}", target.dialect.quote(&column.name), column.declared);
     let rest = created.text(1).lines().find_map(|line| line.strip_prefix(&start));
-    // The server writes a backslash as an escape, and this session reads it as a character.
+    // The server writes a backslash as an escape, and this connection reads it as a character.
     rest.filter(|rest| !rest.contains('\\')).map(|rest| rest.trim_end_matches(',').to_owned()).ok_or_else(|| {
         Error::refused(format!(
             "cannot widen column `{}` of table `{}` and keep its attributes",

@@ -214,7 +214,7 @@ pub(crate) trait Loader: Sync {
         upsert: bool,
     ) -> Result<u64>;
 
-    /// A count that rises with each row that this session inserts into the table or its descendants.
+    /// A count that rises with each row that this connection inserts into the table or its descendants.
     async fn count_insertions(&self, _session: &mut Session, _table: &TableName) -> Result<u64> {
         Ok(0)
     }

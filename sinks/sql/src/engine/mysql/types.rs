@@ -110,7 +110,7 @@ pub(super) fn declare(data_type: &DataType, compared_among: Option<usize>, serve
 pub(crate) fn like_type(declared: &str, is_key: bool, server: &Server) -> Option<(String, ColumnType)> {
     let (holds, is_mariadb) = (parse(declared), server.decimal_places > 30);
     let is_usable = match holds {
-        // The server writes a backslash as an escape, and this session reads it as a character.
+        // The server writes a backslash as an escape, and this connection reads it as a character.
         _ if declared.contains('\\') => false,
         ColumnType::Json { .. } => !is_mariadb,
         ColumnType::Uuid => is_mariadb,

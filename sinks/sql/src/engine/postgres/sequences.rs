@@ -44,7 +44,7 @@ pub(super) async fn advance(session: &mut Session, sequence: &Sequence, furthest
     let last = row.number::<i128>(0).unwrap_or_default() - i128::from(unused);
     let sql = match sequence.steps(last, furthest) {
         (..=0, _) => return Ok(()),
-        // With a cache, this session might draw from values that it set aside long ago.
+        // With a cache, this connection might draw from values that it set aside long ago.
         (steps @ ..=MOST_DRAWS, _) if row.is_true(2) => {
             format!("SELECT count(nextval($1::regclass))::text FROM generate_series(1, {steps})")
         }
