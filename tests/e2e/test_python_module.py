@@ -147,10 +147,24 @@ def test_rows_that_come_back_after_others_are_upserted_again_or_refused_but_not_
     assert sql(sqlite, "select value from t") == [("C",)]
 
 
-def test_other_rows_under_a_committed_key_are_refused():
-    run(job_of(), key="monday")
-    with pytest.raises(fanfold.FailedError, match="monday"):
-        run(job_of(), pa.table({"id": [4]}), key="monday")
+@pytest.mark.parametrize("incremental", [False, True])
+def test_other_rows_under_a_committed_key_and_its_rows_without_it_are_refused(incremental):
+    job = job_of(incremental=incremental)
+    run(job, key="monday")
+    with pytest.raises(fanfold.FailedError, match="key"):
+        run(job, pa.table({"id": [4]}), key="monday")
+    with pytest.raises(fanfold.FailedError, match="already has its rows|committed before"):
+        run(job)
+    assert run(job, pa.table({"id": [4]}), key="tuesday").outcome == "committed"
+    assert run(job, key="monday").outcome == "skipped"
+    assert ids() == [1, 2, 3, 4]
+
+
+def test_the_same_decimals_at_another_scale_are_not_appended_again():
+    job = job_of(source={"schema": "id decimal(9,2)"})
+    for text in ("-1.5", "-1.50", "-15"):
+        run(job, pa.table({"id": [Decimal(text)]}))
+    assert ids() == [-15, Decimal("-1.5")]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fanfold::Result;
 use fanfold::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use fanfold::arrow::compute::cast;
-use fanfold::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit, UInt64Type};
+use fanfold::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit, UInt64Type, i256};
 use fanfold::arrow::util::display::{ArrayFormatter, FormatOptions};
 use twox_hash::XxHash3_64;
 
@@ -56,7 +56,13 @@ fn add_column(hashes: &mut [u64], column: &ArrayRef) -> Result<()> {
         }
         T::Decimal128(_, scale) => {
             let numbers = column.as_primitive::<Decimal128Type>().iter();
-            add(hashes, &format!("decimal {scale}"), numbers.map(|number| Some(number?.to_le_bytes())));
+            // At the finest scale, since pandas takes a column's scale from its values.
+            let factor = i256::from_i128(10).wrapping_pow((38 - i32::from(*scale)).unsigned_abs());
+            add(
+                hashes,
+                "decimal",
+                numbers.map(|number| Some(i256::from_i128(number?).wrapping_mul(factor).to_le_bytes())),
+            );
         }
         given if plain(given) != *given => add_column(hashes, &widen(column, &plain(given))?)?,
         T::List(_) => add_items(hashes, column, column.as_list::<i32>().values(), column.as_list::<i32>().offsets())?,

@@ -15,6 +15,8 @@ use fanfold::source::{
 };
 use fanfold::store::Bytes;
 use fanfold::{Error, Result};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use self::spool::Spool;
 use crate::columnar;
@@ -48,6 +50,27 @@ pub struct FrameSource {
     frame: Arc<Frame>,
     files: FileSource,
     is_lookup: bool,
+}
+
+/// A frame that an incremental job has committed, as digests.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Delivery {
+    rows: u64,
+    key: Option<u64>,
+}
+
+impl Delivery {
+    /// Refuses what would be skipped although it is new, or loaded although it is not. The latest comes first.
+    fn check_against(&self, earlier: &[Self]) -> Result<()> {
+        let is_rerun = if self.key.is_some() { earlier.contains(self) } else { earlier.first() == Some(self) };
+        let problem = match self.key {
+            _ if is_rerun => return Ok(()),
+            Some(_) if earlier.iter().any(|other| other.key == self.key) => "the key was committed with other rows",
+            None if earlier.iter().any(|other| other.rows == self.rows) => "these rows were committed before",
+            _ => return Ok(()),
+        };
+        Err(Error::refused(problem).with_help("to load them, give the run a key of its own"))
+    }
 }
 
 pub(crate) fn is_frame(location: &str) -> bool {
@@ -137,7 +160,10 @@ impl Source for FrameSource {
     }
 
     async fn discover(&self) -> Result<Discovery> {
-        self.list("")
+        let listing = self.list("")?;
+        // Without a key, rows that were appended under one are no new delivery.
+        let rows = self.frame.spool.as_ref().filter(|spool| spool.rows() > 0 && !self.is_lookup);
+        Ok(rows.into_iter().fold(listing, |listing, spool| listing.identified_by(&spool.digest("").to_string())))
     }
 
     /// Here each frame is an input of its own, since a changed one could not be added to what is committed.
@@ -146,16 +172,16 @@ impl Source for FrameSource {
             return self.list("");
         }
         // The memory may be that of the source which this one stands in for.
-        let (mut earlier, digest) =
-            (since.memory::<Vec<u64>>().ok().flatten().unwrap_or_default(), self.digest() as u64);
-        if self.frame.key.is_empty() && self.frame.rows() > 0 && earlier.iter().skip(1).any(|other| *other == digest) {
-            return Err(Error::refused("these rows were committed before, and others since")
-                .with_help("to load them again, give the run a key of its own"));
+        let mut earlier = since.memory::<Vec<Delivery>>().ok().flatten().unwrap_or_default();
+        let key = Some(&self.frame.key).filter(|key| !key.is_empty()).map(|key| XxHash3_64::oneshot(key.as_bytes()));
+        let own = Delivery { rows: self.spool()?.digest("") as u64, key };
+        if self.frame.rows() > 0 {
+            own.check_against(&earlier)?;
         }
-        earlier.retain(|other| *other != digest);
-        earlier.insert(0, digest);
+        earlier.retain(|other| *other != own);
+        earlier.insert(0, own);
         earlier.truncate(REMEMBERED);
-        self.list(&format!("/{digest:016x}"))?.with_memory(&earlier)
+        self.list(&format!("/{:016x}", self.digest() as u64))?.with_memory(&earlier)
     }
 
     async fn select(&self, listing: &Discovery, _: Vec<SourceInput>) -> Result<Discovery> {
