@@ -13,6 +13,7 @@ from increments import measure_increments
 from mirror import measure_mirrors
 from module import measure_module
 from quarantine import measure_fits, measure_verify
+from serving import measure_drain, measure_load
 from shapes import SHAPES, measure_shape
 from spark import measure_on_spark
 from windows import measure_windows
@@ -30,6 +31,8 @@ PARTS = [
     "verify",
     "delta",
     "mirror",
+    "kafka",
+    "cassandra",
     "python",
     "spark",
 ]
@@ -99,6 +102,12 @@ def main() -> None:
 
     if "mirror" in parts:
         measure_mirrors(fanfold, args.rows // 5)
+
+    if "kafka" in parts:
+        measure_drain(fanfold, args.rows, args.runs)
+
+    if "cassandra" in parts:
+        measure_load(fanfold, args.rows // 25, args.runs)
 
     if "python" in parts:
         measure_module(args.rows, args.runs)

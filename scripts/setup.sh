@@ -4,7 +4,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=${FANFOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/fanfold-tools}
 export PATH="$tools/python/bin:$PATH:/usr/sbin:$tools/minio/bin:$tools/azurite/node_modules/.bin"
-export PYTHONPATH="$PWD/scripts"
+export PYTHONPATH="$PWD/scripts" FANFOLD_JARS="$tools/jars"
 
 have() { command -v "$1" >/dev/null; }
 
@@ -53,6 +53,24 @@ need_java() {
   have java || install_from_debian default-jre-headless --no-install-recommends
 }
 
+# Takes a folder's name, and Maven coordinates as GROUP:ARTIFACT:VERSION.
+need_jars() {
+  local folder=$FANFOLD_JARS/$1 coordinates dependencies=
+  shift
+  [ "$(cat "$folder/coordinates" 2>/dev/null)" = "$*" ] && return
+  have mvn || install_from_debian maven --no-install-recommends
+  echo "Installing $*" >&2
+  for coordinates; do
+    IFS=: read -r group artifact version <<<"$coordinates"
+    dependencies+="<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+  done
+  rm -rf "$folder" && mkdir -p "$folder"
+  echo "<project><modelVersion>4.0.0</modelVersion><groupId>lab</groupId><artifactId>lab</artifactId><version>1</version>
+    <dependencies>$dependencies</dependencies></project>" >"$folder/pom.xml"
+  mvn --quiet --batch-mode --file "$folder/pom.xml" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=.
+  echo "$*" >"$folder/coordinates"
+}
+
 need_minio() {
   have minio && return
   for conda in micromamba mamba conda; do
@@ -81,6 +99,8 @@ need_servers() {
   need_minio
   need_azurite
   need_java
+  need_jars kafka org.apache.kafka:{kafka_2.13,kafka-tools}:4.4.0
+  need_jars cassandra org.apache.cassandra:cassandra-all:5.0.9
 }
 
 target_folder() {

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use crate::input::SpillFolder;
 use crate::keyed::{KeyedTask, TaskState};
 use crate::output::{JudgeContext, OutputFormat, PartitionKey, Payload};
-use crate::rows::{Rejection, Rows, describe_rows};
+use crate::rows::{Metadata, Rejection, Rows, describe_rows};
 use crate::table::{Changes, Table, encode};
 use crate::{Error, Result};
 
@@ -48,6 +48,7 @@ pub(crate) trait RunningVertex: Send + Sync {
     fn needs_origins(&self) -> bool;
     fn is_read(&self, port: &str) -> bool;
     fn local(&self) -> Option<Arc<dyn Any + Send + Sync>>;
+    fn metadata(&self) -> &[Metadata];
     /// `None` unless the vertex is keyed.
     fn keyed_task(&self) -> Option<KeyedTask>;
     /// A table of the state, as the last commit left it.
@@ -106,6 +107,11 @@ impl Collector {
     /// another process.
     pub fn local<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         self.running.local()?.downcast().ok()
+    }
+
+    /// For a source that [has messages](crate::source::Source::has_messages): what the job wants to know of each.
+    pub fn message_metadata(&self) -> Vec<Metadata> {
+        self.running.metadata().iter().copied().filter(|kind| kind.is_of_message()).collect()
     }
 
     /// Passes rows on through the main port.

@@ -2,8 +2,9 @@
 //!
 //! Give [`main`] the [`registry`] with your own kinds added, and make [`Allocator`] the global allocator.
 //!
-//! Each connector is a default feature: `source-file`, `source-sql`, `source-nats`, `source-delta`, `transform-sql`,
-//! `transform-script`, `sink-file`, `sink-delta` and `sink-sql`. So are `s3` and `azure`.
+//! Each connector is a default feature: `source-file`, `source-sql`, `source-nats`, `source-kafka`, `source-delta`,
+//! `transform-sql`, `transform-script`, `sink-file`, `sink-delta`, `sink-sql`, `sink-kafka` and `sink-cassandra`. So are
+//! `s3` and `azure`.
 
 #[cfg(target_os = "linux")]
 mod allocator;
@@ -51,6 +52,8 @@ pub fn registry() -> Registry {
         fanfold_source_sql::kinds,
         #[cfg(feature = "source-nats")]
         fanfold_source_nats::kinds,
+        #[cfg(feature = "source-kafka")]
+        fanfold_source_kafka::kinds,
         #[cfg(feature = "source-delta")]
         fanfold_source_delta::kinds,
         #[cfg(feature = "transform-sql")]
@@ -61,6 +64,10 @@ pub fn registry() -> Registry {
         fanfold_sink_file::kinds,
         #[cfg(feature = "sink-sql")]
         fanfold_sink_sql::kinds,
+        #[cfg(feature = "sink-kafka")]
+        fanfold_sink_kafka::kinds,
+        #[cfg(feature = "sink-cassandra")]
+        fanfold_sink_cassandra::kinds,
     ];
     connectors.iter().fold(Registry::new(), |all, kinds| all.with(kinds()))
 }

@@ -49,6 +49,19 @@ fn entries(table: DeTable<'_>) -> Value {
 }
 
 impl Node {
+    /// A table's values, however deep, each with its dotted name.
+    pub(crate) fn leaves(&self) -> Vec<(String, &Self)> {
+        let mut leaves = Vec::new();
+        for child in if self.is_table() { self.children() } else { &[] } {
+            match child.is_table() {
+                true => leaves
+                    .extend(child.leaves().into_iter().map(|(name, leaf)| (format!("{}.{name}", child.key), leaf))),
+                false => leaves.push((child.key.clone(), child)),
+            }
+        }
+        leaves
+    }
+
     fn new(key: &str, key_span: Span, value: Spanned<DeValue<'_>>) -> Self {
         let span = value.span();
         let value = match value.into_inner() {

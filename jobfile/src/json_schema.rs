@@ -66,6 +66,8 @@ fn value(shape: &Shape) -> Value {
         Shape::CountOr(word) => json!({ "anyOf": [count, { "const": word }, variable] }),
         Shape::Amount => json!({ "anyOf": [count, text] }),
         Shape::Texts => texts,
+        Shape::TextsOr([]) => json!({ "anyOf": [texts, text] }),
+        Shape::Options => json!({ "type": "object" }),
         Shape::TextsOr(choices) => json!({ "anyOf": [texts, { "enum": choices }, variable] }),
         Shape::NamedTexts => json!({ "type": "object", "additionalProperties": text }),
         Shape::NamedLists => json!({ "type": "object", "additionalProperties": { "anyOf": [texts, text] } }),

@@ -96,11 +96,13 @@ pub(crate) fn source_keys() -> OptionalKeys<Vertex> {
         [OnChange::Refuse, OnChange::NewRows],
         "For a lookup. `new_rows` lets an incremental job apply a change to new rows only. Default: \"refuse\".",
     );
-    let metadata =
-        Key::named_texts("metadata", "Columns to add, each holding the row's \"file\", \"line\", \"run\" or \"time\".")
-            .and_then(|columns| {
-                columns.into_iter().map(|column| Ok((column.name, column.text.parse()?))).collect::<Result<Vec<_>>>()
-            });
+    let metadata = Key::named_texts(
+        "metadata",
+        "Columns to add, each holding the row's \"file\", \"line\", \"run\" or \"time\". A topic has more.",
+    )
+    .and_then(|columns| {
+        columns.into_iter().map(|column| Ok((column.name, column.text.parse()?))).collect::<Result<Vec<_>>>()
+    });
     vertex_keys()
         .key(on_change, Vertex::on_change)
         .key(metadata, |vertex, columns| {
@@ -162,8 +164,12 @@ pub(crate) fn secret_spans(root: &Node, registry: &Registry) -> Vec<Span> {
     let mut spans = Vec::new();
     for group in Group::ALL {
         let specs = group.kinds(registry).into_iter().flat_map(|(_, specs)| specs);
-        for spec in specs.filter(|spec| matches!(spec.role, Role::Secret)) {
-            spans.extend(group.parts(root).iter().filter_map(|part| Some(part.child(spec.name)?.span.clone())));
+        for spec in specs {
+            for value in group.parts(root).iter().filter_map(|part| part.child(spec.name)) {
+                let options = value.leaves().into_iter().map(|(name, leaf)| (spec.of_option(&name).role, leaf));
+                let secrets = options.chain([(spec.role, value)]).filter(|(role, _)| matches!(role, Role::Secret));
+                spans.extend(secrets.map(|(_, secret)| secret.span.clone()));
+            }
         }
     }
     spans

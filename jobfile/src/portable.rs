@@ -181,6 +181,11 @@ impl Packer<'_> {
             (Value::List(items), _) => {
                 format!("[{}]", items.iter().map(|item| self.value(item, spec)).collect::<Result<Vec<_>>>()?.join(", "))
             }
+            (Value::Table(_), Shape::Options) => table(
+                node.leaves()
+                    .iter()
+                    .map(|(name, leaf)| Ok(assignment(name, &self.value(leaf, &spec.of_option(name))?))),
+            )?,
             (Value::Table(_), Shape::Tables(specs)) => table(self.entries(node, specs)?.into_iter().map(Ok))?,
             (Value::Table(entries), _) => {
                 table(entries.iter().map(|entry| Ok(assignment(&entry.key, &self.value(entry, spec)?))))?

@@ -60,7 +60,7 @@ impl Hidden {
             // A URL's password is found by its position, in `add_url`.
             Role::Url { .. } => (true, false),
             Role::Name | Role::Path | Role::ScriptFile { .. } | Role::Module { .. } => (true, names_a_secret(name)),
-            Role::Setting | Role::Code | Role::Script => (false, names_a_secret(name)),
+            Role::Setting | Role::Code | Role::Script | Role::Options { .. } => (false, names_a_secret(name)),
             Role::Secret => (false, true),
         };
         if is_place && !is_secret {

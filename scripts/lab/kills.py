@@ -3,6 +3,7 @@
 steps    kills a debug build at each step of a run; after each, kills one recovery after another, each a step later
 pairs    kills a debug build at each step of a run and then at each step of its first recovery, which takes hours
 lake     is as steps, for a job with Delta tables and Azure
+serving  is as steps, for a job with Kafka and Cassandra
 replay   kills a debug build at each step of a replay
 random   kills any build at random moments of a run, and often of its recovery too
 """
@@ -20,6 +21,7 @@ from dataclasses import dataclass
 
 from lab.command import Ended, wait
 from lab.lake_trial import new_lake_trial
+from lab.serving_trial import new_serving_trial
 from lab.trial import Trial, new_trial
 
 KILLED = -signal.SIGKILL
@@ -184,7 +186,7 @@ def sweep_replay(share: int, shares: int, journals: list[bool]) -> Counter[str]:
 
 def sweep_steps(share: int, shares: int, settings: list[Setting], mode: str) -> Counter[str]:
     tally, pairs = Counter[str](), mode == "pairs"
-    with new_lake_trial() if mode == "lake" else new_trial() as trial:
+    with {"lake": new_lake_trial, "serving": new_serving_trial}.get(mode, new_trial)() as trial:
         for setting in settings:
             for step in sorted(run_steps(trial, setting))[share::shares]:
                 print(f"{setting}: {step}", flush=True)
@@ -223,7 +225,7 @@ def sweep_moments(seed: int, kills: int, settings: list[Setting]) -> Counter[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("mode", choices=["steps", "pairs", "lake", "replay", "random"])
+    parser.add_argument("mode", choices=["steps", "pairs", "lake", "serving", "replay", "random"])
     parser.add_argument("--kills", type=int, default=1000, help="for random; kills that come too late do not count")
     parser.add_argument("--seed", type=int, default=0, help="for random")
     parser.add_argument("--journal", choices=["local", "s3"], help="default: both")

@@ -36,8 +36,8 @@ def postgres_programs() -> Path | None:
     return next((path.parent for path in reversed(candidates) if path.with_name("postgres").exists()), None)
 
 
-def make_certificates(folder: Path) -> Path:
-    """Write server.crt and server.key for localhost, and return the file of the authority that signed them."""
+def make_certificates(folder: Path, names: str = "DNS:localhost") -> Path:
+    """Write server.crt and server.key for these names, and return the file of the authority that signed them."""
 
     def request(name: str, *options: str) -> None:
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
@@ -45,7 +45,7 @@ def make_certificates(folder: Path) -> Path:
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
     request("ca", "-subj", "/CN=fanfold test authority")
-    extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=critical,CA:FALSE"]
+    extensions = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=critical,CA:FALSE"]
     request("server", "-subj", "/CN=localhost", "-CA", "ca.crt", "-CAkey", "ca.key", *extensions)
     return folder / "ca.crt"
 
@@ -119,8 +119,8 @@ def pgbouncer(url: str) -> Iterator[str]:
             "server_round_robin = 1\n"
         )
         pooled = url.replace(f":{server.port}/", f":{port}/")
-        with _serving(["pgbouncer", *(["--user=postgres"] if IS_ROOT else []), f"{folder}/pgbouncer.ini"], {}):
-            _when_ready(lambda: sql(pooled, "select 1"))
+        with serving(["pgbouncer", *(["--user=postgres"] if IS_ROOT else []), f"{folder}/pgbouncer.ini"], {}):
+            when_ready(lambda: sql(pooled, "select 1"))
             yield pooled
 
 
@@ -132,8 +132,8 @@ def mysql(programs: Path, *options: str) -> Iterator[str]:
         common = [str(programs / "mysqld"), "--no-defaults", f"--datadir={data}", *(["--user=root"] if IS_ROOT else [])]
         subprocess.run([*common, "--initialize-insecure"], check=True, capture_output=True)
         listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={data}/socket", "--mysqlx=OFF"]
-        with _serving([*common, *listen, *options], {}):
-            _when_ready(lambda: sql(f"mysql://root@127.0.0.1:{port}/mysql", "create database lab"))
+        with serving([*common, *listen, *options], {}):
+            when_ready(lambda: sql(f"mysql://root@127.0.0.1:{port}/mysql", "create database lab"))
             yield f"mysql://root@127.0.0.1:{port}/lab"
 
 
@@ -151,8 +151,8 @@ class Mariadb:
         self._running = ExitStack()
 
     def start(self) -> None:
-        self._running.enter_context(_serving(self._command, {}))
-        _when_ready(lambda: sql(self.url.replace("/lab", "/mysql"), "create database if not exists lab"))
+        self._running.enter_context(serving(self._command, {}))
+        when_ready(lambda: sql(self.url.replace("/lab", "/mysql"), "create database if not exists lab"))
 
     def stop(self) -> None:
         """Stop as a crash would."""
@@ -195,8 +195,8 @@ class Minio:
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
         }
-        self._running.enter_context(_serving(self._command, settings))
-        _when_ready(s3_client(aws).list_buckets)
+        self._running.enter_context(serving(self._command, settings))
+        when_ready(s3_client(aws).list_buckets)
 
     def stop(self) -> None:
         """Stop as a crash would."""
@@ -210,7 +210,7 @@ def minio_server() -> Iterator[Minio]:
         server = Minio(Path(data))
         try:
             server.start()
-            _when_ready(lambda: s3_client(aws_variables(server.endpoint)).create_bucket(Bucket=BUCKET))
+            when_ready(lambda: s3_client(aws_variables(server.endpoint)).create_bucket(Bucket=BUCKET))
             yield server
         finally:
             server.stop()
@@ -230,8 +230,8 @@ def azurite() -> Iterator[str]:
     name, key, endpoint = azure_variables(f"http://127.0.0.1:{port}/lab").values()
     options = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
     command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port), *options]
-    with _serving(command, {"AZURITE_ACCOUNTS": f"{name}:{key}"}):
-        _when_ready(lambda: azure_client(endpoint).create_container(BUCKET, public_access="container"))
+    with serving(command, {"AZURITE_ACCOUNTS": f"{name}:{key}"}):
+        when_ready(lambda: azure_client(endpoint).create_container(BUCKET, public_access="container"))
         yield endpoint
 
 
@@ -247,7 +247,7 @@ class Nats:
     def start(self) -> None:
         self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         # The server restores its streams before it listens.
-        _when_ready(lambda: socket.create_connection(("127.0.0.1", self.port)).close())
+        when_ready(lambda: socket.create_connection(("127.0.0.1", self.port)).close())
 
     def stop(self, *, crash: bool = False) -> None:
         """Shut down in order, or as a crash would, which may lose messages that the server had acknowledged."""
@@ -290,7 +290,7 @@ def all_servers() -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def _serving(command: list[str], env: dict[str, str]) -> Iterator[None]:
+def serving(command: list[str], env: dict[str, str]) -> Iterator[None]:
     server = subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         yield
@@ -299,7 +299,7 @@ def _serving(command: list[str], env: dict[str, str]) -> Iterator[None]:
         server.wait()
 
 
-def _when_ready(attempt: Callable[[], object]) -> None:
+def when_ready(attempt: Callable[[], object]) -> None:
     deadline = time.monotonic() + 60
     while True:
         try:

@@ -94,11 +94,11 @@ class Trial:
         for name, url in self.databases.items():
             rows = sql(url, "select id, shop, amount from sales") if "sales" in tables(url) else []
             found[name] = [(number, shop, Decimal(str(amount))) for number, shop, amount in rows]
+        return {name: sorted(rows) for name, rows in found.items()} | {"quarantine": self.rejected()}
+
+    def rejected(self) -> list[tuple[Any, ...]]:
         lines = [line for part in self.out.glob("quarantine/*.jsonl") for line in part.read_text().splitlines()]
-        found["quarantine"] = [
-            ("/".join(Path(row["source"]).parts[-2:]), row["line"]) for row in map(json.loads, lines)
-        ]
-        return {name: sorted(rows) for name, rows in found.items()}
+        return sorted(("/".join(Path(row["source"]).parts[-2:]), row["line"]) for row in map(json.loads, lines))
 
     def check(self, batches: Sequence[int], is_replayed: bool = False) -> None:
         """Fail unless every output holds exactly these batches."""

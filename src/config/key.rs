@@ -136,6 +136,11 @@ impl Key<Vec<String>> {
         Self::new(name, description, Shape::Texts, |value| if let Value::Texts(all) = value { Some(all) } else { None })
     }
 
+    /// Also takes one string, as a list of it.
+    pub fn or_one(self) -> Self {
+        self.or_word(&[], |list| list, |one| Ok(vec![one.to_owned()]))
+    }
+
     /// Also takes one of these words in place of the list.
     pub fn or_word<T: 'static>(
         self,
@@ -157,6 +162,21 @@ impl Key<Vec<NamedText>> {
     pub fn named_texts(name: &'static str, description: &'static str) -> Self {
         let take = |value| if let Value::NamedTexts(entries) = value { Some(entries) } else { None };
         Self::new(name, description, Shape::NamedTexts, take)
+    }
+}
+
+impl Key<Vec<(String, String)>> {
+    /// A client's own options by name, such as `{ sasl.password = "${PASSWORD}", linger.ms = 5 }`. Those that `is_secret`
+    /// picks are treated as a [`Key::secret`] is, and those that `is_path` picks as a [`Key::path`].
+    pub fn options(
+        name: &'static str,
+        description: &'static str,
+        is_secret: fn(&str) -> bool,
+        is_path: fn(&str) -> bool,
+    ) -> Self {
+        let entries = Key::named_texts(name, description).shaped(Shape::Options);
+        let pairs = entries.map(|entries| entries.into_iter().map(|entry| (entry.name, entry.text)).collect());
+        pairs.with_role(Role::Options { is_secret, is_path })
     }
 }
 

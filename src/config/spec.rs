@@ -25,6 +25,18 @@ pub struct KeySpec {
     pub is_driver_only: bool,
 }
 
+impl KeySpec {
+    /// The declaration of one of its [options](Role::Options).
+    pub fn of_option(&self, name: &str) -> Self {
+        let role = match self.role {
+            Role::Options { is_secret, .. } if is_secret(name) => Role::Secret,
+            Role::Options { is_path, .. } if is_path(name) => Role::Path,
+            _ => Role::Setting,
+        };
+        Self { shape: Shape::Text, role, ..self.clone() }
+    }
+}
+
 /// How a value is written.
 #[derive(Debug, Clone)]
 pub enum Shape {
@@ -42,10 +54,12 @@ pub enum Shape {
     Amount,
     /// A list of strings.
     Texts,
-    /// A list of strings, or one of these words.
+    /// A list of strings, or one of these words. With no words, any string.
     TextsOr(&'static [&'static str]),
     /// A table of strings.
     NamedTexts,
+    /// A table of strings, numbers and flags. Dots in a name need no quotes.
+    Options,
     /// A table of lists of strings, where one string stands for a list of it.
     NamedLists,
     /// A list of tables, each with these keys.
@@ -74,6 +88,13 @@ pub enum Role {
     Code,
     /// Code in which `${` means nothing.
     Script,
+    /// A client's own options, each of which has a role by its name.
+    Options {
+        /// Whether an option is a secret.
+        is_secret: fn(&str) -> bool,
+        /// Whether it names a file.
+        is_path: fn(&str) -> bool,
+    },
     /// The path of a script, whose text executors get under another key.
     ScriptFile {
         /// That key.

@@ -387,9 +387,17 @@ fn misplaced_setting(vertex: &Vertex) -> Option<Error> {
                 .with_setting("on_change"),
         );
     }
-    let is_transform = matches!(vertex.role, Role::Transform(_));
-    (is_transform && !vertex.metadata.is_empty())
-        .then(|| Error::invalid("only a source has metadata").with_setting("metadata"))
+    let mistake = match &vertex.role {
+        Role::Transform(_) => vertex.metadata.first().map(|_| Error::invalid("only a source has metadata")),
+        Role::Source(source) => {
+            let unknown = vertex.metadata.iter().find(|(_, holds)| holds.is_of_message() && !source.has_messages());
+            unknown.map(|(_, holds)| {
+                Error::invalid(format!("its rows have no `{}`, as the messages of a topic do", holds.name()))
+                    .with_help("write \"file\", \"line\", \"run\" or \"time\"")
+            })
+        }
+    };
+    mistake.map(|mistake| mistake.with_setting("metadata"))
 }
 
 fn unknown_port<'a>(input: &str, ports: impl Iterator<Item = &'a str>) -> Error {

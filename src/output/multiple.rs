@@ -124,8 +124,8 @@ impl Slot {
     async fn write(&self, rows: Rows) -> Result<()> {
         let mut state = self.state.lock().await;
         state.spoil()?;
-        // Only a destination that is loaded in prepare refuses single rows there.
-        if self.context.job.destination().holds_locks() {
+        // Only an upsert, or a destination that is loaded in prepare, refuses single rows there.
+        if self.context.job.mode() == super::Mode::Upsert || self.context.job.destination().holds_locks() {
             state.origins.add(&rows);
         }
         let result = self.stage(&mut state, rows.batch()).await;

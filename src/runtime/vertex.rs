@@ -24,6 +24,7 @@ use crate::names::known_names;
 use crate::options::RunKind;
 use crate::output::{PartitionKey, Payload};
 use crate::rows::{align_columns, describe_rows, rejected_batch};
+use crate::source::Metadata;
 use crate::state::{remembering, source_table};
 use crate::table::{Changes, Table};
 use crate::{Error, Result};
@@ -150,6 +151,10 @@ impl RunningVertex for VertexAttempt {
         self.node().discovery()?.any_local()
     }
 
+    fn metadata(&self) -> &[Metadata] {
+        &self.node().metadata
+    }
+
     fn keyed_task(&self) -> Option<KeyedTask> {
         let TaskInfo { index, count, .. } = self.task();
         Some(KeyedTask {
@@ -256,9 +261,16 @@ impl VertexAttempt {
             return align_columns(rows.batch(), &port.schema);
         };
         let own = discovery.current.as_ref().filter(|_| port.kind == PortKind::Current).unwrap_or(discovery.schema());
-        let mut columns = align_columns(rows.batch(), own)?.columns().to_vec();
+        let given = metadata.iter().filter(|kind| kind.is_of_message()).count();
+        let own_count = rows.batch().num_columns().saturating_sub(given);
+        let mut given = rows.batch().columns()[own_count..].iter().cloned();
+        let mut columns = align_columns(&rows.batch().project(&Vec::from_iter(0..own_count))?, own)?.columns().to_vec();
+        let (run, now) = (&self.attempt.worker.run_id, self.task_config().now);
         for kind in metadata {
-            columns.push(kind.column(rows, source.as_ref(), &self.attempt.worker.run_id, self.task_config().now)?);
+            match kind.is_of_message() {
+                true => columns.extend(given.next()),
+                false => columns.push(kind.column(rows, |location| source.file_name(location), run, now)?),
+            }
         }
         Ok(RecordBatch::try_new(port.schema.clone(), columns)?)
     }

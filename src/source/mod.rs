@@ -8,7 +8,6 @@ mod files;
 mod iter;
 mod log;
 mod memory;
-mod metadata;
 mod replay;
 mod scope;
 mod since;
@@ -20,7 +19,6 @@ pub use files::{DuplicateFiles, InputFiles, Prefix, RemovedFiles};
 pub use iter::IterSource;
 pub use log::{Lag, Purpose, Reader};
 pub use memory::MemorySource;
-pub use metadata::Metadata;
 pub use replay::{Replayed, ReplayedRecord};
 pub use scope::RunScope;
 use serde::Serialize;
@@ -29,6 +27,7 @@ pub use since::Since;
 
 use crate::collector::Collector;
 use crate::output::Payload;
+pub use crate::rows::Metadata;
 use crate::{Error, Result};
 
 /// Where a job's rows come from. Every source has a main port and the port `rejected`.
@@ -108,6 +107,12 @@ pub trait Source: Send + Sync + 'static {
 
     /// Whether it reads a log of changes, which makes its job incremental.
     fn reads_log(&self) -> bool {
+        false
+    }
+
+    /// Whether its rows are messages with a key and an offset. It then emits, after its schema's columns, one for each of
+    /// [`Collector::message_metadata`].
+    fn has_messages(&self) -> bool {
         false
     }
 

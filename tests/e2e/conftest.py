@@ -3,9 +3,11 @@
 import pytest
 
 from lab.command import ROOT, Fanfold
+from lab.keyspaces import new_keyspace
 from lab.mirror import Mirror, logged_database
 from lab.places import Bucket, Container, new_database, server
 from lab.servers import postgres as postgres_server
+from lab.topics import Topic
 from lab.trial import new_trial
 
 
@@ -51,6 +53,18 @@ def container(fanfold):
     container = Container()
     fanfold.env |= container.variables
     return container
+
+
+@pytest.fixture
+def topic():
+    """An empty Kafka topic of three partitions."""
+    return Topic()
+
+
+@pytest.fixture
+def keyspace():
+    with new_keyspace() as keyspace:
+        yield keyspace
 
 
 @pytest.fixture

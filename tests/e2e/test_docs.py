@@ -106,8 +106,14 @@ def test_a_job_file_of_the_manual_commits_rows(fanfold, tmp_path, bucket, postgr
         stream = Stream(server("FANFOLD_TEST_NATS"))
         stream.publish([{"id": 1}], "orders.new")
         job = job.replace('"SHOP"', f'"{stream.name}"').replace('"shop.', f'"{stream.name}.')
-    (tmp_path / "job.toml").write_text(job)
     variables = {"DATABASE_URL": postgres, "SHOP_URL": postgres, "NATS_URL": server("FANFOLD_TEST_NATS")}
+    if '"kafka"' in job:
+        topic = request.getfixturevalue("topic")
+        topic.send([{"order_id": 1}])
+        job, variables["BROKERS"] = job.replace('topic = "orders"', f'topic = "{topic.name}"'), topic.brokers
+    if '"cassandra"' in job:
+        variables["CASSANDRA_URL"] = request.getfixturevalue("keyspace").url
+    (tmp_path / "job.toml").write_text(job)
     (run,) = fanfold("run", tmp_path / "job.toml", "--json", env=variables).runs
     assert run["outcome"] == "committed"
     assert all(output["rows"] > 0 for name, output in run["outputs"].items() if name != "quarantine")

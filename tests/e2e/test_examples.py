@@ -10,7 +10,7 @@ import pytest
 
 from lab.command import ROOT
 from lab.mirror import Mirror
-from lab.readers import read_folder, sql
+from lab.readers import delta_rows, read_folder, sql
 
 CLEAN_ORDERS = [
     (1001, "GB", Decimal("120.50"), None),
@@ -96,6 +96,31 @@ def test_events_also_run_with_no_server(fanfold, examples):
     assert sql(f"sqlite://{out}/events.db", "select id, visitor, kind, page from events order by id") == EVENTS
     assert rows(read_folder(out / "events", "parquet"), "id, visitor, kind, page") == EVENTS
     fanfold("verify", examples / "events/job.toml", env={"LAKE": "", "DATABASE_URL": ""})
+
+
+def test_stream_takes_a_topic_into_a_database_and_a_lake_once(fanfold, examples, topic, postgres):
+    topic.send((examples / "events/events.jsonl").read_text().splitlines())
+    fanfold.env |= {"BROKERS": topic.brokers, "TOPIC": topic.name, "DATABASE_URL": postgres}
+    for outcome in ["committed", "skipped"]:
+        assert fanfold("run", examples / "stream/job.toml", "--json").outcomes == [outcome]
+        assert sql(postgres, "select id, visitor, kind, page from events order by id") == EVENTS
+        assert delta_rows(examples / "stream/out/events", "id, visitor, kind, page") == EVENTS
+
+
+def test_serving_copies_a_database_to_cassandra_and_s3(fanfold, examples, bucket, postgres, keyspace):
+    sql(postgres, (examples / "copy_table/shop.sql").read_text())
+    fanfold.env |= {"LAKE": bucket.url, "SOURCE_URL": postgres, "CASSANDRA_URL": keyspace.url}
+    columns = "id, name, postcode, balance"
+    for change in ["select 1", "update customers set balance = 5"]:
+        sql(postgres, change)
+        fanfold("run", examples / "serving/job.toml")
+        customers = sql(postgres, f"select {columns} from customers order by id")
+        assert (
+            keyspace.rows("customers", columns)
+            == rows(bucket.read("backup/customers", "parquet"), columns)
+            == customers
+        )
+    fanfold("verify", examples / "serving/job.toml")
 
 
 def test_companion_scores_every_review(fanfold, examples):

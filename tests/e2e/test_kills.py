@@ -16,6 +16,7 @@ from lab.kills import (
     survive_random_kill,
 )
 from lab.lake_trial import new_lake_trial
+from lab.serving_trial import new_serving_trial
 
 FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
 LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
@@ -50,6 +51,16 @@ def test_kill_at_every_step_leaves_each_delta_table_wholly_as_before_or_as_after
             if setting is LATER_RUN or step.startswith("delta."):
                 print(step)
                 survive_kill(trial, setting, step)
+
+
+def test_kill_at_every_step_leaves_each_row_once_in_a_topic_and_in_cassandra():
+    with new_serving_trial() as trial:
+        steps = run_steps(trial, FIRST_RUN)
+        assert {"kafka.marked#1", "kafka.committed#1", "cassandra.table_created#1", "cassandra.marked#1"} <= set(steps)
+        for step in filter(is_certain, steps):
+            if step.startswith(("kafka.", "cassandra.", "output.", "journal.outcome", "journal.published")):
+                print(step)
+                survive_kill(trial, FIRST_RUN, step)
 
 
 def test_first_run_killed_while_it_creates_things_leaves_all_or_none(trial):

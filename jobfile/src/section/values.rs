@@ -45,7 +45,12 @@ impl Section<'_, '_> {
             (Shape::NamedTexts, document::Value::Table(entries)) => {
                 all(entries.iter().map(|entry| self.named_text(entry, spec))).map(Value::NamedTexts)
             }
-            (Shape::NamedTexts, _) => self.wrong_type(node, &format!("`{key}`"), "a table such as { name = \"…\" }"),
+            (Shape::Options, document::Value::Table(_)) => {
+                all(node.leaves().into_iter().map(|(name, leaf)| self.option(name, leaf, spec))).map(Value::NamedTexts)
+            }
+            (Shape::NamedTexts | Shape::Options, _) => {
+                self.wrong_type(node, &format!("`{key}`"), "a table such as { name = \"…\" }")
+            }
             (Shape::NamedLists, document::Value::Table(entries)) => {
                 all(entries.iter().map(|entry| self.named_list(entry, spec))).map(Value::NamedLists)
             }
@@ -73,7 +78,7 @@ impl Section<'_, '_> {
                 self.resolve(spec.name, &location)
             }
             Role::Url { default_scheme, .. } => self.location(node, spec, default_scheme),
-            Role::Setting | Role::Name | Role::Secret | Role::Code | Role::Module { .. } => {
+            Role::Setting | Role::Name | Role::Secret | Role::Code | Role::Module { .. } | Role::Options { .. } => {
                 self.text(node, spec, spec.name)
             }
         }
@@ -85,6 +90,17 @@ impl Section<'_, '_> {
             _ => self.text(entry, spec, &format!("{}.{}", spec.name, entry.key))?,
         };
         Some(NamedText { name: entry.key.clone(), text, written: entry.text()?.to_owned() })
+    }
+
+    fn option(&mut self, name: String, leaf: &Node, spec: &KeySpec) -> Option<NamedText> {
+        let spec = spec.of_option(&name);
+        let text = match (&leaf.value, spec.role) {
+            (document::Value::Integer(Some(number)), Role::Setting) => number.to_string(),
+            (document::Value::Flag(flag), Role::Setting) => flag.to_string(),
+            (document::Value::Text(_), _) => self.text_in_role(leaf, &spec)?,
+            _ => return self.wrong_type(leaf, &format!("`{name}`"), "a string in quotes"),
+        };
+        Some(NamedText { name, written: leaf.text().unwrap_or(&text).to_owned(), text })
     }
 
     fn named_list(&mut self, entry: &Node, spec: &KeySpec) -> Option<(String, Vec<String>)> {

@@ -14,10 +14,11 @@ use crate::keep_alive::KeptAlive;
 use crate::ledger::Progress;
 use crate::load::{Loaded, can_load_in_parts, insert_only, load};
 use crate::session::Session;
-use crate::staging::check_present;
+use crate::staging::files_of;
 use crate::target::Target;
 use crate::writer::stage_replaced;
 use crate::{SqlOutput, engine, ledger, sequences};
+use fanfold_staging::check_present;
 
 pub(crate) struct SqlCommitter {
     /// Gives the credentials, and nothing else: all the rest is as the run recorded it.
@@ -95,7 +96,7 @@ impl OutputCommitter for SqlCommitter {
             }
             // A recovery would load these again.
             let loaded = Member::all(job, LoadPlan::of(&preloaded)?)?;
-            check_present(&loaded[0].scratch, &loaded[0].staged).await.map(|()| counts)
+            check_present(&loaded[0].scratch, &files_of(&loaded[0].staged)).await.map(|()| counts)
         };
         let Loaded { deleted, unchanged } = match loading.await {
             Ok(counts) => counts,

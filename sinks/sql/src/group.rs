@@ -8,7 +8,7 @@ use fanfold::{Error, Place, Result};
 use fanfold_database::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::staging::{Frames, Staged, StagedFile};
+use crate::staging::{Frames, Staged, StagedFile, files_of};
 use crate::target::Target;
 
 /// What the accepted attempts staged, by output.
@@ -67,7 +67,7 @@ impl Member {
 
     /// Starts reading its staged rows.
     pub(crate) fn frames(&self) -> Frames {
-        Frames::read(self.scratch.clone(), self.staged.iter().map(|staged| staged.rows.clone()).collect())
+        Frames::read(self.scratch.clone(), files_of(&self.staged))
     }
 
     pub(crate) fn deletes(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::ledger::as_text;
 use crate::load::Load;
 use crate::session::Session;
 use crate::settings::listed;
+use crate::staging::files_of;
 use crate::target::{Target, each};
 use crate::{engine, repeats, versions};
 
@@ -22,7 +23,7 @@ pub(crate) async fn insert(session: &mut Session, load: &Load<'_>) -> Result<u64
 
 pub(crate) async fn append(session: &mut Session, load: &Load<'_>) -> Result<()> {
     let Load { member: Member { target, staged, .. }, table, into, .. } = load;
-    let frames = load.member.frames().reporting(load.job, &load.member.name, staged);
+    let frames = load.member.frames().reporting(load.job, &load.member.name, &files_of(staged));
     let loader = engine::loader(target.dialect);
     let may_redirect = !table.insert_triggers.is_empty();
     let before = if may_redirect { loader.count_insertions(session, &target.table).await? } else { 0 };
@@ -65,7 +66,7 @@ pub(crate) async fn fill_incoming(session: &mut Session, load: &Load<'_>) -> Res
     } else {
         loader.create_incoming(session, into, &staged).await?;
     }
-    let frames = member.frames().reporting(load.job, &member.name, &member.staged);
+    let frames = member.frames().reporting(load.job, &member.name, &files_of(&member.staged));
     loader.copy(session, "INSERT", INCOMING, &staged, frames).await?;
     repeats::settle(session, target, table, later_wins).await
 }

@@ -90,6 +90,7 @@ impl RecordWriter for SqlWriter {
 
     async fn close(self: Box<Self>) -> Result<Receipt> {
         let rows = self.rows.finish().await?;
+        fanfold::fail_point("sql.staged");
         let partitions = match self.partitions {
             Some(partitions) => Some(partitions.file.finish().await?),
             None => None,

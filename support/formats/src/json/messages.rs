@@ -2,7 +2,7 @@
 
 use fanfold::Result;
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::runtime::Collector;
+use fanfold::runtime::{Collector, Rejection, Rows};
 
 use super::Rules;
 use super::batch::Batch;
@@ -38,6 +38,16 @@ impl MessageBatch<'_> {
     pub fn push(&mut self, number: i64, message: &[u8]) {
         let bytes = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(message);
         self.0.push_or_reject(&Record { bytes, line: number, position: number });
+    }
+
+    /// Adds a message that is known to be bad.
+    pub fn push_rejected(&mut self, number: i64, message: &[u8], why: Rejection) {
+        self.0.push_rejected(&Record { bytes: message, line: number, position: number }, why);
+    }
+
+    /// Gives the good rows and the rejected ones, and leaves the batch empty.
+    pub fn finish(&mut self) -> Result<(Rows, Vec<Rejection>)> {
+        self.0.finish()
     }
 
     /// Whether it is time to send.
