@@ -1,15 +1,20 @@
 """fanfold's benchmarks. Every result is checked against the generator's truth."""
 
 import argparse
+import statistics
 from pathlib import Path
 
 from chart import chart
 from compare import JOBS, PEERS, compare
 from convert import convert, wide_file
 from delta import measure_epochs, measure_loads
+from everyday import measure_everyday
+from everyday_jobs import jobs
 from follow import measure_following
 from formats import measure_formats
 from increments import measure_increments
+from loads import measure_databases
+from memory import measure_memory
 from mirror import measure_mirrors
 from module import measure_module
 from quarantine import measure_fits, measure_verify
@@ -21,6 +26,10 @@ from windows import measure_windows
 PARTS = [
     *JOBS,
     "convert",
+    "everyday",
+    *jobs(),
+    "memory",
+    "loads",
     "growth",
     "shapes",
     "follow",
@@ -67,6 +76,18 @@ def main() -> None:
         print(f"  {speedup:.2f} times the faster peer's speed")
         if "copy" in costs:
             print(f"  {costs['fanfold'].seconds / costs['copy'].seconds:.2f} times the bare COPY's time")
+
+    speeds = []
+    for job in (job for job in jobs() if job in parts or "everyday" in parts):
+        costs = results[job] = measure_everyday(job, fanfold, args.rows * 3 // 5, args.runs)
+        speeds.append(min(cost.seconds for tool, cost in costs.items() if tool in PEERS) / costs["fanfold"].seconds)
+        print(f"{job:10}", *(f"{tool} {cost};" for tool, cost in costs.items()), f"{speeds[-1]:.2f} times", flush=True)
+    if speeds:
+        print(f"their geometric mean: {statistics.geometric_mean(speeds):.2f} times the faster peer's speed")
+    if "memory" in parts:
+        measure_memory(fanfold)
+    if "loads" in parts:
+        measure_databases(fanfold, args.rows // 5, args.runs)
     if args.chart:
         args.chart.write_text(chart(results))
 

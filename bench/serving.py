@@ -63,7 +63,7 @@ def measure_drain(fanfold: Path, rows: int, runs: int) -> None:
 
 
 def measure_load(fanfold: Path, rows: int, runs: int) -> None:
-    """The Python driver is timed from its first write to its last, with the rows in memory, and fanfold as a process."""
+    """The Python driver is timed for its writes alone, with the rows in memory, and fanfold as a whole process."""
     from cassandra.concurrent import execute_concurrent_with_args
 
     orders = [order(n) for n in range(rows)]

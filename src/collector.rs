@@ -49,6 +49,9 @@ pub(crate) trait RunningVertex: Send + Sync {
     fn is_read(&self, port: &str) -> bool;
     fn local(&self) -> Option<Arc<dyn Any + Send + Sync>>;
     fn metadata(&self) -> &[Metadata];
+    fn wanted_columns(&self) -> Option<Vec<usize>>;
+    #[cfg(feature = "internal-api")]
+    fn may_lack_values(&self) -> bool;
     /// `None` unless the vertex is keyed.
     fn keyed_task(&self) -> Option<KeyedTask>;
     /// A table of the state, as the last commit left it.
@@ -112,6 +115,18 @@ impl Collector {
     /// For a source that [has messages](crate::source::Source::has_messages): what the job wants to know of each.
     pub fn message_metadata(&self) -> Vec<Metadata> {
         self.running.metadata().iter().copied().filter(|kind| kind.is_of_message()).collect()
+    }
+
+    /// For a source: the only columns whose values have any effect, if that is known. It may give the others any values,
+    /// except in rejected rows.
+    pub fn wanted_columns(&self) -> Option<Vec<usize>> {
+        self.running.wanted_columns()
+    }
+
+    /// Whether the columns that this vertex does not look at may hold other values than its source's.
+    #[cfg(feature = "internal-api")]
+    pub fn may_lack_values(&self) -> bool {
+        self.running.may_lack_values()
     }
 
     /// Passes rows on through the main port.

@@ -39,12 +39,26 @@ pub(crate) struct Order {
     pub(crate) columns: Vec<SortColumn>,
     /// How many of the leading columns make a group's key.
     pub(crate) grouped: usize,
+    pub(crate) purpose: OrderPurpose,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(not(feature = "internal-api"), expect(dead_code, reason = "only the SQL transform asks for the others"))]
+pub(crate) enum OrderPurpose {
+    /// Each task reads its own rows in order.
+    #[default]
+    Sort,
+    /// The tasks' rows, one task after another, are in order.
+    Ranges,
+    /// Only the first row of each group arrives, and in no order.
+    FirstOfGroup,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct SortColumn {
     pub(crate) name: String,
     pub(crate) descending: bool,
+    pub(crate) nulls_first: bool,
 }
 
 type Partition = dyn Fn(&RecordBatch, usize) -> Result<Vec<usize>> + Send + Sync;
@@ -80,13 +94,37 @@ impl Edge {
 
     /// Sorts each task's rows by a column, after any that the edge is sorted or grouped by already.
     pub fn sorted_by(mut self, column: impl Into<String>) -> Self {
-        self.order.columns.push(SortColumn { name: column.into(), descending: false });
+        self.order.columns.push(SortColumn { name: column.into(), descending: false, nulls_first: false });
         self
     }
 
     /// As [`Edge::sorted_by`], with the highest value first.
     pub fn sorted_by_descending(mut self, column: impl Into<String>) -> Self {
-        self.order.columns.push(SortColumn { name: column.into(), descending: true });
+        self.order.columns.push(SortColumn { name: column.into(), descending: true, nulls_first: false });
+        self
+    }
+
+    /// As [`Edge::sorted_by`], in any direction.
+    #[cfg(feature = "internal-api")]
+    pub fn sorted_with(mut self, column: impl Into<String>, options: arrow::compute::SortOptions) -> Self {
+        let arrow::compute::SortOptions { descending, nulls_first } = options;
+        self.order.columns.push(SortColumn { name: column.into(), descending, nulls_first });
+        self
+    }
+
+    /// An edge that gives each task one range of the order that is then set, and the lowest to the first. Few rows all go
+    /// to that one, and so do all where another vertex reads the consumer's.
+    #[cfg(feature = "internal-api")]
+    pub fn ranges() -> Self {
+        let mut edge = Self::round_robin();
+        edge.order.purpose = OrderPurpose::Ranges;
+        edge
+    }
+
+    /// Has a [grouped](Edge::grouped) edge carry only the first row of each group. Those arrive in no order.
+    #[cfg(feature = "internal-api")]
+    pub fn first_of_each_group(mut self) -> Self {
+        self.order.purpose = OrderPurpose::FirstOfGroup;
         self
     }
 
@@ -145,11 +183,16 @@ impl fmt::Display for Edge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.routing {
             Routing::OneToOne => "one-to-one",
+            Routing::ScatterGather { .. } if self.order.purpose == OrderPurpose::Ranges => "ranges",
             Routing::ScatterGather { .. } => "scatter-gather",
             Routing::Broadcast => "broadcast",
         })?;
         if !self.key().is_empty() {
-            let grouped = if self.order.grouped > 0 { ", grouped" } else { "" };
+            let grouped = match self.order.purpose {
+                OrderPurpose::FirstOfGroup => ", first of each group",
+                _ if self.order.grouped > 0 => ", grouped",
+                _ => "",
+            };
             write!(f, "{grouped} by ({})", self.key().join(", "))?;
         }
         if matches!(self.routing, Routing::ScatterGather { partitioner: Some(_), .. }) {

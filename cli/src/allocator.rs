@@ -7,6 +7,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::{copy_nonoverlapping, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libc::{MADV_HUGEPAGE, MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
 use mimalloc::MiMalloc;
@@ -14,6 +15,10 @@ use mimalloc::MiMalloc;
 const HUGE_PAGE: usize = 2 << 20;
 /// No system's pages are smaller, so any mapping is aligned to this.
 const PAGE: usize = 4 << 10;
+
+/// For the shortest lengths, the mapping that was freed last. A reader that takes one for each row group would otherwise have the
+/// system clear it each time.
+static SPARES: [AtomicPtr<u8>; 4] = [const { AtomicPtr::new(null_mut()) }; 4];
 
 /// The command's global allocator: huge pages for large buffers, and mimalloc for the others.
 pub struct Allocator;
@@ -35,13 +40,21 @@ fn map(length: usize) -> *mut u8 {
     start.cast()
 }
 
+/// Leaves a mapping, or null, as the spare of its length. Gives the one that the caller now owns, or null.
+fn swap_spare(length: usize, start: *mut u8) -> *mut u8 {
+    SPARES.get(length / HUGE_PAGE - 1).map_or(start, |spare| spare.swap(start, Ordering::AcqRel))
+}
+
 // SAFETY: callers give back the layout that a buffer has, and the layout alone decides who owns the buffer. A mapping is
 // at least as long and as aligned as its layout.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let reuse = |length| {
+            Some(swap_spare(length, null_mut())).filter(|spare| !spare.is_null()).unwrap_or_else(|| map(length))
+        };
         // SAFETY: the caller's promises are passed on.
-        mapped_length(layout.size(), layout.align()).map_or_else(|| unsafe { MiMalloc.alloc(layout) }, map)
+        mapped_length(layout.size(), layout.align()).map_or_else(|| unsafe { MiMalloc.alloc(layout) }, reuse)
     }
 
     #[inline]
@@ -52,9 +65,10 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        match mapped_length(layout.size(), layout.align()) {
-            // SAFETY: this is one whole mapping, which the caller is done with.
-            Some(length) => _ = unsafe { libc::munmap(start.cast(), length) },
+        match mapped_length(layout.size(), layout.align()).map(|length| (swap_spare(length, start), length)) {
+            Some((unused, _)) if unused.is_null() => {}
+            // SAFETY: this is one whole mapping, which its last user is done with.
+            Some((unused, length)) => _ = unsafe { libc::munmap(unused.cast(), length) },
             // SAFETY: the caller's promises are passed on.
             None => unsafe { MiMalloc.dealloc(start, layout) },
         }

@@ -42,6 +42,8 @@ pub(crate) struct Node {
     pub(crate) holds_rows: bool,
     /// The columns that a combiner gets, if not all.
     pub(crate) reads_only: Option<Vec<usize>>,
+    /// The columns of its input whose values matter, if not all do.
+    pub(crate) looks_at: Option<Vec<usize>>,
     pub(crate) keyed: Option<Arc<Keyed>>,
     pub(crate) constraints: Option<OrderedConstraints>,
     /// The size of the files upstream, if all its sources list theirs.
@@ -136,6 +138,7 @@ impl Node {
             max_rejected: None,
             holds_rows: false,
             reads_only: None,
+            looks_at: None,
             keyed: None,
             constraints: None,
             source_bytes: None,

@@ -217,6 +217,7 @@ impl Resolver<'_> {
             max_rejected: None,
             holds_rows: blueprint.holds_rows,
             reads_only: None,
+            looks_at: blueprint.looks_at,
             is_lookup: inputs.iter().all(|link| upstream(link).is_lookup),
             dependence: blueprint.dependence,
             origins_kept: blueprint.origins_kept,

@@ -147,6 +147,7 @@ pub struct Blueprint {
     pub(crate) single_task: bool,
     pub(crate) holds_rows: bool,
     pub(crate) reads_only: Option<Vec<usize>>,
+    pub(crate) looks_at: Option<Vec<usize>>,
     pub(crate) dependence: Dependence,
     pub(crate) origins_kept: OriginsKept,
     /// `None` stands for [`InputSchemas::volatility`].
@@ -198,6 +199,7 @@ impl Blueprint {
             single_task: false,
             holds_rows: false,
             reads_only: None,
+            looks_at: None,
             dependence: Dependence::undeclared(),
             origins_kept: OriginsKept::All,
             volatility: None,
@@ -249,7 +251,14 @@ impl Blueprint {
     /// For a combiner: its input has only these columns, and no origins, so that the rest need not be made for it.
     #[cfg(feature = "internal-api")]
     pub fn reading_only(mut self, columns: Vec<usize>) -> Self {
-        self.reads_only = Some(columns);
+        self.reads_only = Some(columns.clone());
+        self.looking_at(columns)
+    }
+
+    /// For a vertex of one input: the values of its other columns have no effect, so a source need not read them.
+    #[cfg(feature = "internal-api")]
+    pub fn looking_at(mut self, columns: Vec<usize>) -> Self {
+        self.looks_at = Some(columns);
         self
     }
 

@@ -9,10 +9,11 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::consume_budget;
 
+use super::firsts::first_of_each_group;
 use super::groups::{Group, Groups};
 use super::keys::GroupCutter;
 use super::sort::{SortSpace, sorted};
-use crate::edge::Order;
+use crate::edge::{Order, OrderPurpose};
 use crate::names::known_names;
 use crate::rows::{Rows, align_columns, union_schema};
 use crate::{Error, Result};
@@ -196,7 +197,13 @@ impl Input {
     fn start_sorting(&mut self) {
         if let Some(space) = self.pending_sort.take() {
             let arriving = std::mem::replace(&mut self.rows, stream::empty().boxed());
-            self.rows = sorted(arriving, self.schema.clone(), self.order.columns.clone(), space).fuse().boxed();
+            let arranged = match self.order.purpose {
+                OrderPurpose::FirstOfGroup => {
+                    first_of_each_group(arriving, self.schema.clone(), self.order.clone(), space)
+                }
+                _ => sorted(arriving, self.schema.clone(), self.order.columns.clone(), space),
+            };
+            self.rows = arranged.fuse().boxed();
         }
     }
 }

@@ -32,7 +32,7 @@ impl KeyEncoder {
         for column in order {
             let index = schema.index_of(&column.name)?;
             let kind = schema.field(index).data_type();
-            let options = SortOptions { descending: column.descending, nulls_first: false };
+            let options = SortOptions { descending: column.descending, nulls_first: column.nulls_first };
             fields.push(SortField::new_with_options(kind.clone(), options));
             columns.push((index, kind.clone()));
         }

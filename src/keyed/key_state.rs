@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Fields, Schema};
-use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -60,9 +59,9 @@ impl KeyState<'_> {
         let name = self.name(VALUE, value.name.as_bytes());
         self.cancel_expiry(&name);
         if let Some(expiry) = expiry {
-            self.task.table.put(timed(EXPIRY, expiry, &name[1..]), Bytes::new());
+            self.task.table.put(&timed(EXPIRY, expiry, &name[1..]), &[]);
         }
-        self.task.table.put(name, stored);
+        self.task.table.put(&name, &stored);
         Ok(())
     }
 
@@ -89,26 +88,26 @@ impl KeyState<'_> {
 
     /// One entry of the key's map.
     pub fn entry(&self, name: &[u8]) -> Option<&[u8]> {
-        self.task.table.get(&self.name(ENTRY, name)).map(|bytes| &bytes[..])
+        self.task.table.get(&self.name(ENTRY, name))
     }
 
     /// The names and contents of the entries in a range of names, in order.
     pub fn entries<'s>(&'s self, names: Range<&[u8]>) -> impl Iterator<Item = (&'s [u8], &'s [u8])> + use<'s> {
         let prefix = 1 + self.key.0.len();
         let entries = self.task.table.range(&self.name(ENTRY, names.start), &self.name(ENTRY, names.end));
-        entries.map(move |(name, bytes)| (&name[prefix..], &bytes[..]))
+        entries.map(move |(name, bytes)| (&name[prefix..], bytes))
     }
 
     /// Sets one entry of the key's map. A commit writes only the entries that changed.
     pub fn set_entry(&mut self, name: &[u8], bytes: Vec<u8>) {
         let name = self.name(ENTRY, name);
-        self.task.table.put(name, bytes.into_boxed_slice());
+        self.task.table.put(&name, &bytes);
     }
 
     /// Removes the entries in a range of names.
     pub fn remove_entries(&mut self, names: Range<&[u8]>) {
         let entries = self.task.table.range(&self.name(ENTRY, names.start), &self.name(ENTRY, names.end));
-        let names: Vec<Bytes> = entries.map(|(name, _)| name.clone()).collect();
+        let names = Vec::from_iter(entries.map(|(name, _)| name.to_vec()));
         names.iter().for_each(|name| self.task.table.delete(name));
     }
 

@@ -12,6 +12,7 @@ mod key_state;
 mod keying;
 pub(crate) mod layout;
 mod overlay;
+mod packed_map;
 mod task_state;
 mod timers;
 mod value;

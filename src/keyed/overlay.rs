@@ -1,35 +1,35 @@
 //! A committed table as one attempt has edited it.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::packed_map::{Entry, PackedMap};
 use crate::table::{Changes, Table};
 
 pub(super) struct Overlay {
     committed: Arc<Table>,
     /// `None` hides a committed entry.
-    edits: BTreeMap<Bytes, Option<Bytes>>,
+    edits: PackedMap,
 }
 
 impl Overlay {
     pub(super) fn new(committed: Arc<Table>) -> Self {
-        Self { committed, edits: BTreeMap::new() }
+        Self { committed, edits: PackedMap::default() }
     }
 
-    pub(super) fn get(&self, name: &[u8]) -> Option<&Bytes> {
-        self.edits.get(name).map_or_else(|| self.committed.get(name), Option::as_ref)
+    pub(super) fn get(&self, name: &[u8]) -> Option<&[u8]> {
+        self.edits.get(name).map_or_else(|| self.committed.get(name).map(|value| &value[..]), |(_, value)| value)
     }
 
-    pub(super) fn put(&mut self, name: impl Into<Bytes>, value: impl Into<Bytes>) {
-        self.edits.insert(name.into(), Some(value.into()));
+    pub(super) fn put(&mut self, name: &[u8], value: &[u8]) {
+        self.edits.insert((name, Some(value)));
     }
 
     pub(super) fn delete(&mut self, name: &[u8]) {
         if self.committed.get(name).is_some() {
-            self.edits.insert(Bytes::copy_from_slice(name), None);
+            self.edits.insert((name, None));
         } else {
             self.edits.remove(name);
         }
@@ -40,10 +40,10 @@ impl Overlay {
         &'a self,
         start: &[u8],
         end: &[u8],
-    ) -> impl Iterator<Item = (&'a Bytes, &'a Bytes)> + use<'a> {
-        let (start, end) = (Bound::Included(start), Bound::Excluded(end.max(start)));
-        let mut committed = self.committed.range(start, end).peekable();
-        let mut edits = self.edits.range::<[u8], _>((start, end)).peekable();
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        let committed = self.committed.range(Bound::Included(start), Bound::Excluded(end.max(start)));
+        let (mut committed, end) = (committed.map(|(name, value)| (&name[..], &value[..])).peekable(), end.to_vec());
+        let mut edits = self.edits.starting_at(start).take_while(move |(name, _)| **name < *end).peekable();
         std::iter::from_fn(move || {
             loop {
                 if let Some(entry) = committed.next_if(|(name, _)| edits.peek().is_none_or(|(edited, _)| name < edited))
@@ -60,13 +60,7 @@ impl Overlay {
     }
 
     pub(super) fn take_changes(&mut self) -> Changes {
-        let mut changes = Changes::default();
-        for (name, value) in std::mem::take(&mut self.edits) {
-            match value {
-                Some(value) => changes.put(name, value),
-                None => changes.delete(name),
-            }
-        }
-        changes
+        let change = |(name, value): Entry<'_>| (Bytes::copy_from_slice(name), value.map(Bytes::copy_from_slice));
+        std::mem::take(&mut self.edits).into_mapped(change).collect()
     }
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::key::{stored_group, task_of};
 use super::layout::{self, AFTER_TIME, EVENT_TIMER, EXPIRY, FIRED_THROUGH, HEADER, Header, VALUE, sortable, timed};
 use super::overlay::Overlay;
-use super::timers::{Round, TimerQueue};
+use super::timers::{Firing, Round};
 use super::{Clock, Key, KeyState, Keyed, Keys, Timer};
 use crate::table::{Changes, Table};
 use crate::{Error, Result};
@@ -23,7 +23,7 @@ pub struct TaskState {
     on_drop: OnDrop,
     pub(super) keyed: Arc<Keyed>,
     pub(super) table: Overlay,
-    timer_queue: TimerQueue,
+    firing: Firing,
     committed_watermark: Option<i64>,
     /// What this run commits.
     next_watermark: Option<i64>,
@@ -58,7 +58,7 @@ impl TaskState {
             on_drop,
             keyed,
             table: Overlay::new(table),
-            timer_queue: TimerQueue::default(),
+            firing: Firing::default(),
             committed_watermark,
             next_watermark: committed_watermark.max(latest_event.map(|time| time.saturating_sub(lateness))),
             now: layout::since_1970(now),
@@ -67,7 +67,9 @@ impl TaskState {
         if index == 0 {
             state.write_header()?;
         }
-        for expiry in state.own_before(EXPIRY, Some(state.now.saturating_add(1))) {
+        for expiry in
+            Vec::from_iter(state.own_between(EXPIRY, &[], Some(state.now.saturating_add(1))).map(<[u8]>::to_vec))
+        {
             state.table.delete(&[&[VALUE], &expiry[AFTER_TIME..]].concat());
             state.table.delete(&expiry);
         }
@@ -123,37 +125,36 @@ impl TaskState {
     /// Event timers come first, each clock's in the order of their times. At the end of a full run, those that are not
     /// due follow.
     pub fn next_timer(&mut self) -> Result<Option<(Key, Timer)>> {
-        if self.timer_queue.round == Round::None {
-            self.begin_round(Round::Due, |state, clock| Some(state.due_before(clock)));
+        if self.firing.round == Round::None {
+            self.firing.round = Round::Due;
         }
-        if self.timer_queue.round == Round::Due && self.timer_queue.waiting.is_empty() && self.is_full_run {
-            self.begin_round(Round::Remaining, |_, _| None);
+        let mut next = self.next_of_round();
+        if self.firing.round == Round::Due && next.is_none() && self.is_full_run {
+            self.firing = Firing { round: Round::Remaining, ..Firing::default() };
+            next = self.next_of_round();
         }
-        let Some(name) = self.timer_queue.waiting.pop_first() else { return Ok(None) };
+        let Some(name) = next else { return Ok(None) };
+        self.firing.next = [&name[..], &[0]].concat();
         let clock = if name[0] == EVENT_TIMER { Clock::Event } else { Clock::Processing };
         let time = layout::read_time(&name[1..])?;
-        if self.timer_queue.round == Round::Remaining && clock == Clock::Event {
+        if self.firing.round == Round::Remaining && clock == Clock::Event {
             let task = (self.index as u64).to_be_bytes();
-            self.table.put([&[FIRED_THROUGH][..], &task].concat(), sortable(time).to_vec());
+            self.table.put(&[&[FIRED_THROUGH][..], &task].concat(), &sortable(time));
         }
         self.table.delete(&name);
-        let key = Key(name.slice(AFTER_TIME..));
-        self.timer_queue.last_fired = name;
-        Ok(Some((key, Timer { clock, time })))
+        Ok(Some((Key(Bytes::copy_from_slice(&name[AFTER_TIME..])), Timer { clock, time })))
     }
 
     pub(super) fn set_timer(&mut self, key: &Key, clock: Clock, time: i64) {
-        let name = Bytes::from(timed(clock.kind(), time, &key.0));
-        if self.timer_queue.round == Round::Due && time < self.due_before(clock) && name > self.timer_queue.last_fired {
-            self.timer_queue.waiting.insert(name.clone());
+        let name = timed(clock.kind(), time, &key.0);
+        if self.firing.round == Round::Remaining && self.table.get(&name).is_none() {
+            self.firing.too_late.insert(name.clone());
         }
-        self.table.put(name, Bytes::new());
+        self.table.put(&name, &[]);
     }
 
     pub(super) fn cancel_timer(&mut self, key: &Key, clock: Clock, time: i64) {
-        let name = timed(clock.kind(), time, &key.0);
-        self.timer_queue.waiting.remove(&name[..]);
-        self.table.delete(&name);
+        self.table.delete(&timed(clock.kind(), time, &key.0));
     }
 
     fn due_before(&self, clock: Clock) -> i64 {
@@ -163,18 +164,23 @@ impl TaskState {
         }
     }
 
-    fn begin_round(&mut self, round: Round, end: impl Fn(&Self, Clock) -> Option<i64>) {
-        let timers = [Clock::Event, Clock::Processing].map(|clock| self.own_before(clock.kind(), end(self, clock)));
-        self.timer_queue =
-            TimerQueue { round, waiting: timers.into_iter().flatten().collect(), last_fired: Bytes::new() };
+    fn next_of_round(&self) -> Option<Vec<u8>> {
+        let Firing { round, next, too_late } = &self.firing;
+        let timers =
+            |clock: Clock| self.own_between(clock.kind(), next, (*round == Round::Due).then(|| self.due_before(clock)));
+        [Clock::Event, Clock::Processing]
+            .into_iter()
+            .flat_map(timers)
+            .find(|name| !too_late.contains(*name))
+            .map(<[u8]>::to_vec)
     }
 
-    /// The names of this task's timers or expiries before a time.
-    fn own_before(&self, kind: u8, end: Option<i64>) -> Vec<Bytes> {
+    /// The names of this task's timers or expiries, from a name on and before a time.
+    fn own_between<'a>(&'a self, kind: u8, start: &[u8], end: Option<i64>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let end = end.map_or_else(|| vec![kind + 1], |end| timed(kind, end, &[]));
         let is_own = |key: &[u8]| task_of(stored_group(key), self.count) == self.index;
-        let names = self.table.range(&[kind], &end).map(|(name, _)| name);
-        names.filter(|name| name.get(AFTER_TIME..).is_some_and(is_own)).cloned().collect()
+        let names = self.table.range(start.max(&[kind]), &end).map(|(name, _)| name);
+        names.filter(move |name| name.get(AFTER_TIME..).is_some_and(is_own))
     }
 
     fn write_header(&mut self) -> Result<()> {
@@ -186,7 +192,7 @@ impl TaskState {
             plain: self.is_full_run,
         };
         let json = serde_json::to_vec(&header).map_err(|cause| Error::data("cannot store its state").because(cause))?;
-        self.table.put(vec![HEADER], json);
+        self.table.put(&[HEADER], &json);
         Ok(())
     }
 }

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
-
 use super::layout::{EVENT_TIMER, PROCESSING_TIMER};
 
 /// What a timer waits for.
@@ -35,13 +33,14 @@ impl Clock {
     }
 }
 
-/// The timers that a task has yet to fire in this run, by their names in the table.
+/// How far a task has come in firing its timers, which go by their names in the table.
 #[derive(Default)]
-pub(super) struct TimerQueue {
+pub(super) struct Firing {
     pub(super) round: Round,
-    pub(super) waiting: BTreeSet<Bytes>,
-    /// A timer that is set at or before this one waits for another round, so that every round ends.
-    pub(super) last_fired: Bytes,
+    /// A timer that is set before this waits for another round, so that every round ends.
+    pub(super) next: Vec<u8>,
+    /// Those that were set during the last round.
+    pub(super) too_late: BTreeSet<Vec<u8>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

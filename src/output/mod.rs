@@ -21,7 +21,7 @@ mod source_table;
 mod waits;
 
 pub use self::read_back::{Finding, ReadBack, StoredAs};
-pub use crate::rows::{json_lines, json_texts};
+pub use crate::rows::{interleave_batches, json_lines, json_texts};
 
 use std::sync::Arc;
 

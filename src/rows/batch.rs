@@ -7,10 +7,11 @@ use arrow::array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
     new_null_array,
 };
-use arrow::compute::{FilterBuilder, concat, interleave, take};
+use arrow::compute::{FilterBuilder, concat};
 use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 
 use super::footprint::{compact, footprint};
+use super::gather::{interleave, take};
 use super::origins::{Origin, Origins};
 use crate::{Error, Result};
 
@@ -99,7 +100,7 @@ impl Rows {
         if indices.iter().flatten().any(|index| index as usize >= self.len()) {
             return Err(Error::invalid("a row index is past the end of its batch"));
         }
-        self.select(indices.len(), |column| take(column, indices, None))
+        self.select(indices.len(), |column| take(column, indices))
     }
 
     /// The types of [`Rows::origin_columns`].
@@ -154,19 +155,31 @@ impl Rows {
 
     /// New rows, each with the origin of the row that it was made from, if any.
     pub fn derive(&self, batch: RecordBatch, parents: &UInt32Array) -> Result<Self> {
-        let origins = self.origins.as_ref().map(|origins| origins.select(|column| take(column, parents, None)));
+        let origins = self.origins.as_ref().map(|origins| origins.select(|column| take(column, parents)));
         Self::checked(batch, origins.transpose()?)
     }
 
     /// Joins pieces of one schema, of which there is at least one.
     pub(super) fn concat(pieces: &[Self]) -> Result<Self> {
         let picks = pieces.iter().enumerate().flat_map(|(index, piece)| (0..piece.len()).map(move |row| (index, row)));
-        Self::combine(pieces, pieces.iter().map(Self::len).sum(), concat, picks)
+        let columns = (0..pieces[0].batch.num_columns()).map(|index| concat(&Self::parts_of_column(pieces, index)));
+        Self::made_from(pieces, columns.collect::<Result<_, _>>()?, picks, pieces.iter().map(Self::len).sum())
     }
 
-    /// The picked rows, each a piece and a row in it.
-    pub(crate) fn gather(pieces: &[Self], picks: &[(usize, usize)]) -> Result<Self> {
-        Self::combine(pieces, picks.len(), |columns| interleave(columns, picks), picks.iter().copied())?.compact()
+    /// For each block its picked rows, each a piece and a row in it. They are copied column by column, since one column of the
+    /// pieces may fit in the cache where all do not.
+    pub(crate) fn gather(pieces: &[Self], blocks: &[Vec<(usize, usize)>]) -> Result<Vec<Self>> {
+        let mut gathered = vec![Vec::new(); blocks.len()];
+        for index in 0..pieces.first().map_or(0, |piece| piece.batch.num_columns()) {
+            let parts = Self::parts_of_column(pieces, index);
+            for (columns, picks) in gathered.iter_mut().zip(blocks) {
+                columns.push(interleave(&parts, picks)?);
+            }
+        }
+        let block = |(columns, picks): (_, &Vec<_>)| {
+            Self::made_from(pieces, columns, picks.iter().copied(), picks.len())?.compact()
+        };
+        gathered.into_iter().zip(blocks).map(block).collect()
     }
 
     /// The bytes that the rows keep alive.
@@ -175,7 +188,7 @@ impl Rows {
     }
 
     /// The same rows, in buffers not much larger than they need.
-    pub(super) fn compact(&self) -> Result<Self> {
+    pub(crate) fn compact(&self) -> Result<Self> {
         /// Twice the three columns' width, and their overhead.
         const fn roomy(rows: usize) -> usize {
             40 * rows + 4096
@@ -210,15 +223,17 @@ impl Rows {
         Ok(Self { batch: new_batch(self.batch.schema_ref(), columns, rows)?, origins })
     }
 
-    fn combine(
+    fn parts_of_column(pieces: &[Self], index: usize) -> Vec<&dyn Array> {
+        pieces.iter().map(|piece| &**piece.batch.column(index)).collect()
+    }
+
+    fn made_from(
         pieces: &[Self],
-        rows: usize,
-        combine: impl Fn(&[&dyn Array]) -> arrow::error::Result<ArrayRef>,
+        columns: Vec<ArrayRef>,
         picks: impl Iterator<Item = (usize, usize)>,
+        rows: usize,
     ) -> Result<Self> {
         let schema = pieces[0].batch.schema_ref();
-        let column = |index| combine(&pieces.iter().map(|piece| &**piece.batch.column(index)).collect::<Vec<_>>());
-        let columns = (0..schema.fields().len()).map(column).collect::<Result<_, _>>()?;
         let origins: Vec<_> = pieces.iter().map(|piece| piece.origins.as_ref()).collect();
         let origins = origins.iter().any(Option::is_some).then(|| Origins::gather(&origins, picks)).transpose()?;
         Ok(Self { batch: new_batch(schema, columns, rows)?, origins })

@@ -6,6 +6,7 @@ mod columns;
 mod decoder;
 mod encoder;
 mod footprint;
+mod gather;
 mod json;
 mod metadata;
 mod origins;
@@ -25,6 +26,7 @@ pub(crate) use rejection::{
 pub use self::batch::Rows;
 pub use self::decoder::from_batch;
 pub use self::encoder::{schema_of, to_batch};
+pub use self::gather::interleave_batches;
 pub use self::json::json_lines;
 pub use self::metadata::Metadata;
 pub use self::origins::Origin;

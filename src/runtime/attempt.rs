@@ -1,7 +1,7 @@
 //! Runs one attempt at one task: every vertex of a stage at once, joined by short channels.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::stream::{BoxStream, FuturesUnordered};
@@ -19,6 +19,7 @@ use super::{Collector, Input, Inputs, Rows, Schedule, TaskConfig};
 use crate::collector::RunningVertex;
 use crate::counters::{READ, REJECTED, ROWS};
 use crate::dag::{Node, PortId, PortKind, Work};
+use crate::edge::{Order, OrderPurpose};
 use crate::error::catch_panic;
 use crate::events::Observer;
 use crate::host::{Host, lock};
@@ -55,6 +56,8 @@ pub(super) struct Attempt {
     pub(super) result: Mutex<TaskResult>,
     /// Kept so that a processor that ignores a failed call cannot commit without those rows.
     failure: Mutex<Option<Error>>,
+    /// Whether its source may have left out the values of columns that nothing looks at.
+    pub(super) skips_columns: AtomicBool,
     advanced: AtomicU64,
     side_thread: SideThread,
 }
@@ -68,7 +71,7 @@ struct Wiring {
 
 /// Gives the result only if every vertex succeeded and every writer committed. Otherwise nothing of it stays.
 pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<TaskResult> {
-    let share = spec.memory / memory_users(&worker.schedule, spec.stage).max(1);
+    let (writer_share, share) = memory_shares(&worker.schedule, spec.stage, spec.memory);
     // Each pass has tasks of its own.
     let passed_stages = worker.task_config.pass.as_ref().map_or(0, |pass| pass.number * worker.schedule.stages.len());
     let task = format!("{}.{}", passed_stages + spec.stage, spec.index);
@@ -77,9 +80,11 @@ pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<T
         dag.feeds[target.context.member.number].from.iter().any(|port| stage_of[port.node] == spec.stage)
     };
     let targets = Vec::from_iter(worker.targets.iter().filter(is_fed).cloned());
-    let outputs = MultipleOutputs::new(&targets, &task, &worker.host.new_id(), share);
-    let (result, failure, advanced, side_thread) = Default::default();
-    let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, advanced, side_thread });
+    // Files are named by their attempts, and so then list in the order of their rows.
+    let id = format!("{:04x}{}", spec.index.min(0xffff), &worker.host.new_id()[4..]);
+    let outputs = MultipleOutputs::new(&targets, &task, &id, writer_share);
+    let (result, failure, skips_columns, advanced, side_thread) = Default::default();
+    let attempt = Arc::new(Attempt { worker, spec, outputs, result, failure, skips_columns, advanced, side_thread });
     attempt.worker.live_counters.watch(&attempt);
 
     let outcome = catch_panic(attempt.run_and_commit(share)).await;
@@ -91,15 +96,23 @@ pub(super) async fn run_attempt(worker: Arc<Worker>, spec: TaskSpec) -> Result<T
     outcome
 }
 
-/// How many parts of a stage share a task's memory: its writers, its sorts, and the vertices that hold rows.
-fn memory_users(schedule: &Schedule, stage: usize) -> usize {
+/// What each of a task's writers may take, and what each of its sorts and of the vertices that hold rows.
+fn memory_shares(schedule: &Schedule, stage: usize, memory: usize) -> (usize, usize) {
+    /// A writer gains little from more, where others could use it.
+    const WRITER_BYTES: usize = 64 << 20;
     let nodes: BTreeSet<_> = schedule.stages[stage].stage.nodes.iter().copied().collect();
     let writers = schedule.dag.feeds.iter().filter(|feed| feed.from.iter().any(|port| nodes.contains(&port.node)));
     let holders = nodes
         .iter()
         .map(|&node| &schedule.dag.nodes[node])
         .map(|node| usize::from(node.holds_rows) + node.inputs.iter().filter(|link| link.edge.is_sorted()).count());
-    writers.count() + holders.sum::<usize>()
+    let links = schedule.dag.nodes.iter().flat_map(|node| &node.inputs);
+    let reducers =
+        links.filter(|link| link.edge.order.purpose != OrderPurpose::Sort && nodes.contains(&link.from.node));
+    let (writers, holders) = (writers.count(), holders.sum::<usize>() + reducers.count());
+    let equal = memory / (writers + holders).max(1);
+    let capped = equal.min(WRITER_BYTES);
+    (memory - writers * capped).checked_div(holders).map_or((equal, equal), |share| (capped, share))
 }
 
 impl Attempt {
@@ -211,8 +224,9 @@ impl Attempt {
                     Some(columns) => Arc::new(sent.project(columns)?),
                     None => sent.clone(),
                 };
-                let exchange =
-                    || self.worker.exchanges.read(&self.spec.inputs[input], &link.edge, self.spec.index, sent);
+                let (exchanges, task) = (&self.worker.exchanges, (self.spec.index, schedule.tasks_of(index)));
+                let space = SortSpace { memory, folder: exchanges.spill_folder.clone() };
+                let exchange = || exchanges.read(&self.spec.inputs[input], &link.edge, task, (sent, space.clone()));
                 let rows = match (channels.remove(&index), node.reads_only.clone()) {
                     (Some(receiver), _) => receive(receiver),
                     (None, Some(columns)) => {
@@ -233,10 +247,10 @@ impl Attempt {
                         lock(&attempt.result).rejects.count_rows(&attempt.schedule().dag.nodes[index].name, rows);
                     }
                 });
-                let space = SortSpace { memory, folder: self.worker.exchanges.spill_folder.clone() };
+                let order = if exchanges.merges(&link.edge) { &Order::default() } else { &link.edge.order };
                 let attempt = self.clone();
                 let on_error = Arc::new(move |error| attempt.fail(error, &attempt.schedule().dag.nodes[index]));
-                inputs.push(Input::new(&link.name, schema, rows.boxed(), (&link.edge.order, space), on_error));
+                inputs.push(Input::new(&link.name, schema, rows.boxed(), (order, space), on_error));
             }
 
             let mut routes = Vec::new();
@@ -258,7 +272,8 @@ impl Attempt {
                         Route::Fused(sender, dag.nodes[reader].reads_only.clone())
                     } else {
                         let id = ExchangeId { consumer: reader, input };
-                        let writer = ExchangeWriter::new(self.worker.exchanges.clone(), schedule, id, self.spec.index)?;
+                        let writer =
+                            ExchangeWriter::new(self.worker.exchanges.clone(), schedule, id, self.spec.index, memory)?;
                         let writer = Arc::new(Mutex::new(writer));
                         wiring.exchanges.push((id, writer.clone()));
                         Route::Exchange(writer)

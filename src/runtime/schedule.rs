@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::dag::{Dag, Link, Stage, Work};
-use crate::edge::Routing;
+use crate::edge::{OrderPurpose, Routing};
 use crate::error::catch_panic;
 use crate::output::GroupMember;
 use crate::source::{Discovery, RunScope, SourceInput, Split};
@@ -61,6 +61,10 @@ impl Schedule {
                     let splits = deal(splits.map_err(|error| error.at(root.place()))?, most);
                     let splits = if ramps_up { ramp(splits, parallelism) } else { splits };
                     (splits.len(), splits)
+                }
+                // A vertex that reads sorted rows may need to see them all in turn.
+                Work::Process(_) if root.inputs.iter().any(is_ranged) && feeds_a_vertex(&dag, stage.root()) => {
+                    (1, Vec::new())
                 }
                 Work::Process(_) => {
                     let natural = root.inputs.iter().map(|link| schedule.natural_tasks(link, parallelism)).max();
@@ -132,6 +136,14 @@ impl Schedule {
             Routing::Broadcast => 1,
         }
     }
+}
+
+fn is_ranged(link: &Link) -> bool {
+    link.edge.order.purpose == OrderPurpose::Ranges
+}
+
+fn feeds_a_vertex(dag: &Dag, node: usize) -> bool {
+    dag.nodes.iter().flat_map(|reader| &reader.inputs).any(|link| link.from.node == node)
 }
 
 fn has_splits(discovery: &Discovery) -> bool {

@@ -1,5 +1,6 @@
 //! Routes a running vertex's rows to the next vertex, an exchange or an output, and counts them.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{BooleanArray, RecordBatch};
@@ -15,7 +16,7 @@ use super::{Rejection, Rows, TaskConfig};
 use crate::collector::{ConstraintPass, MAIN_PORT, RunningVertex, TaskInfo};
 use crate::counters::{PORTS, REASONS, REJECTED, ROWS};
 use crate::dag::{
-    Node, Port, PortKind, REJECTED_PORT, RejectLimit, Work, judge_program_files, split_input, verdicts_table,
+    Node, Port, PortId, PortKind, REJECTED_PORT, RejectLimit, Work, judge_program_files, split_input, verdicts_table,
 };
 use crate::host::lock;
 use crate::input::SpillFolder;
@@ -153,6 +154,24 @@ impl RunningVertex for VertexAttempt {
 
     fn metadata(&self) -> &[Metadata] {
         &self.node().metadata
+    }
+
+    fn wanted_columns(&self) -> Option<Vec<usize>> {
+        let (dag, port) = (&self.attempt.schedule().dag, self.port_index(MAIN_PORT).ok()?);
+        // An incremental pass takes digests of whole rows, and has other routes for that.
+        if !self.routes[port].iter().all(|route| matches!(route, Route::Fused(..))) {
+            return None;
+        }
+        let readers =
+            dag.readers(PortId { node: self.node, port }).map(|(reader, _)| dag.nodes[reader].looks_at.clone());
+        let wanted = readers.collect::<Option<Vec<_>>>()?.concat();
+        self.attempt.skips_columns.store(true, Ordering::Relaxed);
+        Some(wanted)
+    }
+
+    #[cfg(feature = "internal-api")]
+    fn may_lack_values(&self) -> bool {
+        self.attempt.skips_columns.load(Ordering::Relaxed)
     }
 
     fn keyed_task(&self) -> Option<KeyedTask> {

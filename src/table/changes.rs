@@ -48,6 +48,12 @@ impl Changes {
     }
 }
 
+impl FromIterator<(Bytes, Option<Bytes>)> for Changes {
+    fn from_iter<I: IntoIterator<Item = (Bytes, Option<Bytes>)>>(edits: I) -> Self {
+        Self { clears: false, edits: edits.into_iter().collect() }
+    }
+}
+
 pub(crate) fn merge_changes(changes: &mut StateChanges, later: StateChanges) {
     for (table, edits) in later {
         changes.entry(table).or_default().merge(edits);

@@ -52,9 +52,11 @@ impl Transactions {
             timeout: timeout.map_or(DEFAULT_TIMEOUT, Duration::from_millis),
             began: None,
         };
-        // With no connection yet, the client would pause before it looks for its coordinator.
-        let connected = started.producer.client().fetch_metadata(Some(&target.topic), ANSWER_LIMIT);
-        connected
+        // With no connection, the client would pause for half a second before it looks for its coordinator. It closes the
+        // first one as soon as that has named the brokers.
+        let connect = || started.producer.client().fetch_metadata(Some(&target.topic), ANSWER_LIMIT);
+        connect()
+            .and_then(|_| connect())
             .and_then(|_| started.producer.init_transactions(COORDINATOR_LIMIT))
             .map_err(|cause| started.failed(&cause))?;
         Ok(started)

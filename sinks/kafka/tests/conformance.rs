@@ -80,6 +80,8 @@ async fn append_conforms() {
         admin.create_topics([&new], &AdminOptions::new()).await.unwrap().pop().unwrap().unwrap();
         while (0..PARTITIONS).any(|partition| consumer.fetch_watermarks(&topic, partition, PATIENCE).is_err()) {
             tokio::time::sleep(Duration::from_millis(50)).await;
+            // The client would remember for five minutes that the topic was not there yet.
+            consumer.fetch_metadata(Some(&topic), PATIENCE).unwrap();
         }
         Fixture { brokers, consumer, topic }
     };

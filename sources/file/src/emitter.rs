@@ -66,6 +66,10 @@ impl<'a> Emitter<'a> {
         out.reject_rows(rows, rejections).await
     }
 
+    pub(crate) fn wanted_columns(&self) -> Option<Vec<usize>> {
+        self.out?.wanted_columns()
+    }
+
     pub(crate) fn note_layout(&self, location: &str, layout: &impl serde::Serialize) -> Result<()> {
         self.out.map_or(Ok(()), |out| out.note_layout(location, layout))
     }

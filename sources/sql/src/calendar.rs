@@ -24,6 +24,13 @@ pub(crate) fn convert(value: DateTime, kind: &Kind) -> Result<i64, Mismatch> {
     }
 }
 
+/// Refuses a day, counted from 1970, that no output could write as text.
+pub(crate) fn in_range(days: i64) -> Result<(), Mismatch> {
+    const DAYS: std::ops::RangeInclusive<i64> =
+        chrono::NaiveDate::MIN.to_epoch_days() as i64..=chrono::NaiveDate::MAX.to_epoch_days() as i64;
+    if DAYS.contains(&days) { Ok(()) } else { Err(Mismatch::OutOfRange) }
+}
+
 pub(crate) fn write_date_time(f: &mut fmt::Formatter<'_>, value: &DateTime) -> fmt::Result {
     write!(f, "{:04}-{:02}-{:02}", value.year, value.month, value.day)?;
     if value.nanos != 0 {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use fanfold::arrow::datatypes::{Decimal128Type, DecimalType};
 use fanfold_formats::exact::{DateTime, Fault};
 
 use crate::calendar::MICROS_PER_DAY;
@@ -28,6 +29,12 @@ pub(crate) enum Cell<'a> {
     Elapsed(i64),
     /// Microseconds since 1970, in UTC.
     Instant(i64),
+    /// The same, with no zone.
+    Timestamp(i64),
+    /// Days since 1970.
+    Date(i32),
+    /// The unscaled value, and the scale of its column.
+    Decimal(i128, u8),
 }
 
 /// A value that fits its column.
@@ -97,11 +104,14 @@ impl Mismatch {
 }
 
 impl<'a> Cell<'a> {
+    #[inline]
     pub(crate) fn convert(self, kind: &Kind) -> Result<Value<'a>, Mismatch> {
         match (self, kind) {
             (Self::Null, _) => Ok(Value::Null),
             (Self::Text(bytes) | Self::Bytes(bytes), Kind::Bytes) => Ok(Value::Bytes(bytes.into())),
-            (Self::Text(bytes) | Self::Bytes(bytes), Kind::Text) => Ok(Value::Text(utf8(bytes)?.into())),
+            (Self::Text(bytes) | Self::Bytes(bytes) | Self::Literal(bytes), Kind::Text) => {
+                Ok(Value::Text(utf8(bytes)?.into()))
+            }
             (Self::Text(_), Kind::SmallInt | Kind::Int | Kind::BigInt | Kind::Real | Kind::Double) => {
                 Err(Mismatch::WrongType)
             }
@@ -115,7 +125,13 @@ impl<'a> Cell<'a> {
             }
             (Self::DateTime(value), _) => calendar::convert(value, kind).map(Value::Integer),
             (Self::Elapsed(micros @ 0..MICROS_PER_DAY), Kind::Time) => Ok(Value::Integer(micros)),
-            (Self::Instant(micros), Kind::TimestampTz) => Ok(Value::Integer(micros)),
+            (Self::Instant(micros), Kind::TimestampTz) | (Self::Timestamp(micros), Kind::Timestamp) => {
+                calendar::in_range(micros.div_euclid(MICROS_PER_DAY)).map(|()| Value::Integer(micros))
+            }
+            (Self::Date(days), Kind::Date) => calendar::in_range(days.into()).map(|()| Value::Integer(days.into())),
+            (Self::Decimal(unscaled, own), Kind::Decimal { scale, .. }) if own == *scale => {
+                Ok(Value::Decimal(unscaled))
+            }
             (Self::Elapsed(_), Kind::Time) => Err(Mismatch::OutOfRange),
             _ => Err(Mismatch::WrongType),
         }
@@ -154,9 +170,23 @@ impl fmt::Display for Cell<'_> {
                 bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
             }
             Self::DateTime(value) => calendar::write_date_time(f, value),
-            Self::Instant(micros) => {
-                f.write_str(&chrono::DateTime::from_timestamp_micros(*micros).unwrap_or_default().to_rfc3339())
-            }
+            Self::Instant(micros) => match chrono::DateTime::from_timestamp_micros(*micros) {
+                Some(time) => f.write_str(&time.to_rfc3339()),
+                None => Self::Timestamp(*micros).fmt(f),
+            },
+            Self::Timestamp(micros) => match chrono::DateTime::from_timestamp_micros(*micros) {
+                Some(time) => time.naive_utc().fmt(f),
+                None => write!(f, "{micros} microseconds from 1970"),
+            },
+            Self::Date(days) => match chrono::NaiveDate::from_epoch_days(*days) {
+                Some(date) => date.fmt(f),
+                None => write!(f, "{days} days from 1970"),
+            },
+            Self::Decimal(unscaled, scale) => f.write_str(&Decimal128Type::format_decimal(
+                *unscaled,
+                Decimal128Type::MAX_PRECISION,
+                scale.cast_signed(),
+            )),
             Self::Elapsed(micros) => {
                 f.write_str(if *micros < 0 { "-" } else { "" })?;
                 calendar::write_clock(f, micros.unsigned_abs())

@@ -9,6 +9,7 @@
 //! ```
 
 mod batch;
+mod binary_copy;
 mod calendar;
 mod cell;
 mod column;

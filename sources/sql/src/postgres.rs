@@ -42,19 +42,26 @@ pub(crate) async fn describe(
     selection: &Selection,
 ) -> Result<Vec<Column>> {
     let failed = |cause| selection.failed(cause);
-    // The driver describes columns only along with a row, or through a prepare that fails on types it does not know.
-    let one_empty_row = format!(
-        "SELECT no_rows.* FROM (SELECT) AS one LEFT JOIN (SELECT * FROM {} LIMIT 0) AS no_rows ON true",
-        selection.subquery()
-    );
-    let row =
-        watchdog.watch(raw_sql(AssertSqlSafe(one_empty_row)).fetch_one(&mut *connection)).await?.map_err(failed)?;
+    let row = one_empty_row(connection, watchdog, selection).await?;
     check_names(row.columns().iter().map(PgColumn::name))?;
     let mut columns = Vec::new();
     for column in row.columns() {
         columns.push(watchdog.watch(describe_column(connection, selection, column)).await?.map_err(failed)?);
     }
     Ok(columns)
+}
+
+/// The driver describes columns only along with a row, or through a prepare that fails on types it does not know.
+pub(crate) async fn one_empty_row(
+    connection: &mut PgConnection,
+    watchdog: &Watchdog,
+    selection: &Selection,
+) -> Result<PgRow> {
+    let sql = format!(
+        "SELECT no_rows.* FROM (SELECT) AS one LEFT JOIN (SELECT * FROM {} LIMIT 0) AS no_rows ON true",
+        selection.subquery()
+    );
+    watchdog.watch(raw_sql(AssertSqlSafe(sql)).fetch_one(connection)).await?.map_err(|cause| selection.failed(cause))
 }
 
 pub(crate) async fn scan(

@@ -13,6 +13,8 @@ use crate::snapshot::{Access, SharedSnapshot};
 
 /// A range is worth its connection and its files from 16 MiB on, in the usual pages of 8 KiB.
 const PAGES_PER_RANGE: u64 = 2048;
+/// From 1 MiB on, a faster form of the rows is worth the query that asks whether there is one.
+const BULK_PAGES: u64 = 128;
 /// More than a page holds, so that a range's rows are numbered after those of the ranges before it.
 const ROWS_PER_PAGE: i64 = 1000;
 
@@ -105,6 +107,11 @@ impl Scan {
             Some((first, None)) => format!(" WHERE ctid >= '({first},0)'"),
             Some((first, Some(end))) => format!(" WHERE ctid >= '({first},0)' AND ctid < '({end},0)'"),
         };
-        session.scan(&format!("{}{filter}", session.selection.statement()), out).await
+        let sql = format!("{}{filter}", session.selection.statement());
+        if self.pages < BULK_PAGES {
+            session.scan(&sql, out).await
+        } else {
+            session.scan_in_bulk(&sql, &self.columns, out).await
+        }
     }
 }

@@ -8,6 +8,7 @@ use fanfold_database::{Connection, DatabaseUrl, Dialect, Locale, SqliteAccess, W
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, Connection as _, raw_sql};
 
+use crate::binary_copy;
 use crate::cell::Cell;
 use crate::column::{Column, Kind};
 use crate::postgres::Declared;
@@ -170,6 +171,16 @@ impl<'a> Session<'a> {
             }
             Connection::MySql(connection) => mysql::scan(connection, &self.watchdog, self.selection, sql, out).await,
         }
+    }
+
+    /// As [`Session::scan`], for many rows of the selection, which has these columns.
+    pub(crate) async fn scan_in_bulk(&mut self, sql: &str, columns: &[Column], out: &mut impl Receiver) -> Result<()> {
+        if let Connection::Postgres(connection) = &mut self.connection
+            && binary_copy::scan(connection, &self.watchdog, (self.selection, columns), sql, out).await?
+        {
+            return Ok(());
+        }
+        self.scan(sql, out).await
     }
 
     pub(crate) async fn for_each(

@@ -5,9 +5,8 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
 
-use super::{Measures, Picks, Run, Sort};
+use super::{Blocks, Measures, Picks, Sort};
 use crate::Result;
-use crate::input::spill::Spilled;
 use crate::rows::Rows;
 
 pub(super) struct Merge {
@@ -20,20 +19,21 @@ pub(super) struct Merge {
 struct Cursor {
     /// Among equal keys, the earlier run goes first.
     run: usize,
-    unread: std::vec::IntoIter<Spilled>,
+    unread: Blocks,
     block: Rows,
     measures: Measures,
     row: usize,
+    /// The start of the row's key, which settles most comparisons.
+    prefix: u128,
 }
 
 impl Merge {
-    pub(super) fn new(sort: Arc<Sort>, runs: Vec<Run>) -> Result<Self> {
+    pub(super) fn new(sort: Arc<Sort>, runs: Vec<Blocks>) -> Result<Self> {
         let mut cursors = BinaryHeap::new();
-        for (run, blocks) in runs.into_iter().enumerate() {
-            let mut unread = blocks.into_iter();
-            let Some(first) = unread.next() else { continue };
-            let block = first.load(&sort.schema)?;
-            cursors.push(Box::new(Cursor { run, unread, measures: sort.measure(&block)?, block, row: 0 }));
+        for (run, mut unread) in runs.into_iter().enumerate() {
+            let Some(block) = unread.next().transpose()? else { continue };
+            let measures = sort.measure(&block)?;
+            cursors.push(Box::new(Cursor { run, unread, prefix: measures.prefix(0), measures, block, row: 0 }));
         }
         Ok(Self { sort, cursors })
     }
@@ -49,18 +49,19 @@ impl Merge {
                 pieces.push(cursor.block.clone());
                 pieces.len() - 1
             });
-            picks.add(piece, cursor.row, &cursor.measures);
+            picks.add(piece, cursor.row, cursor.measures.sizes[cursor.row]);
             if cursor.row + 1 < cursor.block.len() {
                 cursor.row += 1;
-            } else if let Some(next) = cursor.unread.next() {
-                let block = next.load(&self.sort.schema)?;
+            } else if let Some(block) = cursor.unread.next().transpose()? {
                 (cursor.measures, cursor.block, cursor.row) = (self.sort.measure(&block)?, block, 0);
                 piece_of[cursor.run] = None;
             } else {
                 PeekMut::pop(cursor);
+                continue;
             }
+            cursor.prefix = cursor.measures.prefix(cursor.row);
         }
-        picks.gather(&pieces).transpose()
+        Ok(if picks.rows.is_empty() { None } else { Rows::gather(&pieces, &[picks.rows])?.pop() })
     }
 }
 
@@ -75,7 +76,9 @@ impl Iterator for Merge {
 /// Reversed, since the heap gives its greatest.
 impl Ord for Cursor {
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.measures.keys.row(other.row), other.run).cmp(&(self.measures.keys.row(self.row), self.run))
+        other.prefix.cmp(&self.prefix).then_with(|| {
+            (other.measures.keys.row(other.row), other.run).cmp(&(self.measures.keys.row(self.row), self.run))
+        })
     }
 }
 

@@ -1,9 +1,11 @@
 //! A stable sort within a memory budget: sorted runs go to disk, and are merged a bounded number at a time.
 //!
-//! The task that reads a sorted edge does the sorting, so that exchanges store nothing but batches.
+//! The task that reads a sorted edge does the sorting, so that exchanges store nothing but batches. Only for `ranges` do
+//! the producers sort.
 
 mod buffer;
 mod merge;
+mod ranges;
 
 use std::sync::Arc;
 
@@ -12,10 +14,11 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::consume_budget;
 
-use self::buffer::Buffer;
+use self::buffer::{Buffer, PIECE_ROWS};
 use self::merge::Merge;
+pub(crate) use self::ranges::{BlockStart, RunSorter, SortedRun, merged_range};
 use super::keys::{KeyEncoder, Keys};
-use super::spill::{SpillFile, SpillFolder, Spilled};
+use super::spill::{SpillFile, SpillFolder};
 use crate::Result;
 use crate::edge::SortColumn;
 use crate::rows::{Coalescer, Rows, row_sizes};
@@ -32,9 +35,12 @@ pub(crate) struct SortSpace {
     pub(crate) folder: Arc<SpillFolder>,
 }
 
-/// Sorted blocks of rows.
-type Blocks = Box<dyn Iterator<Item = Result<Rows>> + Send>;
-type Run = Vec<Spilled>;
+/// Batches of rows, none of them empty.
+pub(crate) type Blocks = Box<dyn Iterator<Item = Result<Rows>> + Send>;
+
+pub(super) fn each_or_error(blocks: Result<Vec<Rows>>) -> Vec<Result<Rows>> {
+    blocks.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())
+}
 
 struct Sort {
     schema: SchemaRef,
@@ -49,6 +55,15 @@ struct Measures {
     sizes: Vec<u32>,
 }
 
+impl Measures {
+    fn prefix(&self, row: usize) -> u128 {
+        let key = self.keys.row(row).data();
+        u128::from_be_bytes(
+            key.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| key.get(at).copied().unwrap_or(0))),
+        )
+    }
+}
+
 /// Reads nothing until it is polled.
 pub(super) fn sorted(
     rows: BoxStream<'static, Result<Rows>>,
@@ -56,38 +71,54 @@ pub(super) fn sorted(
     order: Vec<SortColumn>,
     space: SortSpace,
 ) -> BoxStream<'static, Result<Rows>> {
-    let blocks = async move {
-        let block_bytes = (space.memory / (BLOCKS_PER_RUN * MAX_FAN_IN)).clamp(16 << 10, 1 << 20);
-        let sort = Sort { encoder: KeyEncoder::for_sorting(&schema, &order)?, schema, space, block_bytes };
-        Arc::new(sort).run(rows).await.map(stream::iter)
-    };
+    let blocks = async move { Arc::new(Sort::new(schema, &order, space)?).run(rows).await.map(stream::iter) };
     stream::once(blocks).try_flatten().boxed()
 }
 
 impl Sort {
+    fn new(schema: SchemaRef, order: &[SortColumn], space: SortSpace) -> Result<Self> {
+        let block_bytes = (space.memory / (BLOCKS_PER_RUN * MAX_FAN_IN)).clamp(16 << 10, 1 << 20);
+        Ok(Self { encoder: KeyEncoder::for_sorting(&schema, order)?, schema, space, block_bytes })
+    }
+
+    /// The rest is for the batches in flight, and for what the allocator cannot reuse.
+    fn capacity(&self) -> usize {
+        self.space.memory / 4 * 3
+    }
+
+    fn coalescer(&self) -> Coalescer {
+        Coalescer::new((self.capacity() / 8).min(256 << 10))
+    }
+
+    fn add(&self, buffer: &mut Buffer, rows: &Rows) -> Result<()> {
+        for start in (0..rows.len()).step_by(PIECE_ROWS) {
+            let piece = rows.slice(start, rows.len().min(start + PIECE_ROWS));
+            buffer.push(self.measure(&piece)?, piece);
+        }
+        Ok(())
+    }
+
     async fn run(self: Arc<Self>, mut input: BoxStream<'static, Result<Rows>>) -> Result<Blocks> {
-        // The rest is for the batches in flight, and for what the allocator cannot reuse.
-        let capacity = self.space.memory / 4 * 3;
-        let mut coalescer = Coalescer::new((capacity / 8).min(256 << 10));
-        let (mut buffer, mut runs, mut file) = (Buffer::default(), Vec::new(), None);
+        let (mut coalescer, mut buffer, mut runs, mut file) = (self.coalescer(), Buffer::default(), Vec::new(), None);
         while let Some(rows) = input.try_next().await? {
             for rows in coalescer.push(&rows)? {
-                buffer.push(self.measure(&rows)?, rows);
-                if buffer.bytes() >= capacity {
+                self.add(&mut buffer, &rows)?;
+                if buffer.bytes() >= self.capacity() {
                     runs.push(self.spill(std::mem::take(&mut buffer).sort(self.block_bytes), &mut file).await?);
                 }
             }
         }
-        for rows in coalescer.finish() {
-            buffer.push(self.measure(&rows)?, rows);
-        }
+        coalescer.finish().iter().try_for_each(|rows| self.add(&mut buffer, rows))?;
         let rest = buffer.sort(self.block_bytes);
         if runs.is_empty() {
             return Ok(rest);
         }
         runs.push(self.spill(rest, &mut file).await?);
         drop(file);
+        self.merge(runs).await
+    }
 
+    async fn merge(self: Arc<Self>, mut runs: Vec<Blocks>) -> Result<Blocks> {
         let fan_in = (self.space.memory / (BLOCKS_PER_RUN * self.block_bytes)).clamp(2, MAX_FAN_IN);
         while runs.len() > fan_in {
             runs = self.merge_pass(runs, fan_in).await?;
@@ -96,7 +127,7 @@ impl Sort {
     }
 
     /// Merges neighbours, which keeps the sort stable, and no more of them than the last merge needs.
-    async fn merge_pass(self: &Arc<Self>, runs: Vec<Run>, fan_in: usize) -> Result<Vec<Run>> {
+    async fn merge_pass(self: &Arc<Self>, runs: Vec<Blocks>, fan_in: usize) -> Result<Vec<Blocks>> {
         let (mut rest, mut merged, mut file) = (runs.into_iter(), Vec::new(), None);
         while rest.len() > 1 && merged.len() + rest.len() > fan_in {
             let excess = merged.len() + rest.len() - fan_in;
@@ -108,7 +139,7 @@ impl Sort {
     }
 
     /// The runs of one pass share a file, which goes when the last of them has been read.
-    async fn spill(&self, blocks: Blocks, file: &mut Option<SpillFile>) -> Result<Run> {
+    async fn spill(&self, blocks: Blocks, file: &mut Option<SpillFile>) -> Result<Blocks> {
         let file = match file {
             Some(file) => file,
             None => file.insert(self.space.folder.file()?),
@@ -119,7 +150,8 @@ impl Sort {
             // Lets the task be stopped.
             consume_budget().await;
         }
-        Ok(run)
+        let schema = self.schema.clone();
+        Ok(Box::new(run.into_iter().map(move |block| block.load(&schema))))
     }
 
     fn measure(&self, rows: &Rows) -> Result<Measures> {
@@ -135,18 +167,14 @@ struct Picks {
 }
 
 impl Picks {
-    fn add(&mut self, piece: usize, row: usize, measures: &Measures) {
+    fn add(&mut self, piece: usize, row: usize, bytes: u32) {
         /// A row's origin.
         const EXTRA: usize = 20;
         self.rows.push((piece, row));
-        self.bytes += measures.sizes[row] as usize + EXTRA;
+        self.bytes += bytes as usize + EXTRA;
     }
 
     fn is_full(&self, block_bytes: usize) -> bool {
         self.bytes >= block_bytes || self.rows.len() >= MAX_BLOCK_ROWS
-    }
-
-    fn gather(&self, pieces: &[Rows]) -> Option<Result<Rows>> {
-        (!self.rows.is_empty()).then(|| Rows::gather(pieces, &self.rows))
     }
 }

@@ -16,10 +16,10 @@ use self::shared::SharedFile;
 pub(super) use self::shared::SharedFolder;
 pub(super) use self::writer::ExchangeWriter;
 use super::Rows;
-use crate::edge::{Edge, Routing};
+use crate::edge::{Edge, OrderPurpose, Routing};
 use crate::fail_point::fail_point;
 use crate::host::lock;
-use crate::input::{SpillFolder, Spilled};
+use crate::input::{BlockStart, SortSpace, SortedRun, SpillFolder, Spilled, merged_range};
 use crate::output::RunContext;
 use crate::{Error, Result};
 
@@ -44,6 +44,8 @@ enum ExchangeLocation {
 /// The exchanges of one run in this process.
 pub(super) struct Exchanges {
     free_memory: Arc<AtomicUsize>,
+    /// The part of it that only sorted runs may take. The tasks that make and merge them leave half of their share unused.
+    run_memory: usize,
     /// What each writer may hold back, to join tiny batches.
     writer_memory: usize,
     pub(super) spill_folder: Arc<SpillFolder>,
@@ -53,8 +55,12 @@ pub(super) struct Exchanges {
     shared: Option<(SharedFolder, String)>,
 }
 
-/// For each consuming task, its batches. A broadcast has one partition that all read.
-pub(super) struct Produced(Vec<Vec<Chunk>>);
+pub(super) struct Produced {
+    /// For each consuming task, its batches. A broadcast has one partition that all read.
+    partitions: Vec<Vec<Chunk>>,
+    /// In their place, where the producers sort.
+    runs: Vec<(Vec<Chunk>, Vec<BlockStart>)>,
+}
 
 enum Chunk {
     Held { rows: Rows, _memory: Reservation },
@@ -85,7 +91,8 @@ impl Exchanges {
 
     fn spilling_to(folder: SpillFolder, memory: usize, parallelism: usize) -> Self {
         Self {
-            free_memory: Arc::new((memory / 4 * 3).into()),
+            free_memory: Arc::new((memory / 4 * 3 + memory).into()),
+            run_memory: memory,
             writer_memory: memory / 4 / parallelism,
             spill_folder: Arc::new(folder),
             kept: Mutex::default(),
@@ -133,8 +140,8 @@ impl Exchanges {
         &self,
         handles: &[ExchangeHandle],
         edge: &Edge,
-        task: usize,
-        schema: &SchemaRef,
+        (task, tasks): (usize, usize),
+        (schema, space): (&SchemaRef, SortSpace),
     ) -> Result<BoxStream<'static, Result<Rows>>> {
         let partition = if matches!(edge.routing, Routing::Broadcast) { 0 } else { task };
         if let Some((folder, _)) = &self.shared {
@@ -149,17 +156,32 @@ impl Exchanges {
             ExchangeLocation::ThisProcess(number) => kept.get(number).cloned().ok_or_else(Error::stopped),
             ExchangeLocation::File(_) => Err(Error::stopped()),
         });
-        let chunks = producers
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .flat_map(move |produced| (0..produced.0[partition].len()).map(move |chunk| (produced.clone(), chunk)));
+        let producers = producers.collect::<Result<Vec<_>>>()?;
+        if self.merges(edge) {
+            let runs =
+                producers.iter().flat_map(|produced| (0..produced.runs.len()).map(move |run| (produced.clone(), run)));
+            let runs = runs.map(|(produced, run)| {
+                let (starts, schema) = (produced.runs[run].1.clone(), schema.clone());
+                SortedRun { starts, load: Box::new(move |block| produced.runs[run].0[block].load(&schema)) }
+            });
+            let space = SortSpace { memory: space.memory / 2, ..space };
+            return Ok(merged_range(runs.collect(), (task, tasks), schema.clone(), edge.order.columns.clone(), space));
+        }
+        let chunks = producers.into_iter().flat_map(move |produced| {
+            (0..produced.partitions[partition].len()).map(move |chunk| (produced.clone(), chunk))
+        });
         let schema = schema.clone();
         let rows = stream::iter(chunks).then(move |(produced, chunk)| {
-            let rows = produced.0[partition][chunk].load(&schema);
+            let rows = produced.partitions[partition][chunk].load(&schema);
             // These rows are always ready, so without this a task that sorts them could not be stopped.
             tokio::task::consume_budget().map(|()| rows)
         });
         Ok(rows.boxed())
+    }
+
+    /// Whether the rows arrive sorted. Between processes, the first task gets them all and sorts them itself.
+    pub(super) fn merges(&self, edge: &Edge) -> bool {
+        edge.order.purpose == OrderPurpose::Ranges && self.shared.is_none()
     }
 
     /// The size to which a writer with this many partitions joins tiny batches.
@@ -167,8 +189,9 @@ impl Exchanges {
         (self.writer_memory / partitions).min(256 << 10)
     }
 
-    fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        self.free_memory.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(bytes)).ok()?;
+    fn reserve(&self, bytes: usize, is_of_run: bool) -> Option<Reservation> {
+        let left = |free: usize| free.checked_sub(bytes).filter(|left| is_of_run || *left >= self.run_memory);
+        self.free_memory.fetch_update(Ordering::Relaxed, Ordering::Relaxed, left).ok()?;
         Some(Reservation { free_memory: self.free_memory.clone(), bytes })
     }
 }

@@ -57,7 +57,7 @@ impl SharedFolder {
     }
 
     /// Gives `None` if there are no rows, and so no file.
-    pub(super) async fn write(&self, key: String, Produced(partitions): Produced) -> Result<Option<SharedFile>> {
+    pub(super) async fn write(&self, key: String, Produced { partitions, .. }: Produced) -> Result<Option<SharedFile>> {
         if partitions.iter().all(Vec::is_empty) {
             return Ok(None);
         }

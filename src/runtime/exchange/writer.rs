@@ -8,8 +8,8 @@ use twox_hash::XxHash3_64;
 
 use super::{Chunk, ExchangeId, Exchanges, Produced};
 use crate::dag::{Dag, Link};
-use crate::edge::{Partitioner, Routing};
-use crate::input::{KeyEncoder, SpillFile};
+use crate::edge::{OrderPurpose, Partitioner, Routing};
+use crate::input::{BlockStart, Blocks, Firsts, KeyEncoder, RunSorter, SortSpace, SpillFile};
 use crate::keyed::Keyed;
 use crate::rows::{Coalescer, Rows, common_type};
 use crate::runtime::Schedule;
@@ -19,9 +19,18 @@ pub(in crate::runtime) struct ExchangeWriter {
     exchanges: Arc<Exchanges>,
     dealer: Distributor,
     partitions: Vec<(Coalescer, Vec<Chunk>)>,
+    reducer: Reducer,
+    runs: Vec<(Vec<Chunk>, Vec<BlockStart>)>,
     spill: Option<SpillFile>,
     /// The highest event time so far, if the consumer is keyed.
     pub(in crate::runtime) latest_event: Option<i64>,
+}
+
+/// What a producer does for the consumers before it stores its rows.
+enum Reducer {
+    None,
+    Sorter(Box<RunSorter>),
+    Firsts(Box<Firsts>),
 }
 
 enum Distributor {
@@ -38,6 +47,7 @@ impl ExchangeWriter {
         schedule: &Schedule,
         id: ExchangeId,
         task: usize,
+        memory: usize,
     ) -> Result<Self> {
         let (dag, consumer) = (&schedule.dag, &schedule.dag.nodes[id.consumer]);
         let link = &consumer.inputs[id.input];
@@ -51,7 +61,7 @@ impl ExchangeWriter {
                 }
                 Distributor::Custom { columns, partitioner: partitioner.clone(), consumer: consumer.name.clone() }
             }
-            _ if consumers == 1 => Distributor::Fixed(0),
+            _ if consumers == 1 || link.edge.order.purpose == OrderPurpose::Ranges => Distributor::Fixed(0),
             Routing::Broadcast => Distributor::Fixed(0),
             Routing::OneToOne => Distributor::Fixed(task * consumers.min(producers) / producers),
             Routing::ScatterGather { key, .. } if key.is_empty() => Distributor::RoundRobin { next: task },
@@ -61,10 +71,41 @@ impl ExchangeWriter {
         };
         let target = exchanges.chunk_size(if matches!(dealer, Distributor::Fixed(_)) { 1 } else { consumers });
         let partitions = (0..consumers).map(|_| (Coalescer::new(target), Vec::new())).collect();
-        Ok(Self { exchanges, dealer, partitions, spill: None, latest_event: None })
+        let (schema, order) = (&dag.port(link.from).schema, &link.edge.order);
+        let reducer = match order.purpose {
+            OrderPurpose::FirstOfGroup => Reducer::Firsts(Firsts::new(schema, order, memory)?.into()),
+            _ if exchanges.merges(&link.edge) => {
+                let space = SortSpace { memory: memory / 2, folder: exchanges.spill_folder.clone() };
+                Reducer::Sorter(RunSorter::new(schema.clone(), &order.columns, space)?.into())
+            }
+            _ => Reducer::None,
+        };
+        Ok(Self { exchanges, dealer, partitions, reducer, runs: Vec::new(), spill: None, latest_event: None })
     }
 
     pub(in crate::runtime) fn write(&mut self, rows: &Rows) -> Result<()> {
+        match &mut self.reducer {
+            Reducer::None => self.deal(rows),
+            Reducer::Sorter(sorter) => sorter.push(rows)?.map_or(Ok(()), |run| self.store_run(run)),
+            Reducer::Firsts(firsts) => {
+                firsts.push(rows.compact()?)?;
+                firsts.is_full().then(|| firsts.take()).into_iter().flatten().try_for_each(|rows| self.deal(&rows?))
+            }
+        }
+    }
+
+    fn store_run(&mut self, blocks: Blocks) -> Result<()> {
+        let (mut chunks, mut starts) = (Vec::new(), Vec::new());
+        for block in blocks {
+            let (block, Reducer::Sorter(sorter)) = (block?, &self.reducer) else { return Err(Error::stopped()) };
+            starts.push(sorter.start_of(&block)?);
+            chunks.push(self.keep(block)?);
+        }
+        self.runs.push((chunks, starts));
+        Ok(())
+    }
+
+    fn deal(&mut self, rows: &Rows) -> Result<()> {
         let consumers = self.partitions.len();
         match &mut self.dealer {
             &mut Distributor::Fixed(partition) => self.add(partition, rows),
@@ -102,11 +143,18 @@ impl ExchangeWriter {
     }
 
     pub(in crate::runtime) fn finish(&mut self) -> Result<Produced> {
+        match &mut self.reducer {
+            Reducer::None => {}
+            Reducer::Sorter(sorter) => sorter.end_run().and_then(|run| self.store_run(run))?,
+            Reducer::Firsts(firsts) => firsts.take().try_for_each(|rows| self.deal(&rows?))?,
+        }
+        self.reducer = Reducer::None;
         for partition in 0..self.partitions.len() {
             let rest = self.partitions[partition].0.finish();
             self.store(partition, rest)?;
         }
-        Ok(Produced(self.partitions.drain(..).map(|(_, chunks)| chunks).collect()))
+        let partitions = self.partitions.drain(..).map(|(_, chunks)| chunks).collect();
+        Ok(Produced { partitions, runs: std::mem::take(&mut self.runs) })
     }
 
     fn scatter(&mut self, rows: &Rows, tasks: impl Iterator<Item = usize>) -> Result<()> {
@@ -132,14 +180,19 @@ impl ExchangeWriter {
 
     fn store(&mut self, partition: usize, batches: Vec<Rows>) -> Result<()> {
         for rows in batches {
-            let chunk = match (self.exchanges.reserve(rows.footprint()), &self.spill) {
-                (Some(memory), _) => Chunk::Held { rows, _memory: memory },
-                (None, Some(file)) => Chunk::Spilled(file.append(&rows)?),
-                (None, None) => Chunk::Spilled(self.spill.insert(self.exchanges.spill_folder.file()?).append(&rows)?),
-            };
+            let chunk = self.keep(rows)?;
             self.partitions[partition].1.push(chunk);
         }
         Ok(())
+    }
+
+    fn keep(&mut self, rows: Rows) -> Result<Chunk> {
+        let is_of_run = matches!(self.reducer, Reducer::Sorter(_));
+        Ok(match (self.exchanges.reserve(rows.footprint(), is_of_run), &self.spill) {
+            (Some(memory), _) => Chunk::Held { rows, _memory: memory },
+            (None, Some(file)) => Chunk::Spilled(file.append(&rows)?),
+            (None, None) => Chunk::Spilled(self.spill.insert(self.exchanges.spill_folder.file()?).append(&rows)?),
+        })
     }
 }
 

@@ -28,10 +28,12 @@ const RESERVED: [&str; 15] = [
     "transactional.id",
 ];
 
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("client.id", "fanfold"),
     ("enable.metrics.push", "false"),
     ("reconnect.backoff.max.ms", "1000"),
+    // A new client waits half of this between its first connection and the next.
+    ("reconnect.backoff.ms", "20"),
     ("socket.keepalive.enable", "true"),
     ("socket.nagle.disable", "true"),
     // The OpenSSL that is linked in does not know where this system keeps its authorities.

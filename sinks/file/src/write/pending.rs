@@ -7,9 +7,9 @@ use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use fanfold::arrow::array::RecordBatch;
-use fanfold::arrow::compute::interleave_record_batch;
 use fanfold::arrow::ipc::reader::StreamReader;
 use fanfold::arrow::ipc::writer::StreamWriter;
+use fanfold::output::interleave_batches;
 use fanfold::store::Store;
 use fanfold::{Error, Result};
 use fanfold_formats::encode::bytes_in;
@@ -62,7 +62,11 @@ impl PendingRows {
     pub(super) fn add(&mut self, batch: RecordBatch, partition_of_row: &[usize]) -> Result<()> {
         let count = partition_of_row.iter().max().map_or(0, |last| last + 1);
         self.partitions.resize_with(count.max(self.partitions.len()), Partition::default);
-        for (row, &partition) in partition_of_row.iter().enumerate() {
+        // Sorted while it is in the cache, so that a partition's rows are later fetched together.
+        let order = (!partition_of_row.is_sorted()).then(|| by_partition(partition_of_row, count));
+        let batch = order.as_ref().map_or(Ok(batch.clone()), |order| interleave_batches(&[&batch], order))?;
+        for row in 0..partition_of_row.len() {
+            let partition = partition_of_row[order.as_ref().map_or(row, |order| order[row].1)];
             self.partitions[partition].held.push((self.batches.len() as u32, row as u32));
         }
         self.held_bytes += bytes_in(&batch) + size_of_val(partition_of_row) + batch.num_columns() * ARRAY_OVERHEAD;
@@ -103,14 +107,26 @@ impl PendingRows {
     }
 }
 
-/// Passes Arrow only the batches that have such rows, since its work grows with the number of batches.
+/// The picks that sort one batch stably.
+fn by_partition(partition_of_row: &[usize], partitions: usize) -> Vec<(usize, usize)> {
+    let (mut next, mut picks) = (vec![0; partitions], vec![(0, 0); partition_of_row.len()]);
+    partition_of_row.iter().for_each(|partition| next[*partition] += 1);
+    next.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
+    for (row, &partition) in partition_of_row.iter().enumerate() {
+        picks[next[partition]].1 = row;
+        next[partition] += 1;
+    }
+    picks
+}
+
+/// Passes on only the batches that have such rows, since the work grows with the number of batches.
 fn gather(batches: &[RecordBatch], rows: &[(u32, u32)]) -> Result<RecordBatch> {
     let (mut used, mut places) = (Vec::new(), Vec::with_capacity(rows.len()));
     for of_one_batch in rows.chunk_by(|a, b| a.0 == b.0) {
         places.extend(of_one_batch.iter().map(|&(_, row)| (used.len(), row as usize)));
         used.push(&batches[of_one_batch[0].0 as usize]);
     }
-    Ok(interleave_record_batch(&used, &places)?)
+    interleave_batches(&used, &places)
 }
 
 impl Spill {

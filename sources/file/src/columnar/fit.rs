@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fanfold::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, make_array,
+    new_null_array,
 };
 use fanfold::arrow::compute::kernels::cmp::distinct;
 use fanfold::arrow::compute::{FilterBuilder, cast};
@@ -76,6 +77,8 @@ pub(crate) struct Fitter<'a> {
     uuids: Vec<&'a str>,
     /// For each column of the schema, its index among the needed columns and then the partitions.
     sources: Vec<Option<usize>>,
+    /// For each column of the schema that is not read, the values that stand in for it.
+    stand_ins: Vec<Option<ArrayRef>>,
 }
 
 /// Some rows as a file has them.
@@ -84,6 +87,20 @@ pub(crate) struct Decoded {
     pub(crate) first_row: i64,
     /// The rows with a value that is not what the writer meant.
     pub(crate) rejections: Vec<(usize, Rejection)>,
+}
+
+impl Decoded {
+    /// Without the rows before this one.
+    pub(crate) fn starting_at(mut self, row: i64) -> Self {
+        let passed = usize::try_from(row - self.first_row).unwrap_or(0).min(self.batch.num_rows());
+        self.rejections.retain(|(index, _)| *index >= passed);
+        self.rejections.iter_mut().for_each(|(index, _)| *index -= passed);
+        Self {
+            batch: self.batch.slice(passed, self.batch.num_rows() - passed),
+            first_row: self.first_row + passed as i64,
+            ..self
+        }
+    }
 }
 
 pub(crate) struct Fitted {
@@ -95,7 +112,44 @@ pub(crate) struct Fitted {
 
 impl<'a> Fitter<'a> {
     pub(crate) fn new(settings: &'a Settings, schema: &'a SchemaRef, columns: &FileColumns<'_>) -> Self {
-        let places: Vec<_> = schema.fields().iter().map(|field| columns.find(field.name())).collect();
+        Self::without(settings, schema, columns, vec![None; schema.fields().len()])
+    }
+
+    /// One that reads no other column than `wanted`, unless it could reject a row. `None` if that saves none. It cannot quote
+    /// a rejected row, and takes batches of `most_rows` at most.
+    pub(crate) fn narrow(
+        &self,
+        columns: &FileColumns<'_>,
+        wanted: &[usize],
+        (most_rows, has_doubtful_times): (usize, bool),
+    ) -> Option<Self> {
+        let stand_in = |(index, field): (usize, &FieldRef)| {
+            let Some(Place::Stored(place)) = columns.find(field.name()).filter(|_| !wanted.contains(&index)) else {
+                return None;
+            };
+            let (stored, to) = (&columns.stored[place], field.data_type());
+            let always_fits = stored.data_type() == to
+                && (field.is_nullable() || !stored.is_nullable())
+                && !(*to == DataType::Utf8 && self.checks_text(field))
+                && !(has_doubtful_times && (to.is_temporal() || to.is_nested()));
+            let nulls = always_fits.then(|| new_null_array(to, most_rows))?;
+            // Zeros where there are such, since a column of nulls is suspected of having been renamed.
+            let zeros = nulls.to_data().into_builder().nulls(None).build().ok().filter(|_| !to.is_nested());
+            zeros.map(make_array).or(field.is_nullable().then_some(nulls))
+        };
+        let stand_ins = Vec::from_iter(self.schema.fields().iter().enumerate().map(stand_in));
+        stand_ins.iter().any(Option::is_some).then(|| Self::without(self.settings, self.schema, columns, stand_ins))
+    }
+
+    fn without(
+        settings: &'a Settings,
+        schema: &'a SchemaRef,
+        columns: &FileColumns<'_>,
+        stand_ins: Vec<Option<ArrayRef>>,
+    ) -> Self {
+        let places = schema.fields().iter().zip(&stand_ins);
+        let places =
+            Vec::from_iter(places.map(|(field, stand_in)| columns.find(field.name()).filter(|_| stand_in.is_none())));
         let stored =
             places.iter().filter_map(|place| if let Some(Place::Stored(index)) = place { Some(*index) } else { None });
         let mut stored: Vec<_> = stored.collect();
@@ -124,6 +178,7 @@ impl<'a> Fitter<'a> {
             partitions: columns.partitions.clone(),
             sources: places.into_iter().map(|place| place.map(source)).collect(),
             stored,
+            stand_ins,
         }
     }
 
@@ -136,7 +191,11 @@ impl<'a> Fitter<'a> {
         let original = self.with_partitions(&batch)?;
         let mut rejections = BTreeMap::from_iter(rejections);
         let mut arrays = Vec::new();
-        for (field, source) in self.schema.fields().iter().zip(&self.sources) {
+        for ((field, source), stand_in) in self.schema.fields().iter().zip(&self.sources).zip(&self.stand_ins) {
+            if let Some(values) = stand_in {
+                arrays.push(values.slice(0, length));
+                continue;
+            }
             let stored = source
                 .map_or_else(|| new_null_array(field.data_type(), length), |index| original.column(index).clone());
             let mut faults = Vec::new();
@@ -182,6 +241,10 @@ impl<'a> Fitter<'a> {
         }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
+    }
+
+    fn checks_text(&self, field: &Field) -> bool {
+        text_form(field).is_some() || !self.settings.null_values.is_empty()
     }
 
     fn convert(&self, stored: &ArrayRef, field: &FieldRef, faults: &mut Vec<(usize, Fault)>) -> Result<ArrayRef> {

@@ -20,6 +20,8 @@ use crate::input::{InputFile, TextReader};
 
 /// The least text in a block. Small enough that it stays in the cache while each column is decoded.
 const WINDOW: usize = 384 << 10;
+/// A wide table's is larger, since each column of a batch has its overhead.
+const WINDOW_PER_COLUMN: usize = 1 << 10;
 
 /// The most rows and rejections in a block.
 const BLOCK_ROWS: usize = 16 << 10;
@@ -108,6 +110,10 @@ enum Verdict {
     Refused(Error),
 }
 
+fn window_of(layout: &Layout) -> usize {
+    (layout.width * WINDOW_PER_COLUMN).clamp(WINDOW, 8 * WINDOW)
+}
+
 impl<'a> Scanner<'a> {
     /// Skips `preamble` bytes of text, after which comes `line`.
     pub(super) fn new(file: &'a InputFile, layout: &'a Layout, preamble: usize, line: u64) -> Self {
@@ -125,7 +131,7 @@ impl<'a> Scanner<'a> {
             rules,
             buffer: Vec::new(),
             consumed: preamble,
-            wanted: WINDOW,
+            wanted: window_of(layout),
             left: i64::MAX,
             lossy: String::new(),
             records,
@@ -173,7 +179,7 @@ impl<'a> Scanner<'a> {
             }
         };
         let is_last = reader.is_done() && known == rest.len();
-        let stop = self.left.min(original.len().min(WINDOW * 2) as i64) as usize;
+        let stop = self.left.min(original.len().min(window_of(self.rules.layout) * 2) as i64) as usize;
         let window = Window { original, text, has_broken_bytes, known, stop, is_last };
         let scanned = self.rules.scan(&window, &mut self.records)?;
         if let Some(line) = self.records.open_quote.filter(|_| self.rules.decoder.is_some())
@@ -183,7 +189,7 @@ impl<'a> Scanner<'a> {
         }
         self.consumed += scanned;
         self.left -= scanned as i64;
-        self.wanted = if scanned == 0 { (self.wanted * 2).min(RECORD_BYTES + 1) } else { WINDOW };
+        self.wanted = if scanned == 0 { (self.wanted * 2).min(RECORD_BYTES + 1) } else { window_of(self.rules.layout) };
         Ok(Some(Block { location: self.rules.location, text: &text[..scanned], records: &self.records }))
     }
 

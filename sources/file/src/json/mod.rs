@@ -1,5 +1,6 @@
 //! Files of JSON Lines and JSON arrays.
 
+mod line_starts;
 mod prefix;
 
 use async_trait::async_trait;
@@ -9,12 +10,12 @@ use fanfold::source::Prefix;
 use fanfold_formats::json::{Batch, Framing, KeyCheck, Record, Records, Rules, Survey, explain};
 use fanfold_formats::limits::INFERENCE_BYTES;
 use fanfold_formats::values::Style;
-use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
+use self::line_starts::line_starts;
 use crate::emitter::Emitter;
 use crate::format::{Found, Reader};
-use crate::input::{Head, InputFile, PrefixEnd, RawReader, TextForm, TextPart, TextReader, cannot_resume};
+use crate::input::{Head, InputFile, PrefixEnd, TextForm, TextPart, TextReader, cannot_resume};
 use crate::settings::Settings;
 use crate::source::off_thread;
 use crate::{Format, partitions};
@@ -107,7 +108,7 @@ impl Reader for JsonReader {
         if let (Framing::Lines(terminator), Some(_)) = (layout.framing, layout.form.plain_start())
             && !offsets.is_empty()
         {
-            for (start, line) in off_thread(line_starts(file.clone(), terminator, from, offsets.to_vec())).await? {
+            for (start, line) in line_starts(file, terminator, from, offsets).await? {
                 if let Some(last) = parts.last_mut() {
                     last.bytes.end = start;
                 }
@@ -223,30 +224,4 @@ async fn sample(
             return Ok(seen);
         }
     }
-}
-
-/// The offset and number of the first line that starts after each offset, counting on from an earlier line's.
-async fn line_starts(file: InputFile, terminator: u8, from: (u64, u64), offsets: Vec<u64>) -> Result<Vec<(u64, u64)>> {
-    let mut reader = RawReader::new(&file, from.0..file.size());
-    let mut offsets = offsets.into_iter().peekable();
-    let (mut starts, (mut position, mut line)) = (Vec::new(), from);
-    while offsets.peek().is_some()
-        && let Some(chunk) = reader.next().await?
-    {
-        let mut rest = &chunk[..];
-        while !rest.is_empty() {
-            let before = offsets.peek().map_or(u64::MAX, |offset| offset.saturating_sub(position));
-            let before = before.min(rest.len() as u64) as usize;
-            let end = memchr(terminator, &rest[before..]).map(|at| before + at + 1);
-            let (passed, after) = rest.split_at(end.unwrap_or(rest.len()));
-            line += memchr_iter(terminator, passed).count() as u64;
-            position += passed.len() as u64;
-            rest = after;
-            if end.is_some() {
-                while offsets.next_if(|&offset| offset < position).is_some() {}
-                starts.extend((position < file.size()).then_some((position, line)));
-            }
-        }
-    }
-    Ok(starts)
 }

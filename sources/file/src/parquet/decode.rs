@@ -3,30 +3,29 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
 use fanfold::arrow::array::{RecordBatch, make_array};
 use fanfold::arrow::datatypes::Schema;
 use fanfold::runtime::Rejection;
 use fanfold::{Error, Result};
 use fanfold_formats::limits::{self, RECORD_BYTES};
-use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
-use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::basic::{Encoding, Type};
+use parquet::column::page::{Page, PageReader};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::fetch::Fetched;
 use super::footer::{Footer, RowGroup};
 use super::{damaged, guard, readings};
 use crate::columnar::fit::Decoded;
 use crate::input::InputFile;
 
-const BATCH_ROWS: u64 = 8192;
+pub(super) const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: u64 = 8 << 20;
 
-/// Neighbouring columns are fetched in one request, across a gap of up to `GAP_BYTES`, until it has `FETCH_BYTES`.
-const GAP_BYTES: u64 = 256 << 10;
-const FETCH_BYTES: u64 = 16 << 20;
-const FETCHES_AT_ONCE: usize = 4;
+/// For a batch in which every value is the longest of its dictionary.
+const WORST_BATCH_BYTES: u64 = 16 << 20;
 
 const TOO_FINE: &str = "an INT96 timestamp is finer than a microsecond; save the file with 64-bit timestamps";
 const JULIAN: &str =
@@ -35,6 +34,7 @@ const JULIAN: &str =
 pub(super) struct Decoder<'a> {
     file: &'a InputFile,
     footer: &'a Footer,
+    fetched: Fetched,
     reader: ParquetRecordBatchReader,
     /// Reads the columns that need a [second reading](readings).
     second: Option<ParquetRecordBatchReader>,
@@ -56,6 +56,9 @@ impl<'a> Decoder<'a> {
         let leaves: Vec<_> = (0..group.chunks.len()).filter(|&leaf| mask.leaf_included(leaf)).collect();
         let batch_rows = batch_rows(file, footer, group, &leaves)?;
         let fetched = Fetched::fetch(file, leaves.iter().map(|&leaf| group.chunks[leaf].clone()).collect()).await?;
+        let longest =
+            guard(file, || Ok(longest_entries(&fetched, footer.metadata.metadata().row_group(group.index), &leaves)))?;
+        let batch_rows = batch_rows.min((WORST_BATCH_BYTES / longest.max(1)).max(1) as usize);
         let build = |metadata: &ArrowReaderMetadata, mask| {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched.clone(), metadata.clone());
             let builder = builder.with_row_groups(vec![group.index]).with_projection(mask).with_batch_size(batch_rows);
@@ -66,13 +69,13 @@ impl<'a> Decoder<'a> {
             build(second, mask_of(&columns.iter().copied().filter(differs).collect::<Vec<_>>()))
         });
         let (reader, second) = (build(&footer.metadata, mask)?, second.transpose()?);
-        Ok(Self { file, footer, reader, second, rows: group.rows.clone() })
+        Ok(Self { file, footer, fetched, reader, second, rows: group.rows.clone() })
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Decoded>> {
         let (file, footer) = (self.file, self.footer);
         let miscounted = || damaged(file, "a row group does not have as many rows as the footer says");
-        let failed = |cause| footer.undecodable(file, cause);
+        let failed = |cause| self.fetched.failure().unwrap_or_else(|| footer.undecodable(file, cause));
         let Some(batch) = self.reader.next().transpose().map_err(failed)? else {
             return if self.rows.start == self.rows.end { Ok(None) } else { Err(miscounted()) };
         };
@@ -133,55 +136,31 @@ fn batch_rows(file: &InputFile, footer: &Footer, group: &RowGroup, leaves: &[usi
         return Err(limits::record_too_large(file.location(), group.rows.start.unsigned_abs())
             .with_help("leave its largest columns out of a declared `schema`"));
     }
-    Ok((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize)
+    Ok((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS as u64) as usize)
 }
 
-/// Stretches of a file, each with its offset, in order.
-#[derive(Clone)]
-struct Fetched(Arc<[(u64, Bytes)]>);
-
-impl Fetched {
-    async fn fetch(file: &InputFile, mut chunks: Vec<Range<u64>>) -> Result<Self> {
-        chunks.sort_by_key(|chunk| chunk.start);
-        chunks.dedup_by(|next, last| {
-            let has_room = next.start <= last.end + GAP_BYTES && last.end - last.start < FETCH_BYTES;
-            let joins = has_room || next.start < last.end;
-            if joins {
-                last.end = last.end.max(next.end);
-            }
-            joins
-        });
-        let fetch =
-            |range: Range<u64>| async move { file.get_range(range.clone()).await.map(|bytes| (range.start, bytes)) };
-        let stretches: Vec<_> = stream::iter(chunks).map(fetch).buffered(FETCHES_AT_ONCE).try_collect().await?;
-        Ok(Self(stretches.into()))
-    }
-
-    /// At least `length` bytes from an offset.
-    fn starting_at(&self, offset: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let stretch = self.0[..self.0.partition_point(|(start, _)| *start <= offset)].last();
-        let rest = stretch.and_then(|(start, bytes)| {
-            let skipped = usize::try_from(offset - start).ok()?;
-            (bytes.len().checked_sub(skipped)? >= length).then(|| bytes.slice(skipped..))
-        });
-        rest.ok_or_else(|| ParquetError::EOF("a page lies outside its column".to_owned()))
-    }
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.0.last().map_or(0, |(start, bytes)| start + bytes.len() as u64)
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.starting_at(start, 0).map(Buf::reader)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.starting_at(start, length).map(|rest| rest.slice(..length))
-    }
+/// The sum of the longest entries of the dictionaries whose columns do not say how much they decode to.
+fn longest_entries(fetched: &Fetched, group: &RowGroupMetaData, leaves: &[usize]) -> u64 {
+    let longest = |chunk: &ColumnChunkMetaData| {
+        let mut pages =
+            SerializedPageReader::new(Arc::new(fetched.clone()), chunk, group.num_rows() as usize, None).ok()?;
+        let Page::DictionaryPage { buf, .. } = pages.get_next_page().ok()?? else { return None };
+        let (mut rest, mut longest) = (&buf[..], 0);
+        while let Some((length, after)) = rest.split_first_chunk() {
+            let length = u32::from_le_bytes(*length);
+            (rest, longest) = (after.get(length as usize..)?, longest.max(length));
+        }
+        Some(
+            u64::from(longest)
+                .saturating_mul(chunk.num_values().unsigned_abs().div_ceil(group.num_rows().unsigned_abs())),
+        )
+    };
+    let is_open = |chunk: &&ColumnChunkMetaData| {
+        chunk.column_type() == Type::BYTE_ARRAY
+            && chunk.unencoded_byte_array_data_bytes().is_none()
+            && chunk
+                .encodings()
+                .any(|encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY))
+    };
+    leaves.iter().map(|&leaf| group.column(leaf)).filter(is_open).filter_map(longest).fold(0, u64::saturating_add)
 }

@@ -2,6 +2,7 @@
 
 mod calendar;
 mod decode;
+mod fetch;
 
 mod footer;
 mod readings;
@@ -17,8 +18,8 @@ use fanfold::source::Prefix;
 use fanfold::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use self::decode::Decoder;
-use self::footer::Footer;
+use self::decode::{BATCH_ROWS, Decoder};
+use self::footer::{Footer, RowGroup};
 use crate::columnar;
 use crate::columnar::fit::Fitter;
 use crate::columnar::schema::FileColumns;
@@ -82,12 +83,18 @@ impl Reader for ParquetReader {
         out: &Emitter<'_>,
     ) -> Result<Vec<String>> {
         let footer = Footer::read(file).await?;
-        let fitter = Fitter::new(settings, schema, &columns(settings, file, &footer)?);
+        let columns = columns(settings, file, &footer)?;
+        let fitter = Fitter::new(settings, schema, &columns);
+        let limits = (BATCH_ROWS, footer.second.is_some() || footer.calendar.is_some());
+        let mut narrow = out.wanted_columns().and_then(|wanted| fitter.narrow(&columns, &wanted, limits));
         let mut unreported = part.end - part.start;
         for group in footer.row_groups().iter().filter(|group| part.contains(&group.middle())) {
-            let mut decoder = Decoder::open(file, &footer, group, fitter.stored_columns()).await?;
-            while let Some(decoded) = guard(file, || decoder.next())? {
-                guard(file, || fitter.fit(decoded))?.send(out).await?;
+            let mut next_row = group.rows.start;
+            while next_row < group.rows.end {
+                let own = narrow.as_ref().unwrap_or(&fitter);
+                next_row = read_group(file, (&footer, group), own, (next_row, narrow.is_some()), out).await?;
+                // A rejected row is quoted whole, so from the first on every column is read.
+                narrow = narrow.filter(|_| next_row == group.rows.end);
             }
             let done = unreported.min(group.bytes.end - group.bytes.start);
             unreported -= done;
@@ -96,6 +103,28 @@ impl Reader for ParquetReader {
         out.advance(unreported);
         Ok(fitter.unread)
     }
+}
+
+/// Reads from a row on, and gives the row before which it stopped. A narrow fitter stops before a batch that it would reject
+/// a row of.
+async fn read_group(
+    file: &InputFile,
+    (footer, group): (&Footer, &RowGroup),
+    fitter: &Fitter<'_>,
+    (first_row, is_narrow): (i64, bool),
+    out: &Emitter<'_>,
+) -> Result<i64> {
+    let mut decoder = Decoder::open(file, footer, group, fitter.stored_columns()).await?;
+    while let Some(decoded) = guard(file, || decoder.next())? {
+        let decoded = decoded.starting_at(first_row);
+        let start = decoded.first_row;
+        let fitted = guard(file, || fitter.fit(decoded))?;
+        if is_narrow && !fitted.rejections.is_empty() {
+            return Ok(start);
+        }
+        fitted.send(out).await?;
+    }
+    Ok(group.rows.end)
 }
 
 fn columns<'a>(settings: &Settings, file: &'a InputFile, footer: &Footer) -> Result<FileColumns<'a>> {

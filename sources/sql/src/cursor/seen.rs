@@ -81,7 +81,8 @@ pub(super) fn fingerprint<'a>(cells: impl Iterator<Item = Cell<'a>>, scratch: &m
                 let fields = [time.year.into(), time.month.into(), time.day.into(), time.nanos / 1000];
                 put(4, fields.map(i64::to_le_bytes).as_flattened());
             }
-            Cell::Elapsed(micros) | Cell::Instant(micros) => put(5, &micros.to_le_bytes()),
+            Cell::Elapsed(micros) | Cell::Instant(micros) | Cell::Timestamp(micros) => put(5, &micros.to_le_bytes()),
+            Cell::Date(_) | Cell::Decimal(..) => put(5, cell.to_string().as_bytes()),
         }
     }
     let [fingerprint @ .., _, _, _, _] = XxHash3_128::oneshot(scratch).to_le_bytes();

@@ -1,6 +1,7 @@
 //! Turns batches into a file's bytes, with no I/O.
 
 pub mod csv;
+mod digits;
 mod format;
 mod formula;
 mod parquet;

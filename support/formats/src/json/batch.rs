@@ -8,7 +8,7 @@ use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::runtime::{Rejection, Rows};
 use fanfold::{Error, Result};
 
-use super::columns::{Members, RECORD_CELLS, RecordResult, Rules};
+use super::columns::{Members, RECORD_CELLS, RecordResult, Rules, Template};
 use super::records::{Break, Record};
 use super::tape::{Kind, SyntaxError, Tape, Value};
 use super::{NESTING, explain};
@@ -18,6 +18,8 @@ use crate::values::show_bytes;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_CELLS: usize = 1 << 20;
+/// Learning a template costs more than it saves on one record, so it is done for one in so many that do not fit.
+const MISSES_PER_TEMPLATE: usize = 64;
 
 pub struct Batch<'a> {
     schema: &'a SchemaRef,
@@ -25,6 +27,9 @@ pub struct Batch<'a> {
     rules: Rules<'a>,
     tape: Tape,
     columns: Members,
+    template: Template,
+    /// How many records did not fit it.
+    misses: usize,
     cells: usize,
     lines: Vec<i64>,
     positions: Vec<i64>,
@@ -37,9 +42,23 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     pub fn new(rules: Rules<'a>, schema: &'a SchemaRef, location: &'a str) -> Self {
-        let (tape, cells, lines, positions, written, ends, faults) = Default::default();
+        let (tape, template, misses, cells, lines, positions, written, ends, faults) = Default::default();
         let columns = Members::of_records(schema.fields(), &rules);
-        Self { schema, location, rules, tape, columns, cells, lines, positions, written, ends, faults }
+        Self {
+            schema,
+            location,
+            rules,
+            tape,
+            columns,
+            template,
+            misses,
+            cells,
+            lines,
+            positions,
+            written,
+            ends,
+            faults,
+        }
     }
 
     /// Gives columns, by name, the text that they take where a record lacks their key.
@@ -49,9 +68,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn push(&mut self, record: &Record<'_>) -> Result<()> {
-        let mut result = RecordResult::default();
-        let object = open_record(&mut self.tape, self.location, record)?.map_err(|why| result.reject(|| why)).ok();
-        self.columns.push(object, &self.rules, &mut result);
+        let result = self.push_values(record)?;
         if result.cells > RECORD_CELLS {
             let place = format!("{}, line {}", self.location, record.line);
             return Err(Error::data(format!("{place}: the record passes the limit of {RECORD_CELLS} values"))
@@ -59,6 +76,23 @@ impl<'a> Batch<'a> {
         }
         self.note(record, result);
         Ok(())
+    }
+
+    fn push_values(&mut self, record: &Record<'_>) -> Result<RecordResult> {
+        if let Some(result) = self.columns.push_by_template((record.bytes, &mut self.tape), &self.template, &self.rules)
+        {
+            return Ok(result);
+        }
+        let mut result = RecordResult::default();
+        let object = open_record(&mut self.tape, self.location, record)?.map_err(|why| result.reject(|| why)).ok();
+        self.columns.push(object, &self.rules, &mut result);
+        if let Some(object) =
+            object.filter(|_| self.misses.is_multiple_of(MISSES_PER_TEMPLATE) && result.fault.is_none())
+        {
+            self.template = self.columns.template_of(object).unwrap_or_default();
+        }
+        self.misses += 1;
+        Ok(result)
     }
 
     /// Adds a record that is known to be bad, so that rejections keep their order.
@@ -71,15 +105,12 @@ impl<'a> Batch<'a> {
     /// Rejects a record that passes a limit too, for input that nobody can fix.
     pub(super) fn push_or_reject(&mut self, record: &Record<'_>) {
         let over_limit = |what: String| Rejection::new("over_limit", format!("the record passes the limit of {what}"));
-        let opened = if record.bytes.len() > RECORD_BYTES {
-            Err(over_limit(format!("{} MiB", RECORD_BYTES >> 20)))
-        } else {
-            let opened = open_record(&mut self.tape, self.location, record);
-            opened.unwrap_or_else(|_| Err(over_limit(format!("{NESTING} levels of nesting"))))
+        if record.bytes.len() > RECORD_BYTES {
+            return self.push_rejected(record, over_limit(format!("{} MiB", RECORD_BYTES >> 20)));
+        }
+        let Ok(mut result) = self.push_values(record) else {
+            return self.push_rejected(record, over_limit(format!("{NESTING} levels of nesting")));
         };
-        let mut result = RecordResult::default();
-        let object = opened.map_err(|why| result.reject(|| why)).ok();
-        self.columns.push(object, &self.rules, &mut result);
         if result.cells > RECORD_CELLS {
             result.reject(|| over_limit(format!("{RECORD_CELLS} values")));
         }
@@ -152,4 +183,55 @@ pub(super) fn open_record<'t>(
         }
         Err(SyntaxError::TooDeep) => return Err(explain(location, (Break::TooDeep, record.line))),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_gives_the_same_after_one_that_is_written_alike() {
+        const VALUES: [&str; 14] = [
+            "1",
+            "-12345678901234567",
+            "1.50",
+            "1e3",
+            "01",
+            "1.",
+            "null",
+            "true",
+            "\"7\"",
+            "\"é\\n\"",
+            "\"",
+            "[1, 2]",
+            "{\"id\":3}",
+            "",
+        ];
+        let schema =
+            &fanfold::schema::parse("id bigint not null, a_rather_long_name text, amount decimal(8,2)").unwrap();
+        let read = |records: &[&str]| {
+            let mut batch = Batch::new(Rules::default(), schema, "a");
+            let record =
+                |(line, text): (i64, &&str)| batch.push(&Record { bytes: text.as_bytes(), line, position: line });
+            (3 - records.len() as i64..).zip(records).try_for_each(record).unwrap();
+            batch.finish().unwrap()
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        for form in [
+            r#"{"id":@,"a_rather_long_name":@,"amount":@}"#,
+            r#" { "amount" : @, "other": @, "id": @ } "#,
+            r#"{"ID":@}"#,
+        ] {
+            for _ in 0..500 {
+                let mut text =
+                    (0..3).fold(form.to_owned(), |text, _| text.replacen('@', VALUES[random.usize(..14)], 1));
+                if let Some(at) = Some(random.usize(..4 * text.len())).filter(|at| text.is_char_boundary(*at)) {
+                    text.insert(at, [' ', ',', '}', 'x', '"'][random.usize(..5)]);
+                }
+                let (alone, after) = (read(&[&text]), read(&[&form.replace('@', "2"), &text]));
+                assert_eq!(after.0.slice(1, after.0.len()).batch(), alone.0.batch(), "{text}");
+                assert_eq!(format!("{:?}", after.1), format!("{:?}", alone.1), "{text}");
+            }
+        }
+    }
 }

@@ -11,7 +11,7 @@ use fanfold::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use fanfold::runtime::Rejection;
 use fanfold::schema::{TextForm, text_form};
 
-use super::tape::{Kind, Tape, Value};
+use super::tape::{Gap, Kind, Tape, Value};
 use crate::limits::COLUMNS;
 use crate::names::normalized;
 use crate::values::{Fault, Mark, Spelling, build_column, show};
@@ -90,6 +90,14 @@ pub(super) struct Members {
     /// The keys that were seen, and that no column takes.
     pub(super) unread: Vec<String>,
     length: usize,
+}
+
+/// How a good record was written, for the next ones, which mostly have the same keys in the same order.
+#[derive(Default)]
+pub(super) struct Template {
+    gaps: Vec<Gap>,
+    /// Each value's column, if any.
+    columns: Vec<Option<usize>>,
 }
 
 /// Where a key's values go.
@@ -173,6 +181,38 @@ impl Members {
         for (index, value) in loose {
             self.fill(index, value, rules, result);
         }
+        self.end_object(rules, result);
+    }
+
+    /// For a record that was pushed without a fault. `None` if it spells a key otherwise than its column.
+    pub(super) fn template_of(&mut self, record: Value<'_>) -> Option<Template> {
+        let columns = record.members().map(|(key, _)| match self.slot(&key, 0) {
+            Slot::Exact(index) => Some(Some(index)),
+            Slot::Loose(_) => None,
+            Slot::Nowhere => Some(None),
+        });
+        Some(Template { columns: columns.collect::<Option<_>>()?, gaps: record.gaps() })
+    }
+
+    /// Does what `push` would if the record fits the template, and otherwise nothing.
+    pub(super) fn push_by_template(
+        &mut self,
+        (record, tape): (&[u8], &mut Tape),
+        template: &Template,
+        rules: &Rules<'_>,
+    ) -> Option<RecordResult> {
+        let values = tape.parse_between(simdutf8::basic::from_utf8(record).ok()?, &template.gaps)?;
+        let mut result = RecordResult::default();
+        for (column, value) in template.columns.iter().zip(values) {
+            column.iter().for_each(|index| self.fill(*index, value, rules, &mut result));
+        }
+        self.end_object(rules, &mut result);
+        Some(result)
+    }
+
+    /// Fills the columns whose keys it lacks.
+    #[inline]
+    fn end_object(&mut self, rules: &Rules<'_>, result: &mut RecordResult) {
         for (index, value) in &self.defaults {
             if let Column { is_present, content: Content::Leaf { text, ends }, .. } = &mut self.columns[*index]
                 && is_present.len() == self.length
@@ -213,10 +253,14 @@ impl Members {
         })
     }
 
+    #[inline(always)]
     fn fill(&mut self, index: usize, value: Value<'_>, rules: &Rules<'_>, result: &mut RecordResult) {
         let column = &mut self.columns[index];
         if column.is_present.len() == self.length {
-            column.push(Some(value), rules, result);
+            if column.push_plain(value, rules).is_none() {
+                return column.push(Some(value), rules, result);
+            }
+            result.cells += 1;
         } else {
             let message = || format!("the object has the key {} twice", show(&column.key));
             result.reject(|| Rejection::new("duplicate_key", message()).column(column.field.name()));
@@ -258,6 +302,25 @@ impl Column {
         } else {
             None
         }
+    }
+
+    /// Does what `push` would, if the value is taken just as it is written.
+    #[inline(always)]
+    fn push_plain(&mut self, value: Value<'_>, rules: &Rules<'_>) -> Option<()> {
+        let (Content::Leaf { text, ends }, Some(plain)) = (&mut self.content, value.plain_text()) else { return None };
+        let is_declared = !self.is_inferred && !rules.spelling.is_inferred;
+        let is_taken = match value.kind() {
+            Kind::Number => {
+                !matches!(rules.spelling.style.mark, Mark::Comma)
+                    && (is_declared || self.field.data_type().is_numeric())
+            }
+            _ => rules.null_values.is_empty() && (is_declared || matches!(self.field.data_type(), DataType::Utf8)),
+        };
+        (is_taken && !self.is_json).then(|| {
+            text.push_str(plain);
+            ends.push(text.len());
+            self.is_present.push(true);
+        })
     }
 
     fn push(&mut self, value: Option<Value<'_>>, rules: &Rules<'_>, result: &mut RecordResult) {
@@ -339,9 +402,14 @@ impl Column {
         match &mut self.content {
             Content::Leaf { text, ends } => {
                 let text_of = |cell: usize| &text[cell.checked_sub(1).map_or(0, |before| ends[before])..ends[cell]];
-                let cells = (0..ends.len()).map(|cell| is_present[cell].then(|| text_of(cell)));
+                let mut rest = text.as_str();
+                let cells = Vec::from_iter(ends.iter().zip(&is_present).map(|(end, is_present)| {
+                    let cell;
+                    (cell, rest) = rest.split_at(end + rest.len() - text.len());
+                    is_present.then_some(cell)
+                }));
                 let mut misfits = Vec::new();
-                let array = build_column(&self.field, &rules.spelling, cells, &mut misfits)?;
+                let array = build_column(&self.field, &rules.spelling, cells.iter().copied(), &mut misfits)?;
                 misfits.into_iter().for_each(|(cell, fault)| reject(cell, fault, text_of(cell)));
                 text.clear();
                 ends.clear();

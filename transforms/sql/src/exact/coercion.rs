@@ -148,7 +148,7 @@ pub(crate) fn align(mut operands: Vec<&mut Expr>, compares: bool, schema: &DFSch
     }
 }
 
-fn text_literal(expr: &Expr) -> Option<&str> {
+pub(super) fn text_literal(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 

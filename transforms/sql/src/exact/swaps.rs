@@ -5,12 +5,14 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
-    AggregateUDF, Cast, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, WindowFunctionDefinition, cast,
+    AggregateUDF, Cast, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, WindowFunctionDefinition, cast, lit,
 };
 use fanfold::arrow::datatypes::DataType;
 
 use super::arithmetic::Checked;
+use super::coercion::text_literal;
 use super::finite::Finite;
 use super::operations::compares;
 use super::over_window::OverWindow;
@@ -32,6 +34,9 @@ pub(crate) fn after_coercion(expr: Expr, schema: &DFSchema) -> Result<Transforme
                 return expr.map_children(|operand| comparable(operand, schema));
             }
             Expr::Between(_) | Expr::InList(_) => return expr.map_children(|operand| comparable(operand, schema)),
+            Expr::ScalarFunction(own) if let Some(arguments) = plain_replacement(own, schema) => {
+                expr = call("replace_matches", arguments)?;
+            }
             Expr::ScalarFunction(call) => {
                 refuse_intervals(call.func.name(), &call.args, schema)?;
                 call.func = Finite::replacing(&call.func);
@@ -63,6 +68,17 @@ pub(super) fn in_node(mut node: LogicalPlan) -> Result<LogicalPlan> {
 
 fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
     expr.get_type(schema).unwrap_or(DataType::Null)
+}
+
+fn plain_replacement(call: &ScalarFunction, schema: &DFSchema) -> Option<Vec<Expr>> {
+    let [text, pattern, replacement, flags @ ..] = &call.args[..] else { return None };
+    let flags = flags.first().map_or(Some(""), text_literal)?;
+    let is_plain = call.func.name() == "regexp_replace"
+        && type_of(text, schema) == DataType::Utf8
+        && matches!(flags, "" | "g")
+        && !text_literal(replacement)?.contains(['$', '\\'])
+        && regex::Regex::new(text_literal(pattern)?).is_ok();
+    is_plain.then(|| vec![text.clone(), pattern.clone(), replacement.clone(), lit(flags)])
 }
 
 /// Arrow compares intervals field by field, so that 25 hours would be less than a day.

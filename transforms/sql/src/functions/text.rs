@@ -1,9 +1,12 @@
 //! Functions on text: patterns, UUIDs and encodings.
 
+use std::fmt::Write;
+use std::sync::Arc;
+
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
-use fanfold::arrow::array::ArrayRef;
-use regex::{Captures, Regex};
+use fanfold::arrow::array::{Array, ArrayRef, AsArray, StringBuilder};
+use regex::{Captures, Match, Regex};
 
 use super::Kind::{Bytes, List, Optional, Text};
 use super::arguments::{Row, Value};
@@ -22,6 +25,7 @@ pub(super) const FORMS: &[Form] = &[
     form("regexp_split_to_array", &[Text, Text, Optional, Text], List(&Text), |args| {
         with_pattern(args, |pattern, text| Some(split(pattern, text)))
     }),
+    form("replace_matches", &[Text, Text, Text, Text], Text, replace_matches),
     form("to_uuid", &[Text], Text, |args| args.map(|row| uuid(row.text(0)))),
     form("convert_to", &[Text, Text], Bytes, |args| {
         args.map(|row| utf8(row).map(|()| row.text(0).as_bytes().to_vec()))
@@ -33,6 +37,34 @@ pub(super) const FORMS: &[Form] = &[
         })
     }),
 ];
+
+/// `regexp_replace` of constants, with no group in the replacement. DataFusion would allocate a string for each row.
+fn replace_matches(args: &Arguments) -> Result<ArrayRef> {
+    let (texts, replacement, flags) = (args.column(0)?, args.constant(2)?, args.constant(3)?);
+    let (texts, pattern) = (texts.as_string::<i32>(), compile(args.constant(1)?, "")?);
+    let mut replaced = StringBuilder::with_capacity(texts.len(), texts.value_data().len().min(1 << 20));
+    for text in texts {
+        let Some(text) = text else {
+            replaced.append_null();
+            continue;
+        };
+        let mut end = 0;
+        let mut replace = |found: Match| {
+            replaced.write_str(&text[end..found.start()]).and_then(|()| replaced.write_str(replacement))?;
+            end = found.end();
+            Ok::<_, std::fmt::Error>(())
+        };
+        match flags {
+            "g" => pattern.find_iter(text).try_for_each(replace)?,
+            _ => pattern.find(text).map_or(Ok(()), &mut replace)?,
+        }
+        if replaced.values_slice().len() + text.len() > i32::MAX as usize {
+            return exec_err!("a batch's texts take more than 2 GiB");
+        }
+        replaced.append_value(&text[end..]);
+    }
+    Ok(Arc::new(replaced.finish()))
+}
 
 /// For the arguments text, pattern and perhaps flags.
 fn with_pattern<T: Value>(args: &Arguments, value: impl Fn(&Regex, &str) -> Option<T>) -> Result<ArrayRef> {

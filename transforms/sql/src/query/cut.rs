@@ -10,6 +10,7 @@ use fanfold::arrow::datatypes::{DataType, Schema, SchemaRef};
 use fanfold::dag::{Blueprint, OriginsKept};
 
 use super::InputTable;
+use super::arrange::arrange;
 use super::fragment::Fragment;
 use super::output::OutputShape;
 use super::steps::{Discard, KeepOrigins, Steps, has_subquery, row_by_row};
@@ -41,12 +42,11 @@ impl Combiner {
     pub(super) fn into_blueprint(self, gives_origins: bool) -> Blueprint {
         match self {
             Self::RowByRow(steps) => {
-                let schema = steps.schema();
                 let (keep, kept) = match gives_origins {
                     true => (KeepOrigins::IfNeeded, OriginsKept::All),
                     false => (KeepOrigins::Never, OriginsKept::None),
                 };
-                Blueprint::new(steps.keeping_origins(keep)).emits(schema).keeps_origins(kept)
+                steps.keeping_origins(keep).into_blueprint().keeps_origins(kept)
             }
             Self::Other(blueprint) => blueprint.keeps_origins(OriginsKept::None),
         }
@@ -61,7 +61,13 @@ pub(super) async fn cut(plan: LogicalPlan, planner: &Planner, inputs: usize) -> 
         let combiner;
         (combiner, rest) = match &scans[..] {
             [] => (Combiner::Other(Box::new(Blueprint::new(Discard).emits(Arc::new(Schema::empty())))), rest),
-            [scan] => cut_branch(rest, input, scan, planner).await?,
+            [scan] => match arrange(&rest, input, scan)? {
+                Some((branch, arranged)) => {
+                    let shape = OutputShape::exchanged(branch.schema().as_arrow());
+                    (Combiner::RowByRow(Steps::compile(&branch, &planner.state, shape)?), arranged)
+                }
+                None => cut_branch(rest, input, scan, planner).await?,
+            },
             _ => drop_unused_columns(rest, input, &scans, planner)?,
         };
         combiners.push(combiner);

@@ -27,6 +27,8 @@ use super::output::with_columns;
 use crate::errors::external;
 
 const BATCH_ROWS: usize = 8192;
+/// Rows this large stay in the batches in which they came, which are limited in bytes.
+const WIDE_ROW_BYTES: usize = 1 << 10;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -71,7 +73,13 @@ impl Feed {
         let next = |(mut batches, mut coalescer): (stream::Fuse<Batches>, BatchCoalescer)| async {
             while !coalescer.has_completed_batch() && !batches.is_done() {
                 match batches.try_next().await? {
-                    Some(batch) => coalescer.push_batch(batch)?,
+                    Some(batch) => {
+                        let is_wide = bytes_in(&batch) > batch.num_rows() * WIDE_ROW_BYTES;
+                        coalescer.push_batch(batch)?;
+                        if is_wide {
+                            coalescer.finish_buffered_batch()?;
+                        }
+                    }
                     None => coalescer.finish_buffered_batch()?,
                 }
             }
@@ -85,7 +93,7 @@ impl Feed {
         let Some(unread) = &mut self.unread else { return Ok(None) };
         let batch = unread.try_next().await?;
         match &batch {
-            Some(batch) => self.bytes += batch.get_array_memory_size(),
+            Some(batch) => self.bytes += bytes_in(batch) + batch.num_rows(),
             None => self.unread = None,
         }
         Ok(batch)

@@ -26,6 +26,7 @@ use fanfold::{Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cut::{any_node, scans};
+use super::distinct::Distinct;
 use super::feed::{Feed, Feeds, lock, measure};
 use super::grouping::Grouping;
 use super::joins::ArrangeJoins;
@@ -33,6 +34,7 @@ use super::memory::Budget;
 use super::merging::Merging;
 use super::origins::WithOrigins;
 use super::output::OutputShape;
+use super::partitions::Partitionwise;
 use crate::dialect::session_config;
 use crate::errors::{external, run_error};
 
@@ -73,8 +75,12 @@ pub(super) struct Fragment {
 enum Place {
     /// In the tasks that produce this input. An aggregate there stops at its partial states.
     BeforeExchange { input: usize },
-    /// `rescanned` tells, for each input, whether the plan may read it more than once.
-    AfterExchange { rescanned: Vec<bool> },
+    AfterExchange {
+        /// For each input, whether the plan may read it more than once.
+        rescanned: Vec<bool>,
+        /// Whether the result may depend on where batches end.
+        needs_even_batches: bool,
+    },
 }
 
 impl Fragment {
@@ -95,7 +101,7 @@ impl Fragment {
         plan: LogicalPlan,
         with_origins: Option<WithOrigins>,
         shape: OutputShape,
-        inputs: usize,
+        (inputs, is_spread): (usize, bool),
     ) -> DfResult<Self> {
         // A recursion runs its body many times, and a join without keys starts again if it runs out of memory.
         let repeats = any_node(&plan, |node| match node {
@@ -104,8 +110,9 @@ impl Fragment {
         });
         let scans = scans(&plan);
         let rescanned = (0..inputs).map(|input| repeats || scans.iter().filter(|(of, _)| *of == input).count() > 1);
-        let fragment =
-            Self { plan, with_origins, shape, place: Place::AfterExchange { rescanned: rescanned.collect() } };
+        let needs_even_batches = !is_spread || any_node(&plan, |node| matches!(node, LogicalPlan::Window(_)));
+        let place = Place::AfterExchange { rescanned: rescanned.collect(), needs_even_batches };
+        let fragment = Self { plan, with_origins, shape, place };
         fragment.try_planning().await?;
         Ok(fragment)
     }
@@ -161,8 +168,12 @@ impl Fragment {
                 Arc::new(Sequential::new(merge.input().clone()))
             } else if let Some(grouping) = Grouping::replacing(&node, unlisted) {
                 Arc::new(grouping)
+            } else if let Some(distinct) = Distinct::replacing(&node, unlisted) {
+                Arc::new(distinct)
             } else if let Some(merging) = Merging::replacing(&node, unlisted) {
                 Arc::new(merging)
+            } else if let Some(window) = Partitionwise::replacing(&node, unlisted) {
+                Arc::new(window)
             } else {
                 return Ok(Transformed::no(node));
             };
@@ -177,8 +188,8 @@ impl Fragment {
             let gives_origins = with_origins.is_some_and(|with_origins| with_origins.inputs.contains(&index));
             if gives_origins { Feed::with_origins(input) } else { Feed::new(input) }
         });
-        let Place::AfterExchange { rescanned } = &self.place else { return Ok(feeds.collect()) };
-        let mut feeds: Vec<_> = feeds.map(Feed::evenly).collect();
+        let Place::AfterExchange { rescanned, needs_even_batches } = &self.place else { return Ok(feeds.collect()) };
+        let mut feeds: Vec<_> = feeds.map(|feed| if *needs_even_batches { feed.evenly() } else { feed }).collect();
         for (feed, _) in feeds.iter_mut().zip(rescanned).filter(|(_, rescanned)| **rescanned) {
             count_spilled(out, feed.store(out.memory() / 4 / rescanned.len(), &out.spill_folder()?).await?);
         }

@@ -3,8 +3,10 @@
 //! A plan is cut in two. What needs only some of one input's rows runs in the tasks that produce them (`cut`). The
 //! rest runs after the exchange: in many tasks if `spread` finds a way to share it out, and otherwise in one.
 
+mod arrange;
 mod cut;
 mod dependence;
+mod distinct;
 mod feed;
 mod fragment;
 mod grouping;
@@ -13,6 +15,7 @@ mod memory;
 mod merging;
 mod origins;
 mod output;
+mod partitions;
 mod spread;
 mod steps;
 mod table;
@@ -51,13 +54,12 @@ impl Query {
         let shape = OutputShape::result(plan.schema(), columns, &schemas);
         let dependence = dependence::of_query(&plan, &shape.schema(), inputs, &planner.state);
         let volatility = volatility::of_query(&as_written, &shape.schema(), inputs);
-        let declared = |blueprint: Blueprint| {
-            blueprint.emits(shape.schema()).depends(dependence).volatility(volatility).defined_by(&self.sql)
-        };
+        let declared =
+            |blueprint: Blueprint| blueprint.depends(dependence).volatility(volatility).defined_by(&self.sql);
 
         if names.len() == 1 && steps::row_by_row(&plan).is_some() {
             let steps = Steps::compile(&plan, &planner.state, shape.clone()).map_err(mistake)?;
-            return Ok(declared(Blueprint::new(steps.keeping_origins(KeepOrigins::Always))));
+            return Ok(declared(steps.keeping_origins(KeepOrigins::Always).into_blueprint()));
         }
 
         let cut = cut::cut(plan, &planner, names.len()).await.map_err(mistake)?;
@@ -73,16 +75,32 @@ impl Query {
             Some(with_origins) => (with_origins.kept, with_origins.inputs.clone()),
             None => (OriginsKept::None, Default::default()),
         };
-        let rest =
-            Fragment::after_exchange(cut.rest, with_origins, shape.clone(), names.len()).await.map_err(mistake)?;
-        let mut blueprint = declared(Blueprint::new(rest)).holds_rows().keeps_origins(kept);
+        let arranged = Vec::from_iter(
+            cut::scans(&cut.rest)
+                .iter()
+                .filter_map(|(input, scan)| Some((*input, InputTable::of(scan)?.edge.clone()?))),
+        );
+        let rest = if names.len() == 1 && !arranged.is_empty() && steps::row_by_row(&cut.rest).is_some() {
+            Steps::compile(&cut.rest, &planner.state, shape)
+                .map_err(mistake)?
+                .keeping_origins(KeepOrigins::Always)
+                .into_blueprint()
+        } else {
+            let rest =
+                Fragment::after_exchange(cut.rest, with_origins, shape.clone(), (names.len(), edges.is_some())).await;
+            Blueprint::new(rest.map_err(mistake)?).emits(shape.schema()).holds_rows()
+        };
+        let mut blueprint = declared(rest).keeps_origins(kept);
         for (input, combiner) in cut.combiners.into_iter().enumerate() {
             blueprint = blueprint.combiner(names[input], combiner.into_blueprint(carried.contains(&input)));
         }
-        Ok(match edges {
-            Some(edges) => edges.into_iter().fold(blueprint, |so_far, (input, edge)| so_far.edge(names[input], edge)),
-            None => blueprint.single_task(),
-        })
+        if edges.is_none() {
+            blueprint = blueprint.single_task();
+        }
+        Ok(edges
+            .unwrap_or(arranged)
+            .into_iter()
+            .fold(blueprint, |so_far, (input, edge)| so_far.edge(names[input], edge)))
     }
 }
 

@@ -111,12 +111,12 @@ impl Carrier<'_> {
     }
 
     fn scan(&mut self, scan: &TableScan) -> Result<Option<LogicalPlan>> {
-        let has_origins = |input: &usize| self.arrivals[*input].is_row_by_row && !self.arrivals[*input].is_lookup;
-        let Some(input) = InputTable::of(scan).map(|table| table.input).filter(has_origins) else { return Ok(None) };
-        self.inputs.insert(input);
+        let has_origins = |input: usize| self.arrivals[input].is_row_by_row && !self.arrivals[input].is_lookup;
+        let Some(table) = InputTable::of(scan).filter(|table| has_origins(table.input)) else { return Ok(None) };
+        self.inputs.insert(table.input);
         let (mut scan, schema) = (scan.clone(), scan.source.schema());
         let width = schema.fields().len();
-        scan.source = InputTable::new(input, Arc::new(widened(&schema))).into_source();
+        scan.source = table.widened(Arc::new(widened(&schema))).into_source();
         scan.projection.iter_mut().for_each(|columns| columns.extend(width..width + NAMES.len()));
         scan.projected_schema = with_origin_fields(&scan.projected_schema)?;
         Ok(Some(LogicalPlan::TableScan(scan)))

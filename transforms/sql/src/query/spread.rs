@@ -47,12 +47,16 @@ impl Spread<'_> {
                 };
                 if key.is_empty() { None } else { self.by(&aggregate.input, &key) }
             }
+            LogicalPlan::Window(window) if is_arranged(&window.input) => self.by(&window.input, key),
             LogicalPlan::Union(union) if key.is_empty() => {
                 Some(union.inputs.iter().map(|input| self.by(input, key)).collect::<Option<Vec<_>>>()?.concat())
             }
             LogicalPlan::Join(join) => self.broadcast_join(join, key).or_else(|| self.partitioned_join(join, key)),
             LogicalPlan::TableScan(scan) if scan.projection.is_none() => {
                 let table = InputTable::of(scan)?;
+                if let Some(edge) = &table.edge {
+                    return (key.is_empty() || key == table.hashed_by).then(|| vec![(table.input, edge.clone())]);
+                }
                 let mut key = key.to_vec();
                 if let Some(partial) = &table.partial {
                     let groups = 0..partial.group_expr().expr().len();
@@ -107,6 +111,7 @@ impl Spread<'_> {
         // Every task must compute the same rows for this side.
         let may_differ = |node: &LogicalPlan| match node {
             _ if node.expressions().iter().any(Expr::is_volatile) => true,
+            LogicalPlan::TableScan(scan) => InputTable::of(scan).is_some_and(|table| table.edge.is_some()),
             LogicalPlan::Aggregate(aggregate) => !is_order_free(aggregate),
             LogicalPlan::Limit(_) | LogicalPlan::Window(_) => true,
             _ => false,
@@ -132,6 +137,11 @@ impl Spread<'_> {
     }
 }
 
+/// Whether it is the scan of an edge that was chosen for the window above it.
+fn is_arranged(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::TableScan(scan) if InputTable::of(scan).is_some_and(|table| !table.order.is_empty()))
+}
+
 /// The input's columns that the `key` columns are copies of.
 fn trace(key: &[usize], exprs: &[Expr], input: &DFSchema) -> Option<Vec<usize>> {
     key.iter().map(|column| hashable_column(exprs.get(*column)?, input)).collect()
@@ -148,7 +158,7 @@ fn hashable_column(expr: &Expr, input: &DFSchema) -> Option<usize> {
 }
 
 /// Edges hash bytes, and equal floats such as 0 and -0 can differ in those.
-fn is_hashable(data_type: &DataType) -> bool {
+pub(super) fn is_hashable(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => is_hashable(values),
         _ => !data_type.is_floating() && !data_type.is_nested(),

@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
 use fanfold::arrow::datatypes::SchemaRef;
-use fanfold::dag::Processor;
+use fanfold::dag::{Blueprint, Processor};
 use fanfold::runtime::{Collector, Inputs, Rows};
 use fanfold::{Error, Result, async_trait};
 
@@ -92,8 +92,18 @@ impl Steps {
         Self { keep, ..self }
     }
 
-    pub(super) fn schema(&self) -> SchemaRef {
+    fn schema(&self) -> SchemaRef {
         self.shape.schema()
+    }
+
+    /// It says which of its input's columns it looks at.
+    pub(super) fn into_blueprint(self) -> Blueprint {
+        let (schema, columns) = (self.schema(), self.looked_at().map(<[usize]>::to_vec));
+        columns.into_iter().fold(Blueprint::new(self).emits(schema), Blueprint::looking_at)
+    }
+
+    fn looked_at(&self) -> Option<&[usize]> {
+        if let Some(Step::Select(columns)) = self.steps.first() { Some(columns) } else { None }
     }
 
     fn apply(&self, mut rows: Rows) -> DfResult<Rows> {
@@ -113,7 +123,7 @@ impl Steps {
     }
 
     /// Halves the batch until it finds the first row that fails.
-    fn blame(&self, rows: &Rows, mut cause: String) -> Error {
+    fn blame(&self, rows: &Rows, mut cause: String, out: &Collector) -> Error {
         let (mut start, mut end) = (0, rows.len());
         while end - start > 1 {
             let middle = start.midpoint(end);
@@ -125,7 +135,9 @@ impl Steps {
         if let Err(error) = self.apply(rows.batch().slice(start, 1).into()) {
             cause = plain_message(&error);
         }
-        row_error(&format!("the query failed: {cause}"), rows, start)
+        let real = self.looked_at().filter(|_| out.may_lack_values());
+        let real = real.and_then(|columns| rows.with_batch(rows.batch().project(columns).ok()?).ok());
+        row_error(&format!("the query failed: {cause}"), real.as_ref().unwrap_or(rows), start)
     }
 }
 
@@ -140,7 +152,7 @@ impl Processor for Steps {
         };
         while let Some(rows) = input.next_rows().await? {
             let given = if keeps_origins { rows.clone() } else { rows.batch().clone().into() };
-            out.emit(self.apply(given).map_err(|error| self.blame(&rows, plain_message(&error)))?).await?;
+            out.emit(self.apply(given).map_err(|error| self.blame(&rows, plain_message(&error), &out))?).await?;
         }
         Ok(())
     }

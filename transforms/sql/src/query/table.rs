@@ -8,11 +8,15 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableScan, TableSource, TableType};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::streaming::StreamingTableExec;
+use fanfold::arrow::compute::SortOptions;
 use fanfold::arrow::datatypes::SchemaRef;
 use fanfold::async_trait;
+use fanfold::dag::Edge;
 
 use super::feed::Feeds;
 
@@ -24,11 +28,21 @@ pub(crate) struct InputTable {
     schema: SchemaRef,
     /// Set if the input's rows are this aggregate's partial states, which a scan merges.
     pub(super) partial: Option<Arc<AggregateExec>>,
+    /// Set if the rows must cross this edge, which does a part of the plan.
+    pub(super) edge: Option<Edge>,
+    /// The columns by which that edge hashes them, and the order in which it gives them.
+    pub(super) hashed_by: Vec<usize>,
+    pub(super) order: Vec<(usize, SortOptions)>,
 }
 
 impl InputTable {
     pub(crate) fn new(input: usize, schema: SchemaRef) -> Self {
-        Self { input, schema, partial: None }
+        Self { input, schema, partial: None, edge: None, hashed_by: Vec::new(), order: Vec::new() }
+    }
+
+    /// The same table with further columns at its end.
+    pub(super) fn widened(&self, schema: SchemaRef) -> Self {
+        Self { schema, ..self.clone() }
     }
 
     pub(crate) fn of(scan: &TableScan) -> Option<Arc<Self>> {
@@ -62,7 +76,12 @@ impl TableProvider for InputTable {
         let feeds = feeds.ok_or_else(|| internal_datafusion_err!("the session has no inputs"))?;
         let schema = self.partial.as_ref().map_or_else(|| self.schema.clone(), |partial| partial.schema());
         let stream = feeds.scan(self.input, schema.clone());
-        let rows = Arc::new(StreamingTableExec::try_new(schema, vec![stream], projection, [], false, None)?);
+        let sorted_by = |&(index, options): &(usize, SortOptions)| {
+            let place = projection.map_or(Some(index), |columns| columns.iter().position(|column| *column == index))?;
+            Some(PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), place)), options))
+        };
+        let order = LexOrdering::new(self.order.iter().map_while(sorted_by));
+        let rows = Arc::new(StreamingTableExec::try_new(schema, vec![stream], projection, order, false, None)?);
         let Some(partial) = &self.partial else { return Ok(rows) };
         Ok(Arc::new(AggregateExec::try_new(
             AggregateMode::Final,

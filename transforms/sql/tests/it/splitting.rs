@@ -59,6 +59,8 @@ async fn aggregates_give_the_same_rows_however_they_are_split() {
         "select k, sum(n) as t from a group by k order by 1, 2",
         "select k, sum(n) as t from a group by k order by t desc, k limit 3",
         "select distinct s, k from a",
+        "select distinct m, s, cast(n as smallint) as small from a",
+        "select distinct regexp_replace(s || n, '[0-4]*', '#', 'g') as t, regexp_replace(s || n, '.$', '') as u from a",
         "select s, count(distinct k) as c from a group by s",
         "select s, count(distinct k) as c, sum(distinct n) as t, median(n) as mid from a group by s",
         "select c, count(*) as groups from (select k, count(*) as c from a group by k) group by c",
@@ -90,6 +92,49 @@ async fn joins_give_the_same_rows_however_they_are_split() {
         queries.push(format!("select y.k, sum(x.n) as t from {left} x left join {right} y on x.k = y.k group by y.k"));
     }
     check(queries).await;
+}
+
+#[tokio::test]
+async fn sorts_windows_and_first_rows_give_the_same_rows_however_they_are_split() {
+    let first = |over: &str, test: &str| {
+        format!("select * from (select *, row_number() over ({over}) as r from a) where {test}")
+    };
+    check([
+        first("partition by k order by n desc, id", "r = 1"),
+        first("partition by k, s order by m nulls first, id desc", "r <= 1 and n > 0"),
+        first("partition by k % 3 order by repeat(s, k) desc nulls last, -id", "2 > r"),
+        first("partition by k order by n, id", "r = 2 or r = 1"),
+        first("partition by k order by n, id", "r < 3"),
+        format!("select s, count(*) as c from ({}) group by s", first("partition by k order by id", "r = 1")),
+        format!("select x.id, d.id as other from ({}) x join d on x.k = d.k", first("partition by k order by id", "r = 1")),
+        "select distinct on (k) k, s, n + 1 as m from a order by k, n desc, id".into(),
+        "select id, rank() over (partition by k order by n desc) as r, sum(m) over (partition by k order by n desc) as t from a".into(),
+        "select id, sum(n) over (partition by s) as t, count(*) over (partition by s) as c from a".into(),
+        "select id, sum(n) filter (where m > 100) over (partition by s, k % 2) as t, cume_dist() over (partition by k order by n) as c from a".into(),
+        "select id, max(n) over (partition by s) as t, lag(n) over (partition by k order by id) as l from a".into(),
+        "select id, ntile(3) over (partition by k % 4 order by id) as t from a".into(),
+        "select s || k as name, id from a where n > -40 order by 1, 2".into(),
+        "select id from a order by n desc, id limit 200000 offset 150".into(),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn rows_that_tie_keep_their_sources_order_at_any_parallelism_and_memory() {
+    let text = String::from_iter((0..30_000).map(|id| format!("{id},{}\n", id * 7 % 9001)));
+    let tables = [Table::csv("a", "id int not null, k int", &text).large()];
+    let mut by_key = Vec::from_iter(0..30_000);
+    by_key.sort_by_key(|id| id * 7 % 9001);
+    let ids = |ids: &[i32]| Vec::from_iter(ids.iter().map(i32::to_string));
+    let earliest = sorted(ids(&Vec::from_iter(0..9001)));
+    for (tasks, memory) in [(1, 1 << 30), (3, 1 << 18)] {
+        let rows_of = async |sql| {
+            run(job(&tables, Query::new(sql)).parallelism(tasks).memory(memory), &["it"]).await.unwrap().rows(0)
+        };
+        assert!(rows_of("select id from a order by k").await == ids(&by_key));
+        assert!(sorted(rows_of("select id from a qualify row_number() over (partition by k) = 1").await) == earliest);
+        assert!(sorted(rows_of("select id from a qualify lag(id) over (partition by k) is null").await) == earliest);
+    }
 }
 
 #[tokio::test]
@@ -149,7 +194,8 @@ async fn ties_and_unordered_limits_are_settled_alike_at_any_parallelism() {
         "select id from a union all select id from b limit 210",
     ] {
         let at = async |tasks| {
-            run(job(&named_in(sql, 1), Query::new(sql)).parallelism(tasks), &["it"]).await.unwrap().rows(0)
+            let rows = run(job(&named_in(sql, 1), Query::new(sql)).parallelism(tasks), &["it"]).await.unwrap().rows(0);
+            if sql.contains(" over ") { sorted(rows) } else { rows }
         };
         assert_eq!(at(1).await, at(7).await, "{sql}");
     }
@@ -166,6 +212,11 @@ async fn plans_that_can_split_do() {
         ("select a.id from a join b using (k)", "scatter-gather scatter-gather"),
         ("select a.id from d left join a using (k)", "scatter-gather scatter-gather"),
         ("select k, sum(m) as t from a group by k order by t", "one task"),
+        ("select id, sum(n) over (partition by k order by id) as t from a", "scatter-gather, grouped"),
+        ("select distinct on (k) k, id from a order by k, id desc", "one task"),
+        ("select distinct on (k) k, id from a", "scatter-gather, first of each group"),
+        ("select * from a qualify row_number() over (partition by k order by id) = 1", "scatter-gather, first of each group"),
+        ("select * from a order by s", "ranges, sorted"),
     ];
     for (sql, expected) in cases {
         let output = Output::new("out", MemoryOutput::new()).input("it");
@@ -173,7 +224,7 @@ async fn plans_that_can_split_do() {
         let (_, last_stage) = graph.rsplit_once("\nstage ").unwrap();
         let (_, vertex) = last_stage.split_once("  it (transform").unwrap();
         let inputs = vertex.lines().skip(1).map_while(|line| line.strip_prefix("    <- "));
-        let edges = inputs.map(|input| input.split_once(": ").unwrap().1.split(' ').next().unwrap());
+        let edges = inputs.map(|input| input.split_once(": ").unwrap().1.split(" by ").next().unwrap());
         let found = match last_stage.lines().next().unwrap() {
             title if title.split(' ').next() == Some("1") => "fused".to_owned(),
             title if title.ends_with("(parallelism 1)") => "one task".to_owned(),

@@ -18,6 +18,8 @@ pub(super) const ENOUGH_ROWS: usize = 1024;
 const MOSTLY_DISTINCT: f64 = 0.9;
 /// Nobody filters by the range of values that are longer than this on average.
 const PROSE_BYTES: usize = 64;
+/// The crate's dictionary takes 40 KiB before its first value, so a wider table has them for text alone.
+const MOST_DICTIONARIES: usize = 500;
 
 pub(in crate::encode) fn can_store(field: &FieldRef) -> bool {
     survives(field.data_type()) && ArrowSchemaConverter::new().convert(&Schema::new([field.clone()])).is_ok()
@@ -40,19 +42,17 @@ pub(super) fn choose_encodings(
     mut properties: WriterPropertiesBuilder,
     sample: &RecordBatch,
 ) -> Result<WriterPropertiesBuilder> {
-    if sample.num_rows() < ENOUGH_ROWS {
-        return Ok(properties);
-    }
     let sample = sample.slice(0, sample.num_rows().min(SAMPLE_ROWS));
     for (field, column) in sample.schema_ref().fields().iter().zip(sample.columns()) {
-        if field.data_type().is_nested() || !is_mostly_distinct(column)? {
+        let is_one_of_many = sample.num_columns() > MOST_DICTIONARIES && field.data_type().is_primitive();
+        if field.data_type().is_nested() || !(is_one_of_many || is_mostly_distinct(column)?) {
             continue;
         }
         let path = ColumnPath::new(vec![field.name().clone()]);
         properties = properties.set_column_dictionary_enabled(path.clone(), false);
         if is_stored_as_integer(field.data_type()) {
             properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-        } else if column.to_data().get_slice_memory_size()? / column.len() > PROSE_BYTES {
+        } else if column.to_data().get_slice_memory_size()? / column.len().max(1) > PROSE_BYTES {
             properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
         }
     }
@@ -60,6 +60,9 @@ pub(super) fn choose_encodings(
 }
 
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
+    if column.len() < ENOUGH_ROWS {
+        return Ok(false);
+    }
     let values = column.len() - column.logical_null_count();
     let converter = RowConverter::new(vec![SortField::new(column.data_type().clone())])?;
     let rows = converter.convert_columns(std::slice::from_ref(column))?;

@@ -201,7 +201,7 @@ impl Run {
     }
 }
 
-fn in_slices(all: RecordBatch) -> Batches {
+pub(super) fn in_slices(all: RecordBatch) -> Batches {
     let starts = stream::iter((0..all.num_rows()).step_by(BATCH_ROWS));
     starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start)))).boxed()
 }

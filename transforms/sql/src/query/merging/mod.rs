@@ -89,7 +89,7 @@ impl Merging {
     }
 
     /// With DataFusion's operator, which spills if even these are too many.
-    fn merge_at_once(&self, states: Batches, context: Arc<TaskContext>) -> Result<Batches> {
+    pub(super) fn merge_at_once(&self, states: Batches, context: Arc<TaskContext>) -> Result<Batches> {
         let schema = self.aggregate.input().schema();
         let states = Arc::new(ReadOnce { schema: schema.clone(), batches: Mutex::new(Some(states)) });
         let input = Arc::new(StreamingTableExec::try_new(schema, vec![states], None, [], false, None)?);

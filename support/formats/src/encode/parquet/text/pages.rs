@@ -14,9 +14,12 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
+use super::PAGE_BYTES;
 use crate::encode::Chunks;
 
 const MOST_HEADER_BYTES: usize = 48;
+/// After a large page that shrinks by less than an eighth, as hashes and tokens do, so many are stored as they are.
+const UNTRIED_PAGES: usize = 7;
 
 #[derive(Default)]
 pub(super) struct Pages {
@@ -24,6 +27,7 @@ pub(super) struct Pages {
     stored: VecDeque<StoredPage>,
     size: usize,
     uncompressed_size: usize,
+    untried_pages: usize,
 }
 
 struct StoredPage {
@@ -100,10 +104,21 @@ impl Pages {
         group.append_column(&self, close)
     }
 
+    fn compress(&mut self, body: &[u8]) -> Result<Vec<u8>> {
+        let is_large = body.len() >= PAGE_BYTES / 2;
+        if is_large && self.untried_pages > 0 {
+            self.untried_pages -= 1;
+            return Ok(as_literal(body));
+        }
+        let compressed = snap::raw::Encoder::new().compress_vec(body)?;
+        self.untried_pages = if is_large && compressed.len() > body.len() / 8 * 7 { UNTRIED_PAGES } else { 0 };
+        Ok(compressed)
+    }
+
     fn store(&mut self, body: &[u8], page: impl FnOnce(Bytes) -> Page) -> Result<StoredPage> {
         // A page's header holds its sizes in 32 bits.
         i32::try_from(MOST_HEADER_BYTES + snap::raw::max_compress_len(body.len()))?;
-        let page = page(snap::raw::Encoder::new().compress_vec(body)?.into());
+        let page = page(self.compress(body)?.into());
         let (page_type, encoding, values) = (page.page_type(), page.encoding(), page.num_values());
         let mut bytes = TrackedWrite::new(Vec::with_capacity(MOST_HEADER_BYTES + page.buffer().len()));
         let sizes = SerializedPageWriter::new(&mut bytes).write_page(CompressedPage::new(page, body.len()))?;
@@ -111,6 +126,20 @@ impl Pages {
         self.uncompressed_size += sizes.uncompressed_size;
         Ok(StoredPage { bytes: bytes.into_inner()?.into(), page_type, encoding, values })
     }
+}
+
+/// Snappy with no back references: the length as a varint, then a literal whose length takes four bytes.
+fn as_literal(body: &[u8]) -> Vec<u8> {
+    const LONG_LITERAL: u8 = 63 << 2;
+    let (mut stream, mut length) = (Vec::with_capacity(body.len() + 10), body.len());
+    while length >= 0x80 {
+        stream.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    stream.extend([length as u8, LONG_LITERAL]);
+    stream.extend((body.len() as u32 - 1).to_le_bytes());
+    stream.extend_from_slice(body);
+    stream
 }
 
 impl Length for Pages {
