@@ -64,6 +64,7 @@ def digest(job: Job, out: Path) -> object:
 
 
 def measure_everyday(name: str, fanfold: Path, rows: int, runs: int) -> dict[str, Cost]:
+    """Each tool's cost, and that of fanfold on one core."""
     job, data = jobs()[name], make_data(rows)
     with ExitStack() as stack:
         scratch, url, peers = Path(stack.enter_context(tempfile.TemporaryDirectory())), "-", ["duckdb", "polars"]
@@ -75,6 +76,7 @@ def measure_everyday(name: str, fanfold: Path, rows: int, runs: int) -> dict[str
         out = scratch / "out/rows"
         commands: dict[str, list[str | Path]] = {"fanfold": [fanfold, "run", scratch / "job.toml"]}
         commands |= {peer: [sys.executable, PEERS_PROGRAM, peer, name, data, out, url] for peer in peers}
+        commands["one core"] = ["taskset", "-c", "0", *commands["fanfold"]]
         costs: dict[str, list[Cost]] = {tool: [] for tool in commands}
         digests: dict[str, object] = {}
         for tool in [*commands] * runs:

@@ -22,6 +22,7 @@ epoch = "1ms"
 [sources.events]
 type = "file"
 path = "in"
+duplicate_files = "load"
 schema = "user bigint, at timestamp, amount bigint"
 
 [transforms.totals]
