@@ -1,4 +1,4 @@
-//! A checked DAG, and its division into stages.
+//! A checked DAG.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,12 +31,14 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) work: Work,
     pub(crate) is_combiner: bool,
+    /// Whether it is a combiner that takes all of its vertex's inputs.
+    pub(crate) is_first_half: bool,
     pub(crate) ports: Vec<Port>,
     pub(crate) inputs: Vec<Link>,
     /// The number of tasks that was asked for, here or by the vertex that this one is fused to.
     pub(crate) parallelism: Option<usize>,
-    /// Whether it runs in the tasks of its only input.
-    pub(crate) is_fused: bool,
+    /// The input in whose tasks it runs.
+    pub(crate) fused_input: Option<usize>,
     pub(crate) cpus: usize,
     pub(crate) max_rejected: Option<RejectLimit>,
     pub(crate) holds_rows: bool,
@@ -118,11 +120,6 @@ impl Feed {
     }
 }
 
-/// A tree of fused nodes, its root first. Only the root reads exchanges.
-pub(crate) struct Stage {
-    pub(crate) nodes: Vec<usize>,
-}
-
 impl Node {
     /// A node that is no vertex of the job: one task that passes on single rows.
     pub(crate) fn plain(name: &str, work: Work, ports: Vec<Port>, inputs: Vec<Link>) -> Self {
@@ -130,10 +127,11 @@ impl Node {
             name: name.to_owned(),
             work,
             is_combiner: false,
+            is_first_half: false,
             ports,
             inputs,
             parallelism: Some(1),
-            is_fused: false,
+            fused_input: None,
             cpus: 1,
             max_rejected: None,
             holds_rows: false,
@@ -195,17 +193,6 @@ impl Node {
     }
 }
 
-impl Stage {
-    pub(crate) fn root(&self) -> usize {
-        self.nodes[0]
-    }
-
-    /// The cores that one of its tasks asks for.
-    pub(crate) fn cpus(&self, dag: &Dag) -> usize {
-        self.nodes.iter().map(|&node| dag.nodes[node].cpus).max().unwrap_or(1)
-    }
-}
-
 impl Dag {
     /// The same shape, with nodes whose sources have discovered other input.
     pub(crate) fn with_nodes(&self, nodes: Vec<Node>) -> Self {
@@ -228,19 +215,10 @@ impl Dag {
         columns
     }
 
-    /// The stages, each after those that it reads.
-    pub(crate) fn stages(&self) -> Vec<Stage> {
-        let mut stages: Vec<Stage> = Vec::new();
-        let mut stage_of = Vec::new();
-        for (index, node) in self.nodes.iter().enumerate() {
-            let stage = if node.is_fused { stage_of[node.inputs[0].from.node] } else { stages.len() };
-            if stage == stages.len() {
-                stages.push(Stage { nodes: Vec::new() });
-            }
-            stages[stage].nodes.push(index);
-            stage_of.push(stage);
-        }
-        stages
+    /// The node whose links are a vertex's inputs as the job gives them: its own, or its first half.
+    pub(crate) fn receiver(&self, node: usize) -> usize {
+        let first_half = self.nodes[node].inputs.iter().find(|link| self.nodes[link.from.node].is_first_half);
+        first_half.map_or(node, |link| link.from.node)
     }
 
     /// The node and input index of every link from a port.

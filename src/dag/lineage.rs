@@ -117,7 +117,9 @@ impl Tracer<'_> {
         if wanted.is_empty() && self.flows[point.port.node].needs_everything.is_some() {
             return None;
         }
-        let changing = node.inputs.iter().enumerate().filter(|(_, link)| !self.dag.nodes[link.from.node].is_lookup);
+        let receiver = self.dag.receiver(point.port.node);
+        let links = self.dag.nodes[receiver].inputs.iter().enumerate();
+        let changing = links.filter(|(_, link)| !self.dag.nodes[link.from.node].is_lookup);
         let at_input = changing.map(|(input, link)| {
             let key = |field: &&Field| {
                 Some((node.dependence.key(field.name(), &link.name)?.clone(), field.data_type().clone()))
@@ -127,7 +129,7 @@ impl Tracer<'_> {
             let producer = &self.dag.nodes[link.from.node];
             Some(match producer.is_combiner {
                 true => LineagePoint { port: producer.inputs[0].from, reader: Some((link.from.node, 0)), steps },
-                false => LineagePoint { port: link.from, reader: Some((point.port.node, input)), steps },
+                false => LineagePoint { port: link.from, reader: Some((receiver, input)), steps },
             })
         });
         at_input.collect()

@@ -149,6 +149,32 @@ impl Resolver<'_> {
         // A wrong edge leaves the ports as they are, so the vertices downstream are still checked.
         let mut mistakes = Vec::new();
         let parallelism = if blueprint.single_task { Some(1) } else { vertex.parallelism };
+        let links = match blueprint.first_half.take().map(|half| *half) {
+            None => self.link_inputs(vertex, &mut blueprint, (ports, parallelism), &mut mistakes)?,
+            Some((mut first, edge)) => {
+                let links = self.link_inputs(vertex, &mut first, (ports, vertex.parallelism), &mut mistakes)?;
+                let node = self.processing_node(vertex, first, links, vertex.parallelism);
+                let node = self.add(Node { is_combiner: true, is_first_half: true, ..node })?;
+                vec![Link { name: vertex.name.clone(), from: PortId { node, port: 0 }, edge }]
+            }
+        };
+        let carried = links.iter().map(|link| (link.name.as_str(), &link.edge, &self.dag.port(link.from).schema));
+        let keyed = blueprint.keying.as_ref().filter(|_| mistakes.is_empty()).map(|keying| keying.bind(carried));
+        let keyed = keyed.and_then(|keyed| keyed.map_err(|mistake| mistakes.push(mistake)).ok()).map(Arc::new);
+        self.mistakes.extend(mistakes.into_iter().map(|mistake| mistake.at(vertex.place())));
+        blueprint.volatility.get_or_insert_with(|| inputs.joint_volatility());
+        let node = self.processing_node(vertex, blueprint, links, parallelism);
+        Ok(Some(Node { max_rejected: vertex.max_rejected, keyed, ..node }))
+    }
+
+    /// Adds the blueprint's combiners, and settles each input's edge.
+    fn link_inputs(
+        &mut self,
+        vertex: &Vertex,
+        blueprint: &mut Blueprint,
+        (ports, parallelism): (Vec<PortId>, Option<usize>),
+        mistakes: &mut Vec<Error>,
+    ) -> Result<Vec<Link>> {
         let mut links = Vec::new();
         for ((name, chosen), mut from) in vertex.inputs.iter().zip(ports) {
             if let Some(combiner) = blueprint.combiners.remove(name) {
@@ -170,14 +196,8 @@ impl Resolver<'_> {
             links.push(Link { name: name.clone(), from, edge });
         }
         let unknown = blueprint.edges.keys().chain(blueprint.combiners.keys());
-        mistakes.extend(unknown.map(|name| unknown_input(name, inputs.iter().map(|(input, _)| input))));
-        let carried = links.iter().map(|link| (link.name.as_str(), &link.edge, &self.dag.port(link.from).schema));
-        let keyed = blueprint.keying.as_ref().filter(|_| mistakes.is_empty()).map(|keying| keying.bind(carried));
-        let keyed = keyed.and_then(|keyed| keyed.map_err(|mistake| mistakes.push(mistake)).ok()).map(Arc::new);
-        self.mistakes.extend(mistakes.into_iter().map(|mistake| mistake.at(vertex.place())));
-        blueprint.volatility.get_or_insert_with(|| inputs.joint_volatility());
-        let node = self.processing_node(vertex, blueprint, links, parallelism);
-        Ok(Some(Node { max_rejected: vertex.max_rejected, keyed, ..node }))
+        mistakes.extend(unknown.map(|name| unknown_input(name, vertex.inputs.iter().map(|(input, _)| input.as_str()))));
+        Ok(links)
     }
 
     /// A vertex that asks for its producer's number shares its tasks, even if a source then yields fewer.
@@ -197,22 +217,20 @@ impl Resolver<'_> {
 
     fn processing_node(&self, vertex: &Vertex, blueprint: Blueprint, inputs: Vec<Link>, tasks: Option<usize>) -> Node {
         let upstream = |link: &Link| &self.dag.nodes[link.from.node];
-        let fused_to = match &inputs[..] {
-            [only] if only.edge.is_one_to_one() => Some(upstream(only)),
-            _ => None,
-        }
-        .filter(|producer| tasks.is_none() || tasks == producer.parallelism)
-        // A vertex's own combiner is none of its inputs.
-        .filter(|producer| !vertex.is_separate || producer.is_combiner)
-        // It may have to wait for the rows of a parent table.
-        .filter(|_| blueprint.constraints.is_none());
+        let fused_to = (self.dag.fusable_input(&inputs).map(|input| (input, upstream(&inputs[input]))))
+            .filter(|(_, producer)| tasks.is_none() || tasks == producer.parallelism)
+            // A vertex's own combiner is none of its inputs.
+            .filter(|(_, producer)| !vertex.is_separate || producer.is_combiner)
+            // It may have to wait for the rows of a parent table.
+            .filter(|_| blueprint.constraints.is_none());
         Node {
             name: vertex.name.clone(),
             work: Work::Process(blueprint.processor),
             is_combiner: false,
+            is_first_half: false,
             ports: blueprint.ports,
-            parallelism: fused_to.map_or(tasks, |producer| producer.parallelism),
-            is_fused: fused_to.is_some(),
+            parallelism: fused_to.map_or(tasks, |(_, producer)| producer.parallelism),
+            fused_input: fused_to.map(|(input, _)| input),
             cpus: vertex.cpus,
             max_rejected: None,
             holds_rows: blueprint.holds_rows,

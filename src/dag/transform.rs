@@ -144,6 +144,8 @@ pub struct Blueprint {
     pub(crate) ports: Vec<Port>,
     pub(crate) edges: BTreeMap<String, Edge>,
     pub(crate) combiners: BTreeMap<String, Blueprint>,
+    /// With the edge by which its rows reach this blueprint's processor.
+    pub(crate) first_half: Option<Box<(Blueprint, Edge)>>,
     pub(crate) single_task: bool,
     pub(crate) holds_rows: bool,
     pub(crate) reads_only: Option<Vec<usize>>,
@@ -196,6 +198,7 @@ impl Blueprint {
             ports,
             edges,
             combiners,
+            first_half: None,
             single_task: false,
             holds_rows: false,
             reads_only: None,
@@ -245,6 +248,14 @@ impl Blueprint {
     /// keeps its name, and has the schema of the combiner's main port.
     pub fn combiner(mut self, input: impl Into<String>, combiner: Blueprint) -> Self {
         self.combiners.insert(input.into(), combiner);
+        self
+    }
+
+    /// Gives the vertex a second exchange. `first` takes the inputs, with its own edges and combiners, and what it
+    /// emits crosses `edge` to be the only input of this processor.
+    #[cfg(feature = "internal-api")]
+    pub fn after(mut self, first: Blueprint, edge: Edge) -> Self {
+        self.first_half = Some(Box::new((first, edge)));
         self
     }
 

@@ -37,7 +37,7 @@ enum VertexKind {
     Source,
     /// It works on other vertices' rows.
     Transform,
-    /// It does part of a transform's work in the tasks that produce one of its inputs.
+    /// It does part of a transform's work before an exchange.
     Combiner,
 }
 
@@ -74,15 +74,20 @@ impl Graph {
     /// The vertices and outputs as the job names them, without the stages, the combiners and the kinds of edge.
     #[must_use]
     pub fn without_stages(mut self) -> Self {
-        let past_combiner = |from: &GraphPort| match &self.vertices[from.vertex] {
-            GraphVertex { kind: VertexKind::Combiner, inputs, .. } => inputs[0].0.clone(),
-            _ => from.clone(),
-        };
-        let inputs = |vertex: &GraphVertex| vertex.inputs.iter().map(|(from, _)| (past_combiner(from), None)).collect();
+        let inputs = |vertex: &GraphVertex| self.given_inputs(vertex).into_iter().map(|from| (from, None)).collect();
         self.vertices =
             self.vertices.iter().map(|vertex| GraphVertex { inputs: inputs(vertex), ..vertex.clone() }).collect();
         self.stages.clear();
         self
+    }
+
+    /// What a vertex reads, past any combiners.
+    fn given_inputs(&self, vertex: &GraphVertex) -> Vec<GraphPort> {
+        let given = |(from, _): &(GraphPort, _)| match &self.vertices[from.vertex] {
+            combiner @ GraphVertex { kind: VertexKind::Combiner, .. } => self.given_inputs(combiner),
+            _ => vec![from.clone()],
+        };
+        vertex.inputs.iter().flat_map(given).collect()
     }
 
     /// The vertices that are drawn outside any stage, by their places.

@@ -82,12 +82,13 @@ impl Graph {
 
     fn input_name(&self, from: &GraphPort) -> String {
         let vertex = &self.vertices[from.vertex];
-        match (&from.port, vertex.inputs.first()) {
-            (_, Some((combined, _))) if vertex.kind == VertexKind::Combiner => {
-                format!("{}, combined", self.input_name(combined))
+        match &from.port {
+            _ if vertex.kind == VertexKind::Combiner => {
+                let names = Vec::from_iter(self.given_inputs(vertex).iter().map(|given| self.input_name(given)));
+                format!("{}, combined", names.join(" and "))
             }
-            (Some(port), _) => format!("{}.{port}", vertex.name),
-            (None, _) => vertex.name.clone(),
+            Some(port) => format!("{}.{port}", vertex.name),
+            None => vertex.name.clone(),
         }
     }
 }

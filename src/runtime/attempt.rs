@@ -226,8 +226,9 @@ impl Attempt {
                 };
                 let (exchanges, task) = (&self.worker.exchanges, (self.spec.index, schedule.tasks_of(index)));
                 let space = SortSpace { memory, folder: exchanges.spill_folder.clone() };
-                let exchange = || exchanges.read(&self.spec.inputs[input], &link.edge, task, (sent, space.clone()));
-                let rows = match (channels.remove(&index), node.reads_only.clone()) {
+                let handles = self.spec.handles(ExchangeId { consumer: index, input });
+                let exchange = || exchanges.read(handles, &link.edge, task, (sent, space.clone()));
+                let rows = match (channels.remove(&(index, input)), node.reads_only.clone()) {
                     (Some(receiver), _) => receive(receiver),
                     (None, Some(columns)) => {
                         exchange()?.and_then(move |rows| std::future::ready(rows.only(&columns))).boxed()
@@ -266,9 +267,9 @@ impl Attempt {
                 for (reader, input) in dag.readers(port) {
                     let route = if !is_active(reader) {
                         Route::Nowhere
-                    } else if dag.nodes[reader].is_fused {
+                    } else if dag.nodes[reader].fused_input == Some(input) {
                         let (sender, receiver) = mpsc::channel(1);
-                        channels.insert(reader, receiver);
+                        channels.insert((reader, input), receiver);
                         Route::Fused(sender, dag.nodes[reader].reads_only.clone())
                     } else {
                         let id = ExchangeId { consumer: reader, input };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::exchange::ExchangeId;
 use crate::Result;
 use crate::dag::{Dag, Link, Stage, Work};
 use crate::edge::{OrderPurpose, Routing};
@@ -103,9 +104,12 @@ impl Schedule {
 
     /// The stages that must end before this one starts.
     pub(super) fn stages_before(&self, stage: usize) -> impl Iterator<Item = usize> {
-        let inputs =
-            self.dag.nodes[self.stages[stage].stage.root()].inputs.iter().map(|link| self.stage_of[link.from.node]);
+        let inputs = self.stages[stage].stage.exchanges(&self.dag).map(|(_, _, link)| self.stage_of[link.from.node]);
         inputs.chain(self.stages[stage].awaited_stages.iter().copied())
+    }
+
+    pub(super) fn exchanges_into(&self, stage: usize) -> impl Iterator<Item = ExchangeId> {
+        self.stages[stage].stage.exchanges(&self.dag).map(|(consumer, input, _)| ExchangeId { consumer, input })
     }
 
     fn any_follows(&self, mut stages: Vec<usize>, first: usize) -> bool {

@@ -207,18 +207,14 @@ impl Scheduler<'_> {
     fn describe(&self, stage: usize, index: usize, memory: usize) -> TaskSpec {
         let scheduled = &self.worker.schedule.stages[stage];
         let splits = scheduled.splits.get(index).cloned().unwrap_or_default();
-        let inputs = self.inputs_of(stage).map(|id| self.exchanges.get(&id).cloned().unwrap_or_default()).collect();
+        let handles = |id| (id, self.exchanges.get(&id).cloned().unwrap_or_default());
+        let inputs = self.worker.schedule.exchanges_into(stage).map(handles).collect();
         let latest_event = self.total.latest_events.get(&scheduled.stage.root()).copied();
         let staged = |output: &String| {
             (output.clone(), self.total.receipts.iter().filter(|receipt| receipt.output() == output).cloned().collect())
         };
         let staged = Arc::new(scheduled.awaited_outputs.iter().map(staged).collect());
         TaskSpec { stage, index, attempt: 1, splits, inputs, staged, latest_event, memory }
-    }
-
-    fn inputs_of(&self, stage: usize) -> impl Iterator<Item = ExchangeId> + use<> {
-        let consumer = self.worker.schedule.stages[stage].stage.root();
-        (0..self.worker.schedule.dag.nodes[consumer].inputs.len()).map(move |input| ExchangeId { consumer, input })
     }
 
     fn accept(&mut self, stage: usize, index: usize, result: TaskResult, others_wait: bool) -> Result<()> {
@@ -240,7 +236,7 @@ impl Scheduler<'_> {
             self.total.merge(result);
         }
         self.stages[stage] = StageState::Done;
-        for id in self.inputs_of(stage) {
+        for id in schedule.exchanges_into(stage) {
             self.exchanges
                 .remove(&id)
                 .into_iter()

@@ -23,14 +23,20 @@ pub(super) struct TaskSpec {
     /// From 1.
     pub(super) attempt: u32,
     pub(super) splits: Vec<Split>,
-    /// For each input of the stage's root, what the accepted producers left.
-    pub(super) inputs: Vec<Arc<Vec<ExchangeHandle>>>,
+    /// For each exchange that the stage reads, what the accepted producers left.
+    pub(super) inputs: Vec<(ExchangeId, Arc<Vec<ExchangeHandle>>)>,
     /// By output, the receipts that its judges must see.
     #[serde(skip)]
     pub(super) staged: Arc<BTreeMap<String, Vec<Receipt>>>,
     /// The highest event time among the rows that reach any task of the root, if it is keyed.
     pub(super) latest_event: Option<i64>,
     pub(super) memory: usize,
+}
+
+impl TaskSpec {
+    pub(super) fn handles(&self, exchange: ExchangeId) -> &[ExchangeHandle] {
+        self.inputs.iter().find(|(id, _)| *id == exchange).map_or(&[], |(_, handles)| handles)
+    }
 }
 
 /// What a successful attempt made, or the sum of several.

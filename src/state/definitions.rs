@@ -37,7 +37,9 @@ pub(crate) fn parts_of(dag: &Dag, feed: &Feed, lookups: &BTreeMap<usize, String>
                 parts.insert(format!("{COLUMNS}{}", node.name), SourceColumns::of(node).encode()?);
                 (SOURCE, [columns(node)].into_iter().chain(column_rules(node, source.as_ref())).collect())
             }
-            Work::Process(_) => ("transform", node.inputs.iter().map(|link| link.name.clone()).collect()),
+            Work::Process(_) => {
+                ("transform", dag.nodes[dag.receiver(index)].inputs.iter().map(|link| link.name.clone()).collect())
+            }
         };
         let is_unknown = matches!(node.work, Work::Read { lookup: true, .. }) && !lookups.contains_key(&index);
         let part = if is_unknown { UNKNOWN.to_owned() } else { digest(&encode(&(&node.definition, facts))?) };

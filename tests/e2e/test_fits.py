@@ -220,6 +220,29 @@ def test_a_parent_may_come_in_the_same_run_unless_it_is_refused_itself(project, 
     assert ("shops.csv", 3) in rejected(project)
 
 
+def test_a_parent_counts_though_its_source_is_joined_with_the_checked_rows(project, sqlite):
+    create(
+        sqlite,
+        "create table shops (code text primary key)",
+        "create table t (id int, day text, shop text references shops (code), amount int)",
+    )
+    project.define(
+        files(),
+        validate(fits=["t"]),
+        files("listed", schema="code text"),
+        query("sold", "select id, code from listed join clean on code = shop", ["listed", "clean"]),
+        table("t", "clean", url=sqlite),
+        table("shops", "listed", url=sqlite),
+        folder("lake", "sold"),
+        QUARANTINE,
+        top=FULL,
+    )
+    project.write("listed/shops.csv", "code\n" + "".join(f"s{n}\n" for n in range(1000)))
+    project.put("raw/a.csv", (1, "", "s1", 1), (2, "", "none", 1))
+    project.run()
+    assert (ids(sqlite), lines(project), project.in_folder("lake", "id, code")) == ([1], [3], [(1, "s1")])
+
+
 def test_a_row_that_points_at_a_refused_row_of_its_own_table_is_refused(project, database):
     create(
         database,

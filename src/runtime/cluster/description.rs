@@ -101,7 +101,7 @@ pub(super) fn shape_of(dag: &Dag) -> u64 {
     let mut text = String::new();
     for node in &dag.nodes {
         let keying = node.keyed.as_ref().map(|keyed| &keyed.definition);
-        let _ = writeln!(text, "{:?} {} {:?} {keying:?}", node.name, node.is_fused, node.definition);
+        let _ = writeln!(text, "{:?} {:?} {:?} {keying:?}", node.name, node.fused_input, node.definition);
         for link in &node.inputs {
             let _ = writeln!(text, "{:?} {}", link.from, link.edge);
         }

@@ -1,8 +1,9 @@
-//! `separate` and `cpus`.
+//! Which vertices share their tasks, `separate` and `cpus`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use fanfold::dag::Edge;
 use fanfold::function::to_batch;
 use fanfold::{Error, ErrorKind};
 use tokio::sync::Barrier;
@@ -54,4 +55,19 @@ async fn as_many_tasks_run_at_once_as_their_cpus_leave_room_for() {
 async fn no_cpus_is_a_mistake() {
     let error = failure(job([source("raw", numbered(1)).cpus(0)]), ["raw"]).await;
     assert_eq!((error.kind(), error.setting()), (ErrorKind::Invalid, Some("cpus")));
+}
+
+#[tokio::test]
+async fn a_vertex_with_side_inputs_shares_its_main_inputs_tasks_unless_they_need_those() {
+    let side = || source("side", numbered(3));
+    let few = || process("side", async |_, out| out.emit(to_batch(&numbered(3))?).await);
+    for (side, is_fused) in [(side(), true), (few().input("raw"), false), (few().input("raw").separate(true), false)] {
+        let both = process("both", pass_on).input("raw").input_via("side", Edge::broadcast());
+        let vertices = [source("raw", numbered(50)), side, both];
+        let graph = with_outputs(job(vertices.clone()), ["both"]).0.graph().await.unwrap().to_string();
+        let (_, last_stage) = graph.rsplit_once("\nstage ").unwrap();
+        assert_eq!(last_stage.contains("raw (source"), is_fused, "{graph}");
+        let ([output], _) = collect(job(vertices), ["both"]).await;
+        assert_eq!(sorted(read::<Pair>(&output)), sorted([numbered(50), numbered(3)].concat()));
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
-use fanfold::arrow::datatypes::{DataType, Schema, SchemaRef};
+use fanfold::arrow::datatypes::{Schema, SchemaRef};
 use fanfold::dag::{Blueprint, OriginsKept};
 
 use super::InputTable;
@@ -130,16 +130,19 @@ fn movable(node: &LogicalPlan) -> Option<usize> {
             row_by_row(&aggregate.input)
         }
         LogicalPlan::Sort(sort) if sort.fetch.is_some() && !node.expressions().iter().any(Expr::is_volatile) => {
-            let has_nested = |data_type: &DataType| data_type.is_nested();
-            row_by_row(&sort.input)
-                .filter(|_| !node.schema().fields().iter().any(|field| has_nested(field.data_type())))
+            row_by_row(&sort.input).filter(|_| !has_nested_columns(node))
         }
         _ => row_by_row(node),
     }
 }
 
+/// Such columns break no ties.
+pub(super) fn has_nested_columns(plan: &LogicalPlan) -> bool {
+    plan.schema().fields().iter().any(|field| field.data_type().is_nested())
+}
+
 /// The state of a median or of a distinct aggregate is its rows, so nothing is saved by starting it early.
-fn has_small_state(aggregate: &Aggregate) -> bool {
+pub(super) fn has_small_state(aggregate: &Aggregate) -> bool {
     aggregate.aggr_expr.iter().all(|expr| match expr.clone().unalias_nested().data {
         Expr::AggregateFunction(call) => !call.params.distinct && call.func.name() != "median",
         _ => false,
@@ -174,10 +177,7 @@ async fn cut_branch(
         Combiner::Other(Box::new(Blueprint::new(fragment).emits(schema).holds_rows().reading_only(used)))
     };
 
-    let mut received = scan.clone();
-    (received.source, received.projection) = (table.into_source(), None);
-    (received.projected_schema, received.fetch) = (branch.schema().clone(), None);
-    let mut received = LogicalPlan::TableScan(received);
+    let mut received = table.standing_for(&branch, scan);
     if let LogicalPlan::Sort(sort) = &branch {
         // Each task sends its own first rows, and the first of those are the first of all.
         let mut sort = sort.clone();

@@ -29,6 +29,8 @@ use crate::errors::external;
 const BATCH_ROWS: usize = 8192;
 /// Rows this large stay in the batches in which they came, which are limited in bytes.
 const WIDE_ROW_BYTES: usize = 1 << 10;
+/// How far a join's streamed input is read ahead, to learn whether it is even smaller than the broadcast ones.
+const STREAM_AHEAD_BYTES: usize = 2 << 20;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -132,17 +134,18 @@ impl Feed {
 }
 
 /// Reads ahead until all inputs but the largest have ended, or `memory` is used, to learn which are small.
-pub(super) async fn measure(feeds: &mut [Feed], memory: usize) -> Result<()> {
-    while let Some(index) = next_to_measure(feeds, memory) {
+pub(super) async fn measure(feeds: &mut [Feed], streamed: Option<usize>, memory: usize) -> Result<()> {
+    while let Some(index) = next_to_measure(feeds, streamed, memory) {
         let batch = feeds[index].read().await?;
         feeds[index].held.extend(batch);
     }
     Ok(())
 }
 
-fn next_to_measure(feeds: &[Feed], memory: usize) -> Option<usize> {
+fn next_to_measure(feeds: &[Feed], streamed: Option<usize>, memory: usize) -> Option<usize> {
     let open = || feeds.iter().enumerate().filter(|(_, feed)| feed.unread.is_some());
-    let (index, smallest) = open().min_by_key(|(_, feed)| feed.bytes)?;
+    let wanted = open().filter(|(index, feed)| Some(*index) != streamed || feed.bytes < STREAM_AHEAD_BYTES);
+    let (index, smallest) = wanted.min_by_key(|(_, feed)| feed.bytes)?;
     let is_largest = open().count() == 1 && smallest.bytes > 0 && feeds.iter().all(|feed| feed.bytes <= smallest.bytes);
     let read_ahead: usize = feeds.iter().filter(|feed| !feed.is_stored).map(|feed| feed.bytes).sum();
     (!is_largest && read_ahead <= memory).then_some(index)

@@ -35,6 +35,7 @@ use super::merging::Merging;
 use super::origins::WithOrigins;
 use super::output::OutputShape;
 use super::partitions::Partitionwise;
+use super::spread::{self, Edges};
 use crate::dialect::session_config;
 use crate::errors::{external, run_error};
 
@@ -70,17 +71,39 @@ pub(super) struct Fragment {
     with_origins: Option<WithOrigins>,
     shape: OutputShape,
     place: Place,
+    /// Whether the plan is an aggregate that stops at its partial states.
+    is_partial: bool,
 }
 
 enum Place {
-    /// In the tasks that produce this input. An aggregate there stops at its partial states.
+    /// In the tasks that produce this input.
     BeforeExchange { input: usize },
     AfterExchange {
         /// For each input, whether the plan may read it more than once.
         rescanned: Vec<bool>,
         /// Whether the result may depend on where batches end.
         needs_even_batches: bool,
+        /// The input that is not stored, of a join whose others are broadcast.
+        streamed: Option<usize>,
     },
+}
+
+impl Place {
+    /// With no `edges`, the plan runs as one task.
+    fn after_exchange(plan: &LogicalPlan, inputs: usize, edges: Option<&Edges>) -> Self {
+        // A recursion runs its body many times, and a join without keys starts again if it runs out of memory.
+        let repeats = any_node(plan, |node| match node {
+            LogicalPlan::Join(join) => join.on.is_empty() && join.filter.is_some(),
+            other => matches!(other, LogicalPlan::RecursiveQuery(_)),
+        });
+        let scans = scans(plan);
+        let rescanned = (0..inputs).map(|input| repeats || scans.iter().filter(|(of, _)| *of == input).count() > 1);
+        Self::AfterExchange {
+            rescanned: rescanned.collect(),
+            needs_even_batches: edges.is_none() || any_node(plan, |node| matches!(node, LogicalPlan::Window(_))),
+            streamed: edges.and_then(spread::streamed),
+        }
+    }
 }
 
 impl Fragment {
@@ -89,11 +112,25 @@ impl Fragment {
         plan: LogicalPlan,
         input: usize,
     ) -> DfResult<(Self, Option<Arc<AggregateExec>>)> {
+        Self::feeding_exchange(plan, Place::BeforeExchange { input }).await
+    }
+
+    /// The same for a plan that reads an exchange too.
+    pub(super) async fn between_exchanges(
+        plan: LogicalPlan,
+        edges: &Edges,
+    ) -> DfResult<(Self, Option<Arc<AggregateExec>>)> {
+        let place = Place::after_exchange(&plan, edges.len(), Some(edges));
+        Self::feeding_exchange(plan, place).await
+    }
+
+    async fn feeding_exchange(plan: LogicalPlan, place: Place) -> DfResult<(Self, Option<Arc<AggregateExec>>)> {
         let shape = OutputShape::exchanged(plan.schema().as_arrow());
-        let mut fragment = Self { plan, with_origins: None, shape, place: Place::BeforeExchange { input } };
+        let is_partial = matches!(plan, LogicalPlan::Aggregate(_));
+        let mut fragment = Self { plan, with_origins: None, shape, place, is_partial };
         let operators = fragment.try_planning().await?;
         fragment.shape = OutputShape::exchanged(&operators.schema());
-        let partial = operators.downcast_ref::<AggregateExec>().filter(|_| fragment.is_partial());
+        let partial = operators.downcast_ref::<AggregateExec>().filter(|_| is_partial);
         Ok((fragment, partial.cloned().map(Arc::new)))
     }
 
@@ -101,28 +138,16 @@ impl Fragment {
         plan: LogicalPlan,
         with_origins: Option<WithOrigins>,
         shape: OutputShape,
-        (inputs, is_spread): (usize, bool),
+        (inputs, edges): (usize, Option<&Edges>),
     ) -> DfResult<Self> {
-        // A recursion runs its body many times, and a join without keys starts again if it runs out of memory.
-        let repeats = any_node(&plan, |node| match node {
-            LogicalPlan::Join(join) => join.on.is_empty() && join.filter.is_some(),
-            other => matches!(other, LogicalPlan::RecursiveQuery(_)),
-        });
-        let scans = scans(&plan);
-        let rescanned = (0..inputs).map(|input| repeats || scans.iter().filter(|(of, _)| *of == input).count() > 1);
-        let needs_even_batches = !is_spread || any_node(&plan, |node| matches!(node, LogicalPlan::Window(_)));
-        let place = Place::AfterExchange { rescanned: rescanned.collect(), needs_even_batches };
-        let fragment = Self { plan, with_origins, shape, place };
+        let place = Place::after_exchange(&plan, inputs, edges);
+        let fragment = Self { plan, with_origins, shape, place, is_partial: false };
         fragment.try_planning().await?;
         Ok(fragment)
     }
 
     pub(super) fn schema(&self) -> SchemaRef {
         self.shape.schema()
-    }
-
-    fn is_partial(&self) -> bool {
-        matches!((&self.place, &self.plan), (Place::BeforeExchange { .. }, LogicalPlan::Aggregate(_)))
     }
 
     /// Finds what DataFusion cannot run, before any row is read.
@@ -154,7 +179,7 @@ impl Fragment {
 
     async fn operators(&self, plan: &LogicalPlan, session: &SessionState) -> DfResult<Plan> {
         let plan = session.query_planner().create_physical_plan(plan, session).await?;
-        if self.is_partial() { partial_half(&plan) } else { Ok(plan) }
+        if self.is_partial { partial_half(&plan) } else { Ok(plan) }
     }
 
     fn with_own_operators(&self, plan: Plan, unlisted: &Arc<HiddenOperators>) -> DfResult<Plan> {
@@ -188,13 +213,15 @@ impl Fragment {
             let gives_origins = with_origins.is_some_and(|with_origins| with_origins.inputs.contains(&index));
             if gives_origins { Feed::with_origins(input) } else { Feed::new(input) }
         });
-        let Place::AfterExchange { rescanned, needs_even_batches } = &self.place else { return Ok(feeds.collect()) };
+        let Place::AfterExchange { rescanned, needs_even_batches, streamed } = &self.place else {
+            return Ok(feeds.collect());
+        };
         let mut feeds: Vec<_> = feeds.map(|feed| if *needs_even_batches { feed.evenly() } else { feed }).collect();
         for (feed, _) in feeds.iter_mut().zip(rescanned).filter(|(_, rescanned)| **rescanned) {
             count_spilled(out, feed.store(out.memory() / 4 / rescanned.len(), &out.spill_folder()?).await?);
         }
         if any_node(&self.plan, |node| matches!(node, LogicalPlan::Join(_))) {
-            measure(&mut feeds, out.memory() / 2).await?;
+            measure(&mut feeds, *streamed, out.memory() / 2).await?;
         }
         Ok(feeds)
     }

@@ -2,6 +2,7 @@
 //!
 //! A plan is cut in two. What needs only some of one input's rows runs in the tasks that produce them (`cut`). The
 //! rest runs after the exchange: in many tasks if `spread` finds a way to share it out, and otherwise in one.
+//! `halves` may cut that rest once more.
 
 mod arrange;
 mod cut;
@@ -10,6 +11,7 @@ mod distinct;
 mod feed;
 mod fragment;
 mod grouping;
+mod halves;
 mod joins;
 mod memory;
 mod merging;
@@ -26,8 +28,10 @@ use fanfold::{Result, async_trait};
 
 pub(crate) use self::cut::any_node;
 use self::fragment::Fragment;
+use self::halves::Halves;
 use self::origins::Arrival;
 pub(crate) use self::output::{OutputShape, exchanged_name, with_columns};
+use self::spread::Edges;
 use self::steps::{KeepOrigins, Steps};
 pub(crate) use self::table::InputTable;
 use crate::dialect::{PlannedQuery, Planner};
@@ -80,27 +84,36 @@ impl Query {
                 .iter()
                 .filter_map(|(input, scan)| Some((*input, InputTable::of(scan)?.edge.clone()?))),
         );
+        let with_inputs = |mut blueprint: Blueprint, edges: Edges| {
+            for (input, combiner) in cut.combiners.into_iter().enumerate() {
+                blueprint = blueprint.combiner(names[input], combiner.into_blueprint(carried.contains(&input)));
+            }
+            edges.into_iter().fold(blueprint, |so_far, (input, edge)| so_far.edge(names[input], edge))
+        };
+
+        // Where one exchange would do, two are better only if the first leaves the bulk of the rows where they are.
+        let cut_point = halves::cut_point(&cut.rest, &sizes);
+        if let Some((aggregate, first_edges)) =
+            cut_point.filter(|(_, first_edges)| edges.is_none() || spread::streamed(first_edges).is_some())
+            && let Some(Halves { first, second, between }) =
+                halves::halves(&cut.rest, (aggregate, &first_edges), shape.clone()).await.map_err(mistake)?
+        {
+            return Ok(declared(second).keeps_origins(kept).after(with_inputs(first, first_edges), between));
+        }
         let rest = if names.len() == 1 && !arranged.is_empty() && steps::row_by_row(&cut.rest).is_some() {
             Steps::compile(&cut.rest, &planner.state, shape)
                 .map_err(mistake)?
                 .keeping_origins(KeepOrigins::Always)
                 .into_blueprint()
         } else {
-            let rest =
-                Fragment::after_exchange(cut.rest, with_origins, shape.clone(), (names.len(), edges.is_some())).await;
-            Blueprint::new(rest.map_err(mistake)?).emits(shape.schema()).holds_rows()
+            let rest = Fragment::after_exchange(cut.rest, with_origins, shape.clone(), (names.len(), edges.as_ref()));
+            Blueprint::new(rest.await.map_err(mistake)?).emits(shape.schema()).holds_rows()
         };
-        let mut blueprint = declared(rest).keeps_origins(kept);
-        for (input, combiner) in cut.combiners.into_iter().enumerate() {
-            blueprint = blueprint.combiner(names[input], combiner.into_blueprint(carried.contains(&input)));
-        }
-        if edges.is_none() {
-            blueprint = blueprint.single_task();
-        }
-        Ok(edges
-            .unwrap_or(arranged)
-            .into_iter()
-            .fold(blueprint, |so_far, (input, edge)| so_far.edge(names[input], edge)))
+        let rest = declared(rest).keeps_origins(kept);
+        Ok(match edges {
+            Some(edges) => with_inputs(rest, edges),
+            None => with_inputs(rest.single_task(), arranged),
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use super::steps::has_subquery;
 /// A side of a join is sent to every task if the files behind it are no larger than this.
 const BROADCAST_BYTES: u64 = 16 << 20;
 
-type Edges = Vec<(usize, Edge)>;
+pub(super) type Edges = Vec<(usize, Edge)>;
 
 /// The edge for each input that the plan reads, or `None` if it must run as one task.
 pub(super) fn edges(plan: &LogicalPlan, source_bytes: &[Option<u64>]) -> Option<Edges> {
@@ -22,6 +22,12 @@ pub(super) fn edges(plan: &LogicalPlan, source_bytes: &[Option<u64>]) -> Option<
         |(index, (input, _)): (usize, &(usize, Edge))| edges[..index].iter().all(|(other, _)| other != input);
     // An input has one edge, so it cannot be shared out in one way for each of several scans.
     (edges.iter().enumerate().all(is_first) && edges.len() == source_bytes.len()).then_some(edges)
+}
+
+/// The input whose rows stay in the tasks that made them, if all others are broadcast.
+pub(super) fn streamed(edges: &Edges) -> Option<usize> {
+    let mut shared = edges.iter().filter(|(_, edge)| *edge != Edge::broadcast());
+    shared.next().filter(|(_, edge)| *edge == Edge::one_to_one() && shared.next().is_none()).map(|(input, _)| *input)
 }
 
 struct Spread<'a> {

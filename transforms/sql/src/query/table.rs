@@ -7,7 +7,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::internal_datafusion_err;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableScan, TableSource, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableSource, TableType};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
@@ -48,6 +48,14 @@ impl InputTable {
     pub(crate) fn of(scan: &TableScan) -> Option<Arc<Self>> {
         let provider: Arc<dyn Any + Send + Sync> = source_as_provider(&scan.source).ok()?;
         provider.downcast().ok()
+    }
+
+    /// A scan of this table to put in the place of `branch`, made from one that `branch` holds.
+    pub(super) fn standing_for(self, branch: &LogicalPlan, scan: &TableScan) -> LogicalPlan {
+        let mut received = scan.clone();
+        (received.source, received.projection) = (self.into_source(), None);
+        (received.projected_schema, received.fetch) = (branch.schema().clone(), None);
+        LogicalPlan::TableScan(received)
     }
 
     pub(crate) fn into_source(self) -> Arc<dyn TableSource> {

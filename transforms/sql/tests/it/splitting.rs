@@ -90,6 +90,14 @@ async fn joins_give_the_same_rows_however_they_are_split() {
         ));
         queries.push(format!("select x.k, count(*) as c from {left} x left join {right} y on x.k = y.k group by x.k"));
         queries.push(format!("select y.k, sum(x.n) as t from {left} x left join {right} y on x.k = y.k group by y.k"));
+        let joined = format!("from {left} x left join {right} y on x.k = y.k");
+        queries.extend([
+            format!("select y.s, avg(x.m) as mean, min(y.n) as lo {joined} group by y.s having count(*) > 3"),
+            format!("select y.n, sum(x.n) as t {joined} group by y.n order by t desc, y.n limit 4 offset 1"),
+            format!("select count(distinct y.s) as c {joined}"),
+            format!("select count(*) as c, max(y.s) as top {joined} where x.n > y.n + 200"),
+            format!("select distinct x.s, y.n % 2 as odd {joined}"),
+        ]);
     }
     check(queries).await;
 }
@@ -147,6 +155,7 @@ async fn other_queries_give_the_same_rows_however_they_are_split() {
         "select id, sum(n) over (partition by k order by id rows 1 preceding) as t, rank() over (order by n) as r from a",
         "select k, s from a union all select k, s from b",
         "select k from a union select n from a",
+        "select s, sum(n) as t from (select s, n from a union all select s, n from b) group by s",
         "select k from a except select k from d",
         "select k, s from a intersect select k, s from b",
         "select id from a where n > (select avg(n) from a)",
@@ -192,6 +201,8 @@ async fn ties_and_unordered_limits_are_settled_alike_at_any_parallelism() {
         "select id, row_number() over (partition by s order by k) as r from a",
         "select s, string_agg(cast(id as text), ' ') as ids, stddev(n) as spread from a group by s",
         "select id from a union all select id from b limit 210",
+        "select b.n, count(*) as c from a join b using (k) group by b.n limit 4",
+        "select b.n, count(*) as c from a join b using (k) group by b.n order by c limit 4",
     ] {
         let at = async |tasks| {
             let rows = run(job(&named_in(sql, 1), Query::new(sql)).parallelism(tasks), &["it"]).await.unwrap().rows(0);
@@ -204,34 +215,53 @@ async fn ties_and_unordered_limits_are_settled_alike_at_any_parallelism() {
 #[tokio::test]
 async fn plans_that_can_split_do() {
     let cases = [
-        ("select id + 1 as next from a where n > 0", "fused"),
+        ("select id + 1 as next from a where n > 0", ""),
         ("select k, sum(m) as t from a group by k", "scatter-gather"),
         ("select s, count(distinct k) as c from a group by s", "scatter-gather"),
-        ("select a.id from a join d using (k)", "one-to-one broadcast"),
-        ("select a.id from d right join a using (k)", "one-to-one broadcast"),
-        ("select a.id from a join b using (k)", "scatter-gather scatter-gather"),
-        ("select a.id from d left join a using (k)", "scatter-gather scatter-gather"),
+        ("select count(distinct k) as c from a", "scatter-gather; one task"),
+        ("select a.id from a join d using (k)", "broadcast"),
+        ("select a.id from d right join a using (k)", "broadcast"),
+        ("select a.id from a join b using (k)", "scatter-gather; scatter-gather"),
+        ("select a.id from d left join a using (k)", "scatter-gather; scatter-gather"),
+        ("select d.s, sum(a.m) as t from a join d using (k) group by d.s", "broadcast; scatter-gather"),
+        ("select a.s, sum(d.m) as t from a join d using (k) group by a.s", "broadcast; scatter-gather"),
+        ("select k, sum(b.m) as t from a join b using (k) group by k", "scatter-gather; scatter-gather"),
+        ("select count(*) as c from a join b using (k)", "scatter-gather; scatter-gather; one task"),
+        ("select d.s, count(*) as c from a join d using (k) group by d.s order by c limit 2", "broadcast; one task"),
+        ("select d.s, count(*) as c from a join d using (k) group by d.s limit 2", "one task"),
         ("select k, sum(m) as t from a group by k order by t", "one task"),
         ("select id, sum(n) over (partition by k order by id) as t from a", "scatter-gather, grouped"),
         ("select distinct on (k) k, id from a order by k, id desc", "one task"),
         ("select distinct on (k) k, id from a", "scatter-gather, first of each group"),
-        ("select * from a qualify row_number() over (partition by k order by id) = 1", "scatter-gather, first of each group"),
+        (
+            "select * from a qualify row_number() over (partition by k order by id) = 1",
+            "scatter-gather, first of each group",
+        ),
         ("select * from a order by s", "ranges, sorted"),
     ];
-    for (sql, expected) in cases {
+    let mut found = Vec::new();
+    for (sql, _) in cases {
         let output = Output::new("out", MemoryOutput::new()).input("it");
         let graph = job(&named_in(sql, 0), Query::new(sql)).output(output).graph().await.unwrap().to_string();
-        let (_, last_stage) = graph.rsplit_once("\nstage ").unwrap();
-        let (_, vertex) = last_stage.split_once("  it (transform").unwrap();
-        let inputs = vertex.lines().skip(1).map_while(|line| line.strip_prefix("    <- "));
-        let edges = inputs.map(|input| input.split_once(": ").unwrap().1.split(" by ").next().unwrap());
-        let found = match last_stage.lines().next().unwrap() {
-            title if title.split(' ').next() == Some("1") => "fused".to_owned(),
-            title if title.ends_with("(parallelism 1)") => "one task".to_owned(),
-            _ => Vec::from_iter(edges).join(" "),
-        };
-        assert_eq!(found, expected, "{sql}");
+        let exchanges = graph.split("\nstage ").flat_map(|stage| {
+            let edges = stage.lines().filter_map(|line| line.strip_prefix("    <- ")?.split_once(": "));
+            let edges = edges.map(|(_, edge)| edge.split(" by ").next().unwrap()).filter(|edge| *edge != "one-to-one");
+            if stage.contains("(parallelism 1)") { vec!["one task"] } else { edges.collect() }
+        });
+        found.push((sql, Vec::from_iter(exchanges).join("; ")));
     }
+    assert_eq!(found, cases.map(|(sql, expected)| (sql, expected.to_owned())));
+}
+
+#[tokio::test]
+async fn a_join_that_is_grouped_counts_each_row_once_and_is_drawn_as_one_vertex() {
+    let sql = "select d.s, count(*) as c from a join d using (k) group by d.s";
+    let job = || job(&named_in(sql, 0), Query::new(sql)).parallelism(3);
+    let ran = run(job(), &["it"]).await.unwrap();
+    let counters = ran.report.counters.vertex("it");
+    assert_eq!((counters.get("read"), counters.get("rows")), (200 + 12, ran.rows(0).len() as u64));
+    let graph = job().output(Output::new("out", MemoryOutput::new()).input("it")).graph().await.unwrap();
+    assert!(graph.without_stages().to_string().contains("  it (transform)\n    <- a\n    <- d\noutputs"));
 }
 
 #[tokio::test]
