@@ -170,7 +170,7 @@ pub(super) fn open_record<'t>(
     let Ok(text) = simdutf8::basic::from_utf8(record.bytes) else {
         return Ok(Err(Rejection::new(
             "invalid_encoding",
-            "it has bytes that its encoding does not allow; set `encoding`",
+            "it has bytes that its encoding does not allow; send UTF-8 or, for a file, set `encoding`",
         )));
     };
     Ok(match tape.parse(text) {
