@@ -1,6 +1,7 @@
 """The wheel that `scripts/package` has built, in a new virtual environment outside the checkout."""
 
 import random
+import re
 import subprocess
 import sys
 import time
@@ -24,7 +25,8 @@ def installed(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     pinned = ["--constraint", tmp_path_factory.mktemp("pins") / "pins.txt"]
-    pinned[-1].write_text((ROOT / "scripts/requirements.txt").read_text().replace("[binary]", ""))
+    # A constraint may not name extras.
+    pinned[-1].write_text(re.sub(r"\[.*\]", "", (ROOT / "scripts/requirements.txt").read_text()))
     pip = ["env", "-u", "PYTHONPATH", folder / "bin/pip", "install", "--quiet"]
     subprocess.run([*pip, *pinned, wheel, *frame_job.LIBRARIES], check=True)
     return folder / "bin"
