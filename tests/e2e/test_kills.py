@@ -22,23 +22,6 @@ FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
 LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
 ON_S3 = Setting(journal_on_s3=True, has_earlier_run=True)
 SHARES = range(4)
-STAGING_AND_CLEANUP = (
-    "task.",
-    "output.swept",
-    "output.set_up",
-    "output.cleaned",
-    "file.noted",
-    "file.staged",
-    "file.staging_created",
-    "file.discarded",
-    "s3.upload_started",
-    "sql.staged",
-)
-
-
-def without_repeats(steps):
-    """Staging and cleaning up are alike for each file. The first test and the long sweeps kill at every repeat."""
-    return [step for step in steps if is_certain(step) or not step.startswith(STAGING_AND_CLEANUP)]
 
 
 @pytest.mark.parametrize("share", SHARES)
@@ -51,20 +34,20 @@ def test_kill_at_every_step_leaves_all_or_none(trial, share):
 
 
 @pytest.mark.parametrize("share", SHARES)
-def test_killed_replay_leaves_each_row_in_the_quarantine_or_in_all_outputs(trial, share):
+def test_replay_killed_at_every_step_leaves_each_row_in_the_quarantine_or_in_all_outputs(trial, share):
     steps = replay_steps(trial, journal_on_s3=False)
     assert {"journal.outcome#1", "file.deleted#1", "sql.committed#3"} <= set(steps)
-    for step in without_repeats(steps)[share :: len(SHARES)]:
+    for step in steps[share :: len(SHARES)]:
         print(step)
         survive_killed_replay(trial, False, step)
 
 
 @pytest.mark.parametrize("share", SHARES)
-def test_kill_leaves_each_delta_table_wholly_as_before_or_as_after(share):
+def test_kill_at_every_step_leaves_each_delta_table_wholly_as_before_or_as_after(share):
     with new_lake_trial() as trial:
         steps = run_steps(trial, LATER_RUN)
         assert {"delta.files_published#3", "delta.committed#3"} <= set(steps)
-        for step in sorted(without_repeats(steps))[share :: len(SHARES)]:
+        for step in sorted(steps)[share :: len(SHARES)]:
             print(step)
             survive_kill(trial, LATER_RUN, step)
 
