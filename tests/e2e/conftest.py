@@ -11,6 +11,17 @@ from lab.topics import Topic
 from lab.trial import new_trial
 
 
+def pytest_collection_modifyitems(config, items):
+    """Each worker gets one block of the tests. Slow ones go to the blocks' heads, so that none is left for the end."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    ordered = [item for item in items if item not in slow]
+    for worker in range(workers):
+        head = len(items) * worker // workers
+        ordered[head:head] = slow[worker::workers]
+    items[:] = ordered
+
+
 @pytest.fixture
 def fanfold():
     return Fanfold()

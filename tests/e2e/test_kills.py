@@ -18,6 +18,8 @@ from lab.kills import (
 from lab.lake_trial import new_lake_trial
 from lab.serving_trial import new_serving_trial
 
+pytestmark = pytest.mark.slow
+
 FIRST_RUN = Setting(journal_on_s3=False, has_earlier_run=False)
 LATER_RUN = Setting(journal_on_s3=False, has_earlier_run=True)
 ON_S3 = Setting(journal_on_s3=True, has_earlier_run=True)

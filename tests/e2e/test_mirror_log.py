@@ -400,6 +400,7 @@ def test_changes_reach_a_mirror_only_as_they_are_and_an_upsert_only_through_a_tr
     assert "would not delete the rows that have gone" in shop.run("--reset-state", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_kill_at_every_step_leaves_each_change_once(shop):
     def change(number):
         sql(shop.source, f"insert into orders values ({number}); delete from orders where id = {number - 1}")

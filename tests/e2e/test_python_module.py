@@ -64,6 +64,7 @@ def rejected(*columns):
 
 
 @pytest.mark.parametrize("first", range(len(LIBRARIES)))
+@pytest.mark.slow
 def test_a_kill_at_every_step_leaves_a_frames_rows_in_all_outputs_or_none(first):
     steps = list_steps()[first :: len(LIBRARIES)]
     assert {survive_kill(LIBRARIES[first], step) for step in steps} == {False, True}
